@@ -51,6 +51,10 @@ public:
     std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
     void mark_written() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+    /// Whether code outside Tenon has the address, and so may write without a change of `version`.
+    bool is_exposed() const { return is_borrowed() || is_exposed_.load(std::memory_order_relaxed); }
+    void mark_exposed() { is_exposed_.store(true, std::memory_order_relaxed); }
+
     /// Copies from host memory, after the work that is already queued.
     void write(std::size_t offset, const void* source, std::size_t bytes);
 
@@ -62,6 +66,7 @@ private:
 
     Device device_;
     bool is_placeholder_ = false;
+    std::atomic<bool> is_exposed_ = false;
     void* buffer_ = nullptr;
     std::size_t bytes_;
     std::size_t capacity_ = 0;

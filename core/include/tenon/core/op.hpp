@@ -77,6 +77,9 @@ struct Op {
     /// An output, null in the shape rule, in which a kernel may keep private data for its partner. As another op's
     /// input, that is shown only to the kernel of the same plugin and variant, and a decomposition must ignore it.
     int opaque_output = -1;
+
+    /// Whether other processes take part, so that it is never dropped, merged, reordered, timed or verified.
+    bool is_collective = false;
 };
 
 /// Registers an op, and returns a reference that is valid for ever. Throws if the name is taken.
