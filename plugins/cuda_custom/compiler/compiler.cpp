@@ -81,6 +81,7 @@ Compiler::Compiler(int architecture, DiskCache cache) : cache_(std::move(cache))
     const int target = closest_architecture(architecture);
     knows_architecture_ = target == architecture;
     target_option_ = (knows_architecture_ ? "-arch=sm_" : "-arch=compute_") + std::to_string(target);
+    if (knows_architecture_ && target == 90) target_option_ += "a";  // with the instructions that only Hopper has
 
     int major = 0;
     int minor = 0;

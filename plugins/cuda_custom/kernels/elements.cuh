@@ -9,6 +9,8 @@ using namespace tenon::cuda_custom;
 #define KERNEL extern "C" __global__ void __launch_bounds__(block_size)
 // A kernel whose registers are capped so that `blocks` of it fit on a multiprocessor.
 #define KERNEL_SHARING(blocks) extern "C" __global__ void __launch_bounds__(block_size, blocks)
+// The same, for blocks of another size.
+#define KERNEL_OF(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 // A kernel parameter that stays in constant memory even if it is indexed at run time.
 #define CONSTANT const __grid_constant__
 
@@ -23,6 +25,16 @@ struct bf16 {
 
 struct f16 {
     u16 bits;
+};
+
+/// The driver's description of a `TensorView`.
+struct alignas(64) TensorMap {
+    u64 words[16];
+};
+
+template <int Count>
+struct TensorMaps {
+    TensorMap of[Count];
 };
 
 template <class A, class B>

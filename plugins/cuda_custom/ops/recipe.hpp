@@ -17,6 +17,8 @@ struct Gpu {
     i64 threads_per_multiprocessor = block_size;
     /// The compute capability as a number, such as 90.
     int architecture = 0;
+    /// The most shared memory that one block can have, static and dynamic together.
+    std::size_t shared_bytes = 48 << 10;
 
     /// The threads that fill it.
     i64 threads() const { return multiprocessors * threads_per_multiprocessor; }
@@ -98,7 +100,24 @@ private:
     std::string definitions_;
 };
 
-/// One launch, of blocks of `block_size` threads.
+/// A tensor as Hopper's copy engine (TMA) sees it: in boxes, with zeros beyond its ends. The innermost axis comes
+/// first.
+struct TensorView {
+    /// Aligned to 16 bytes.
+    Binding address;
+    DType dtype = DType::f32;
+    Dims shape;
+    /// In elements. The first is 1, and the others are multiples of 16 bytes.
+    Dims strides;
+    /// At most 256 along each axis.
+    Dims box;
+    /// 32, 64 or 128 if the box's lines are that long and are swizzled in shared memory, else 0.
+    int swizzle_bytes = 0;
+    /// Whether f32 is rounded to TF32 on its way to shared memory.
+    bool rounds_to_tf32 = false;
+};
+
+/// One launch.
 struct Step {
     std::string source;
     std::string entry;
@@ -109,16 +128,26 @@ struct Step {
     std::vector<Words> parameters;
     /// The size of its `extern __shared__` array.
     std::size_t shared_bytes = 0;
+    /// In each block.
+    i64 threads = block_size;
+    /// The neighbouring blocks that form a cluster, from Hopper on. It divides `blocks`, and is at most 16.
+    i64 cluster_size = 1;
+    /// Whether all blocks must be resident at once, so that they can wait for each other. They must fit.
+    bool is_cooperative = false;
+    /// If there are any, the kernel's last parameter is a `TensorMaps` with one map for each.
+    std::vector<TensorView> tensor_maps;
 };
 
 struct Recipe {
     std::vector<Step> steps;
     std::size_t workspace_size = 0;
 
+    /// The result, through which the step's other fields can be set, is valid until the next call.
     template <class... Parameters>
-    void launch(const Source& source, const std::string& entry, i64 blocks, std::vector<Binding> buffers,
-                const Parameters&... parameters) {
+    Step& launch(const Source& source, const std::string& entry, i64 blocks, std::vector<Binding> buffers,
+                 const Parameters&... parameters) {
         steps.push_back({source.text(), entry, blocks, std::move(buffers), {words_of(parameters)...}});
+        return steps.back();
     }
 
     /// Sets aside a part of the workspace, aligned to 256 bytes.

@@ -1,5 +1,9 @@
 #include "runtime/device.hpp"
 
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
 namespace tenon::cuda_custom {
 namespace {
 
@@ -18,6 +22,19 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
 int architecture_of(CUdevice device) {
     return 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
            attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+/// TENON_MAX_CUDA_ARCHITECTURE selects the kernels of an older GPU, so that one machine can test each.
+int architecture_limit() {
+    const char* value = std::getenv("TENON_MAX_CUDA_ARCHITECTURE");
+    if (value == nullptr || *value == 0) return std::numeric_limits<int>::max();
+    char* end = nullptr;
+    const long limit = std::strtol(value, &end, 10);
+    if (*end != 0 || limit < 70 || limit > 999) {
+        throw std::invalid_argument(std::string("TENON_MAX_CUDA_ARCHITECTURE=") + value +
+                                    " is not a compute capability such as 80");
+    }
+    return static_cast<int>(limit);
 }
 
 std::string describe(CUdevice device) {
@@ -92,8 +109,10 @@ plugin::DeviceKind find_devices() {
 CudaDevice::CudaDevice(int index)
     : device_(device_at(index)),
       gpu_{attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-           attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR), architecture_of(device_)},
-      compiler_(gpu_.architecture, kernel_cache()) {
+           attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+           std::min(architecture_of(device_), architecture_limit()),
+           static_cast<std::size_t>(attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))},
+      compiler_(architecture_of(device_), kernel_cache()) {
     check(cuDevicePrimaryCtxRetain(&context_, device_), "opening the GPU");
 }
 

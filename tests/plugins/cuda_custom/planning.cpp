@@ -19,11 +19,12 @@ template <class... Parameters> SizeList<sizeof(Parameters)...> sizes_of(void (*)
 /// Returns the number of launches.
 std::size_t expect_compiles(const SampleProblem& problem, int architecture = 90) {
     SCOPED_TRACE(problem.op);
-    const Recipe recipe = problem.recipe().value();
+    const Recipe recipe = problem.recipe(architecture).value();
     std::map<std::string, std::string> checks;
     for (const Step& step : recipe.steps) {
         std::string sizes = std::to_string(step.buffers.size() * sizeof(u64));
         for (const Words& parameter : step.parameters) sizes += ", " + std::to_string(parameter.size() * sizeof(u64));
+        if (!step.tensor_maps.empty()) sizes += ", sizeof(TensorMaps<" + std::to_string(step.tensor_maps.size()) + ">)";
         checks[step.source] +=
             "static_assert(is_same<decltype(sizes_of(::" + step.entry + ")), SizeList<" + sizes + ">>);\n";
         EXPECT_GT(step.blocks, 0);

@@ -44,7 +44,7 @@ struct SampleProblem {
     std::uint32_t flags = 0;
 
     /// The recipe for a GPU of an H100's size.
-    std::optional<Recipe> recipe() const {
+    std::optional<Recipe> recipe(int architecture = 90) const {
         std::deque<tenon_tensor> tensors;
         std::vector<const tenon_tensor*> tensor_list;
         for (const auto* side : {&inputs, &outputs}) {
@@ -73,7 +73,10 @@ struct SampleProblem {
                                 .inputs = tensor_list.data(),
                                 .outputs = tensor_list.data() + inputs.size(),
                                 .attributes = value_list.data()};
-        return plan(Problem(raw), {.multiprocessors = 132, .threads_per_multiprocessor = 2048, .architecture = 90});
+        return plan(Problem(raw), {.multiprocessors = 132,
+                                   .threads_per_multiprocessor = 2048,
+                                   .architecture = architecture,
+                                   .shared_bytes = 227 << 10});
     }
 };
 
