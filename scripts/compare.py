@@ -1,95 +1,141 @@
 #!/usr/bin/env python3
-"""Times the training steps of `tenon bench` in PyTorch and in Tenon, turn and turn about, and prints their ratio.
+"""Times the training steps of `tenon bench` in PyTorch and in Tenon, turn and turn about, and prints their ratios.
 
-    scripts/compare.py --device cpu mlp cnn
+    scripts/compare.py --device cuda --chart docs/speed-gpu.svg
 
-It needs PyTorch. PyTorch gets its fastest eager set-up: channels-last images, fused optimizers, TF32, cuDNN's
-autotuner, and a malloc that keeps freed memory.
+It needs PyTorch, and Matplotlib for a chart. Both sides get the threads that the process may use.
 """
 
 import argparse
-import ctypes
 import json
 import os
 import statistics
 import subprocess
-import time
-from collections.abc import Callable
+import sys
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
-from torch import nn
-from torch_workloads import WORKLOADS
-
-
-def torch_step(workload: str, device: str, batch: int | None) -> Callable[[], None]:
-    """One training step, as tools/workloads.cpp has it."""
-    task = WORKLOADS[workload](batch, device == "cuda")
-    model, inputs, targets = task.model.to(device), task.inputs.to(device), task.targets.to(device)
-    if inputs.dim() == 4:
-        model, inputs = model.to(memory_format=torch.channels_last), inputs.to(memory_format=torch.channels_last)
-    optimizer = task.optimizer(model.parameters())
-
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=task.in_bf16):
-            loss = nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
-        loss.backward()
-        optimizer.step()
-
-    return step
+WORKLOADS = ["mlp", "cnn", "resnet18", "resnet50", "lstm", "gpt"]
+# On the CPU, torch.compile is slower than eager PyTorch.
+PEER_MODES = {"cpu": ["eager"], "cuda": ["eager", "graph", "compile"]}
+TENON_MODES = ["eager", "compile"]
 
 
-def torch_milliseconds(step: Callable[[], None], device: str, seconds: float) -> float:
-    """The median of seven rounds, as `tenon bench` takes it."""
+class Figures:
+    """What one side has printed, by workload and mode."""
 
-    def per_step(count: int) -> float:
-        began = time.perf_counter()
-        for _ in range(count):
-            step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - began) / count
+    def __init__(self) -> None:
+        self.values: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
-    per_step(3)
-    count = max(1, round(seconds / 7 / per_step(3)))
-    return 1e3 * statistics.median(per_step(count) for _ in range(7))
+    def take_turn(self, command: list[str], settings: dict[str, str]) -> None:
+        for text in subprocess.check_output(command, env=os.environ | settings, text=True).splitlines():
+            print(text, file=sys.stderr, flush=True)
+            line = json.loads(text)
+            for key in line.keys() & {"ms", "peak_mib"}:
+                self.values[line["workload"], line["mode"], key].append(line[key])
+
+    def median(self, workload: str, mode: str, key: str = "ms") -> float:
+        return statistics.median(self.values[workload, mode, key])
 
 
-def tenon_milliseconds(workload: str, arguments: argparse.Namespace) -> float:
-    settings = {"TENON_BACKEND": arguments.device, "TENON_NUM_THREADS": str(torch.get_num_threads())}
-    command = [str(arguments.tenon), "bench", workload, "--modes", arguments.mode, "--seconds", str(arguments.seconds)]
-    if arguments.batch is not None:
-        command += ["--batch", str(arguments.batch)]
-    return float(json.loads(subprocess.check_output(command, env=os.environ | settings))["ms"])
+class Comparison(NamedTuple):
+    workloads: list[str]
+    peer_modes: list[str]
+    peer: Figures
+    tenon: Figures
+
+    def eager_speed_up(self, workload: str) -> float:
+        return self.peer.median(workload, "eager") / self.tenon.median(workload, "eager")
+
+    def compiled_speed_up(self, workload: str) -> float:
+        best = min(self.peer.median(workload, mode) for mode in self.peer_modes)
+        return best / self.tenon.median(workload, "compile")
+
+
+def compare(arguments: argparse.Namespace) -> Comparison:
+    result = Comparison(arguments.workloads, PEER_MODES[arguments.device], Figures(), Figures())
+    threads = str(arguments.threads)
+    settings = {"TENON_BACKEND": arguments.device, "TENON_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
+    shared = ["--seconds", str(arguments.seconds)] + (["--batch", str(arguments.batch)] if arguments.batch else [])
+    peer = [sys.executable, str(arguments.peer), "--device", arguments.device, "--modes", ",".join(result.peer_modes)]
+    tenon = [str(arguments.tenon), "bench", "--modes", ",".join(TENON_MODES)]
+    # A CPU's speed drifts, so each workload's turns stay close together. A GPU's does not, and PyTorch starts slowly.
+    for workloads in [[each] for each in result.workloads] if arguments.device == "cpu" else [result.workloads]:
+        for _ in range(arguments.turns):
+            result.peer.take_turn(peer + shared + workloads, settings)
+            result.tenon.take_turn(tenon + shared + workloads, settings)
+    return result
+
+
+def print_table(head: list[str], rows: list[list[str]]) -> None:
+    for cells in [head, ["---"] * len(head), *rows]:
+        print("|", " | ".join(cells), "|")
+    print()
+
+
+def print_times(result: Comparison) -> None:
+    columns = [(f"PyTorch {mode}", result.peer, mode) for mode in result.peer_modes]
+    columns += [(f"Tenon {mode}", result.tenon, mode) for mode in TENON_MODES]
+    rows = []
+    for workload in result.workloads:
+        times = [f"{side.median(workload, mode):.4g}" for _, side, mode in columns]
+        ratios = [f"{result.eager_speed_up(workload):.2f}×", f"{result.compiled_speed_up(workload):.2f}×"]
+        rows.append([f"`{workload}`", *times, *ratios])
+    print_table(["ms", *(name for name, _, _ in columns), "eager speed-up", "compiled speed-up"], rows)
+
+
+def print_memory(result: Comparison) -> None:
+    sides = [("PyTorch", result.peer, "eager"), *(("Tenon", result.tenon, mode) for mode in TENON_MODES)]
+    rows = [
+        [f"{name} {mode}", *(f"{side.median(workload, mode, 'peak_mib'):,.1f}" for workload in result.workloads)]
+        for name, side, mode in sides
+    ]
+    print_table(["peak memory, MiB", *(f"`{workload}`" for workload in result.workloads)], rows)
+
+
+def draw_chart(result: Comparison, title: str, path: Path) -> None:
+    from matplotlib import figure, rc_context
+
+    chart = figure.Figure(figsize=(4.4, 2.7), layout="constrained")
+    axes = chart.subplots()
+    ratios = [result.compiled_speed_up(workload) for workload in result.workloads]
+    bars = axes.barh(result.workloads, ratios, color=["#2b7a78" if ratio >= 1 else "#c8553d" for ratio in ratios])
+    axes.bar_label(bars, fmt="%.2f×", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.set(title=title, xlabel="compiled step: times as fast as PyTorch's best")
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tenon"}):
+        chart.savefig(path, metadata={"Creator": None, "Date": None})
 
 
 def main() -> None:
+    scripts = Path(__file__).parent
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="+", choices=list(WORKLOADS))
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--mode", choices=["eager", "compile"], default="eager", help="how Tenon runs")
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="by default all six")
+    parser.add_argument("--device", choices=list(PEER_MODES), default="cpu")
     parser.add_argument("--batch", type=int, help="in place of each workload's own batch size")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=5, help="how often each side is timed")
-    parser.add_argument("--seconds", type=float, default=2.0, help="the length of one turn")
-    parser.add_argument("--tenon", type=Path, default=Path(__file__).parents[1] / "build/bin/tenon")
+    parser.add_argument("--seconds", type=float, default=2.0, help="the length of one turn in one mode")
+    parser.add_argument("--tenon", type=Path, default=scripts.parent / "build/bin/tenon")
+    parser.add_argument("--peer", type=Path, default=scripts / "torch_bench.py", help="or a script like it")
+    parser.add_argument("--chart", type=Path, help="an SVG file for a chart of the compiled speed-ups")
+    parser.add_argument("--title", default="", help="the chart's, such as the processor")
     arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}. There are {', '.join(WORKLOADS)}")
+    if arguments.turns < 1:
+        parser.error("--turns must be at least 1")
 
-    torch.backends.cudnn.benchmark = True
-    torch.set_float32_matmul_precision("high" if arguments.device == "cuda" else "highest")
-    for option, value in {-4: 0, -1: 2**31 - 1}.items():  # glibc's M_MMAP_MAX and M_TRIM_THRESHOLD
-        ctypes.CDLL(None).mallopt(option, value)
-
-    print(f"PyTorch {torch.__version__} on {arguments.device}, {torch.get_num_threads()} threads\n")
-    print("| workload | PyTorch, ms | Tenon, ms | speed-up |\n|---|---|---|---|")
-    for workload in arguments.workloads:
-        step = torch_step(workload, arguments.device, arguments.batch)
-        theirs, ours = [], []
-        for _ in range(arguments.turns):
-            theirs.append(torch_milliseconds(step, arguments.device, arguments.seconds))
-            ours.append(tenon_milliseconds(workload, arguments))
-        peer, tenon = statistics.median(theirs), statistics.median(ours)
-        print(f"| {workload} | {peer:.3f} | {tenon:.3f} | {peer / tenon:.2f}x |", flush=True)
+    result = compare(arguments)
+    print_times(result)
+    if arguments.device == "cuda":
+        print_memory(result)
+    if arguments.chart:
+        draw_chart(result, arguments.title, arguments.chart)
 
 
 if __name__ == "__main__":
