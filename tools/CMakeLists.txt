@@ -14,6 +14,6 @@ set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
 target_include_directories(tenon_command PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 set_source_files_properties(inspect.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/api/src)
 # These wait on the library, and are slow to optimise.
-set_source_files_properties(main.cpp backends.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp backends.cpp bench.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_definitions(tenon_command PRIVATE TENON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tenon_command PRIVATE tenon::tenon tenon_check tenon_fetch CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -4,6 +4,9 @@
 #include <tenon/core/settings.hpp>
 #include <tenon/ops/random.hpp>
 
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -26,7 +29,8 @@ double timed(const std::function<void()>& step, long count) {
 
 void measure(const std::string& workload, const std::string& mode, const BenchArguments& arguments) {
     manual_seed(0);
-    const std::function<void()> step = make_workload(workload, mode == "compile", arguments.batch);
+    set_tf32_allowed(true);  // as PyTorch is set up for comparison
+    const std::function<void()> step = make_workload(workload, {mode == "compile", arguments.batch}).step;
     const double warm_up = timed(step, warm_up_steps) * warm_up_steps;
     reset_peak_memory();
     const long count = std::max(1L, std::lround(arguments.seconds / rounds / timed(step, warm_up_steps)));
@@ -36,19 +40,58 @@ void measure(const std::string& workload, const std::string& mode, const BenchAr
 
     std::printf(R"({"workload": "%s", "mode": "%s", "ms": %.4f, "min_ms": %.4f, "warm_up_s": %.1f)", workload.c_str(),
                 mode.c_str(), times[rounds / 2], times[0], warm_up);
-    if (!current_device().is_cpu()) std::printf(R"(, "peak_mib": %zu)", memory_stats().peak_in_use >> 20);
-    std::puts("}");
+    std::printf(", \"peak_mib\": %.3f}\n", static_cast<double>(memory_stats().peak_in_use) / (1 << 20));
     std::fflush(stdout);
+}
+
+struct Course {
+    std::vector<double> losses;
+    bool is_in_bf16 = false;
+};
+
+Course train(const std::string& name, const WorkloadOptions& options, int steps) {
+    manual_seed(0);
+    set_tf32_allowed(!options.in_f32);
+    const Workload workload = make_workload(name, options);
+    Course course{{}, workload.is_in_bf16};
+    for (int step = 0; step < steps; ++step) course.losses.push_back(workload.step().item<double>());
+    return course;
+}
+
+/// Each step may add one rounding of the first loss to the distance: bf16's, or else TF32's, which also covers the f32
+/// sums whose order flips a relu.
+bool follows(const std::string& workload, const std::string& mode, const BenchArguments& arguments,
+             const std::vector<double>& exact) {
+    const Course course = train(workload, {mode == "compile", arguments.batch}, arguments.losses);
+    const double rounding = exact[0] * (course.is_in_bf16 ? 0x1p-8 : 0x1p-11);
+    double largest = 0;
+    bool is_close = true;
+    for (std::size_t step = 0; step < exact.size(); ++step) {
+        const double distance = std::abs(course.losses[step] - exact[step]);
+        is_close &= distance <= rounding * static_cast<double>(step + 1);
+        largest = std::max(largest, distance);
+    }
+    const nlohmann::ordered_json line{{"workload", workload},    {"mode", mode},
+                                      {"follows", is_close},     {"largest_distance", largest},
+                                      {"losses", course.losses}, {"f32_losses", exact}};
+    std::puts(line.dump().c_str());
+    std::fflush(stdout);
+    return is_close;
 }
 
 }  // namespace
 
 int run_benchmarks(const BenchArguments& arguments) {
-    set_tf32_allowed(true);  // as PyTorch is set up for comparison
+    bool all_follow = true;
     for (const std::string& workload : arguments.workloads) {
-        for (const std::string& mode : arguments.modes) measure(workload, mode, arguments);
+        if (arguments.losses == 0) {
+            for (const std::string& mode : arguments.modes) measure(workload, mode, arguments);
+            continue;
+        }
+        const Course exact = train(workload, {.batch = arguments.batch, .in_f32 = true}, arguments.losses);
+        for (const std::string& mode : arguments.modes) all_follow &= follows(workload, mode, arguments, exact.losses);
     }
-    return 0;
+    return all_follow ? 0 : 1;
 }
 
 }  // namespace tenon::tools

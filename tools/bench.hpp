@@ -14,6 +14,8 @@ struct BenchArguments {
     double seconds = 2;
     /// In place of each workload's own batch size.
     std::optional<std::int64_t> batch;
+    /// If not 0, so many steps' losses are compared with those of eager f32 steps, and nothing is timed.
+    int losses = 0;
 };
 
 /// `tenon bench`: prints one JSON line for each workload and mode. Returns the exit status.

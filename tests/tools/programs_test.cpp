@@ -77,6 +77,17 @@ TEST_P(Programs, BenchPrintsAJsonLine) {
     EXPECT_LE(line["min_ms"], line["ms"]);
 }
 
+TEST_P(Programs, BenchComparesLossesWithEagerOnes) {
+    if (GetParam() == std::string("cpu_reference")) GTEST_SKIP() << "the reference is too slow for a workload";
+    const Outcome outcome =
+        shell(concatenate("TENON_BACKEND=", GetParam(), " ./tenon bench --modes compile mlp --batch 3 --losses 3"));
+    ASSERT_EQ(outcome.status, 0) << outcome.output;
+    const auto line = nlohmann::json::parse(outcome.output);
+    EXPECT_EQ(line["follows"], true);
+    EXPECT_LT(line["losses"][2], line["losses"][0]);
+    EXPECT_NEAR(line["losses"][2], line["f32_losses"][2], 3e-3);
+}
+
 /// Forty images, each black but for the row that its label names.
 void write_stripes(const TemporaryFolder& folder, const std::string& half) {
     using namespace std::string_literals;
