@@ -31,6 +31,25 @@ bool is_temporary(const Graph& graph, const Array& array) {
     return array.storage() && graph.buffer_of(array).kind == GraphBuffer::Kind::temporary;
 }
 
+/// Whether the node's op and its kernel allow an output in the very place of an input.
+bool can_overwrite(const GraphNode& node, std::size_t output, std::size_t input) {
+    const Array& read = node.inputs[input];
+    const Array& written = node.outputs[output];
+    const auto is_there = [&](const Array& other) { return other.storage() == read.storage(); };
+    if (read.dtype() != written.dtype() || !read.layout().addresses_like(written.layout()) ||
+        std::ranges::any_of(node.outputs, is_there)) {
+        return false;
+    }
+    GraphNode changed = node;
+    changed.outputs[output] = Array(read.storage(), written.layout_ptr(), 0);
+    const std::shared_ptr<const Plan> after = plan_for(changed);
+    if (!after || after->action() != Plan::Action::kernel) return false;
+    if (node.op == &base::map_op) return true;
+    const std::shared_ptr<const Plan> before = plan_for(node);
+    return before && before->action() == Plan::Action::kernel &&
+           &before->prepared().kernel() == &after->prepared().kernel();
+}
+
 struct Access {
     std::size_t space;
     std::size_t start;
@@ -69,36 +88,31 @@ std::vector<Access> accesses_of(const Graph& graph, const ArenaLayout& arena, st
 
 void reuse_inputs(Graph& graph) {
     const std::vector<Lifetime> lifetimes = lifetimes_of(graph);
+    const auto is_whole_temporary = [&](const Array& array) {
+        return is_temporary(graph, array) && fills_its_buffer(array);
+    };
     Replacements replacements;
     for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
         GraphNode& node = graph.nodes[at];
-        std::vector<std::shared_ptr<Storage>> taken;
-        const auto can_take = [&](const Array& input, const Array& output) {
-            const auto is_other_use = [&](const Array& other) {
-                return other.storage() == input.storage() && !is_same_view(other, input);
-            };
-            const auto is_written = [&](const Array& other) { return other.storage() == input.storage(); };
-            return is_temporary(graph, input) && lifetimes[graph.number_of(input)].last == at &&
-                   fills_its_buffer(input) && input.dtype() == output.dtype() &&
-                   input.layout().addresses_like(output.layout()) && std::ranges::none_of(node.inputs, is_other_use) &&
-                   std::ranges::none_of(node.outputs, is_written) &&
-                   std::ranges::find(taken, input.storage()) == taken.end();
-        };
-        for (const Array& output : node.outputs) {
-            if (node.op != &base::map_op || !is_temporary(graph, output) || !fills_its_buffer(output) ||
-                lifetimes[graph.number_of(output)].first != at) {
-                continue;
-            }
-            const auto input =
-                std::ranges::find_if(node.inputs, [&](const Array& each) { return can_take(each, output); });
-            if (input == node.inputs.end()) continue;
-            const auto earlier = replacements.find(input->storage().get());
-            const std::shared_ptr<Storage> home = earlier != replacements.end() ? earlier->second : input->storage();
-            replacements[output.storage().get()] = home;
-            taken.push_back(input->storage());
-        }
+        // Its own copy, so that the lifetimes still name its buffers.
+        const GraphNode recorded = node;
         replace_storages(replacements, node.inputs);
         replace_storages(replacements, node.outputs);
+        if (node.op->may_alias == nullptr) continue;
+        for (std::size_t output = 0; output < node.outputs.size(); ++output) {
+            const Array& written = recorded.outputs[output];
+            if (!is_whole_temporary(written) || lifetimes[graph.number_of(written)].first != at) continue;
+            for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+                const Array& read = recorded.inputs[input];
+                if (!is_whole_temporary(read) || lifetimes[graph.number_of(read)].last != at ||
+                    !can_overwrite(node, output, input)) {
+                    continue;
+                }
+                replacements[written.storage().get()] = node.inputs[input].storage();
+                replace_storages(replacements, node.outputs);
+                break;
+            }
+        }
     }
     replace_storages(replacements, graph.results);
 }

@@ -11,7 +11,7 @@ inline bool is_in_arena(const GraphBuffer& buffer) {
     return buffer.kind == GraphBuffer::Kind::temporary || buffer.is_kept_in_arena;
 }
 
-/// Lets a map write over an input that nothing reads afterwards.
+/// Lets a node write over an input that nothing reads afterwards, where its op and kernel allow that.
 void reuse_inputs(Graph& graph);
 
 /// An offset for each buffer, and then for each node's workspace.
