@@ -1,8 +1,8 @@
 // 3 x 3 convolution with a stride of 1 and its two gradients by Winograd's method, which needs 4/9 of the
 // multiplications with tiles of 2 x 2 and 1/4 with 4 x 4. Each point is a matrix product over channels, or for the
-// weight over tiles. The work is a grid: *blocks* of tiles by *panels* of result channels. With many tiles, threads
-// share the blocks and transform each as they reach it. With few, they share the panels, and it is the filters that are
-// never whole.
+// weight over tiles. The work is a grid: *blocks* of tiles by *panels* of channels. With many tiles, threads share the
+// blocks and transform each as they reach it. With few, they share the panels, and it is the filters that are never
+// whole. The products are bound by the FMA units, and fetch what the transforms after them will touch.
 //
 // The transforms would spread a NaN or an infinity over a tile, so a result that is not finite is computed again
 // directly.
@@ -12,54 +12,24 @@
 #include "simd/panel_products.hpp"
 #include "simd/tile_functions.hpp"
 #include "simd/winograd_transforms.hpp"
-#include "threads.hpp"
+#include "winograd_grid.hpp"
 
 namespace tenon::onednn {
 namespace {
 
 constexpr int taps = 9;
 constexpr int most_points = 36;
-constexpr std::int64_t most_block_tiles = 48;
+constexpr std::int64_t most_block_tiles = 64;
+constexpr std::int64_t most_layer_channels = 128;
+/// Blocks are cut at multiples of this.
+constexpr std::int64_t tile_multiple = 8;
 
 /// Less work than this gains too little to be worth timing, the workspace or the loss of accuracy.
 constexpr double least_multiply_adds = 1 << 24;
 
-/// The channels of a panel's filters that are transposed and transformed at a time.
-constexpr std::int64_t filter_chunk = 16;
-
-/// A batch of channels-last images, and how far the first tile starts above and left of each.
-struct Images {
-    std::int64_t channels;
-    std::int64_t height;
-    std::int64_t width;
-    std::int64_t top = 0;
-    std::int64_t left = 0;
-
-    explicit Images(const TensorInfo& tensor)
-        : channels(tensor.shape[1]), height(tensor.shape[2]), width(tensor.shape[3]) {}
-};
-
-/// Asks for a stretch of memory a few lines at a time, between matrix products, which leave the memory idle.
-class Prefetcher {
-public:
-    Prefetcher() = default;
-    Prefetcher(const float* data, Range floats, std::int64_t steps)
-        : data_(data), floats_(floats), step_(round_up(divide_up(floats.size(), steps), line)) {}
-
-    void step() {
-        const std::int64_t end = std::min(floats_.end, floats_.begin + step_);
-        for (; floats_.begin < end; floats_.begin += line) __builtin_prefetch(data_ + floats_.begin, 0, 2);
-    }
-
-private:
-    static constexpr std::int64_t line = 16;
-
-    const float* data_ = nullptr;
-    Range floats_;
-    std::int64_t step_ = 0;
-};
-
-/// A correlation of `source` that gives `result`, or the gradient of its filters.
+/// Two batches of images meet in each product. All channels of the *wide* one are transformed at once, and those of
+/// the *narrow* one a panel at a time. If threads share the panels, they take the wide channels in *layers*, whose
+/// filters stay in L2.
 class WinogradPlan : public Plan {
 public:
     std::size_t workspace_size() const override {
@@ -67,35 +37,34 @@ public:
     }
 
     void run(const Launch& launch) const override {
-        std::fill_n(zeros(launch), std::max(source_.channels, result_.channels), 0.0F);
+        std::fill_n(zeros(launch), std::max(wide_.channels, narrow_.channels), 0.0F);
         if (!run_transformed(launch)) direct_->run(launch);
     }
 
 protected:
-    WinogradPlan(const Problem& problem, int side, const Images& source, const Images& result, std::int64_t block_limit,
-                 std::unique_ptr<Plan> direct)
+    WinogradPlan(const Problem& problem, int side, const TileGrid& grid, const TiledImages& wide,
+                 const TiledImages& narrow, std::int64_t block_limit, std::unique_ptr<Plan> direct)
         : transforms_(winograd_transforms(side)),
-          side_(side),
           points_((side + 2) * (side + 2)),
-          source_(source),
-          result_(result),
-          tile_rows_(divide_up(result.height, side)),
-          tile_columns_(divide_up(result.width, side)),
-          tiles_(problem.input(0).shape[0] * tile_rows_ * tile_columns_),
-          panels_(result.channels / kernel_.width),
+          grid_(grid),
+          wide_(wide),
+          narrow_(narrow),
+          panels_(narrow.channels / kernel_.width),
           threads_(threads_for(
-              static_cast<double>(tiles_ * points_) * static_cast<double>(source.channels * result.channels),
+              static_cast<double>(grid.count() * points_) * static_cast<double>(wide.channels * narrow.channels),
               problem.thread_count())),
-          shares_panels_(tiles_ < result.channels && panels_ >= threads_),
-          block_tiles_(std::min(block_limit, tiles_)),
-          blocks_(divide_up(tiles_, block_tiles_)),
-          source_step_(point_step(block_tiles_ * source.channels)),
-          filter_step_(point_step(source.channels * kernel_.width)),
-          result_step_(point_step(block_tiles_ * kernel_.width)),
+          shares_panels_(grid.count() < narrow.channels && panels_ >= threads_),
+          blocks_(shares_panels_ ? 1 : round_up(divide_up(grid.count(), block_limit), threads_)),
+          block_tiles_(round_up(divide_up(grid.count(), blocks_), tile_multiple)),
+          layer_channels_(shares_panels_ ? std::min(wide.channels, most_layer_channels) : wide.channels),
+          layers_(divide_up(wide.channels, layer_channels_)),
+          wide_step_(point_step(block_tiles_ * layer_channels_)),
+          narrow_step_(point_step(block_tiles_ * kernel_.width)),
+          filter_step_(point_step(layer_channels_ * kernel_.width)),
           direct_(std::move(direct)) {
-        reserve(std::max(source.channels, result.channels));
-        sources_at_ = reserve((shares_panels_ ? blocks_ : threads_) * points_ * source_step_);
-        results_at_ = reserve(threads_ * points_ * result_step_);
+        reserve(std::max(wide.channels, narrow.channels));
+        wide_at_ = reserve((shares_panels_ ? layers_ : threads_) * points_ * wide_step_);
+        narrow_at_ = reserve(threads_ * points_ * narrow_step_);
     }
 
     /// Returns whether all results are finite.
@@ -109,55 +78,61 @@ protected:
 
     float* zeros(const Launch& launch) const { return launch.workspace<float>(); }
 
-    /// `[point][tile][channel]` of a block, and `[point][tile][panel width]`.
-    EvenSquare source_points(const Launch& launch, int part, std::int64_t block) const {
-        const std::int64_t index = shares_panels_ ? block : part;
-        return {launch.workspace<float>() + sources_at_ + index * points_ * source_step_, source_step_};
+    /// `[point][tile][channel of the layer]`, and `[point][tile][panel width]`.
+    EvenSquare wide_points(const Launch& launch, int part, std::int64_t layer) const {
+        const std::int64_t index = shares_panels_ ? layer : part;
+        return {launch.workspace<float>() + wide_at_ + index * points_ * wide_step_, wide_step_};
     }
 
-    EvenSquare result_points(const Launch& launch, int part) const {
-        return {launch.workspace<float>() + results_at_ + part * points_ * result_step_, result_step_};
+    EvenSquare narrow_points(const Launch& launch, int part) const {
+        return {launch.workspace<float>() + narrow_at_ + part * points_ * narrow_step_, narrow_step_};
     }
 
-    Range tiles_of(std::int64_t block) const { return share(tiles_, block, blocks_, block_tiles_); }
+    /// The `index`th `[point][channel of the layer][panel width]` from `offset` on.
+    EvenSquare filter_points(const Launch& launch, std::int64_t offset, std::int64_t index) const {
+        return {launch.workspace<float>() + offset + index * points_ * filter_step_, filter_step_};
+    }
 
-    /// Writes the addresses of `side` x `side` pixels for each of `tiles`.
-    void find_pixels(const Images& images, float* data, int side, Range tiles, float* outside, float** pixels) const {
-        for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-            const std::int64_t band = tile / tile_columns_;
-            const std::int64_t top = band % tile_rows_ * side_ - images.top;
-            const std::int64_t left = tile % tile_columns_ * side_ - images.left;
-            float* image = data + band / tile_rows_ * images.height * images.width * images.channels;
-            for (std::int64_t row = top; row < top + side; ++row) {
-                for (std::int64_t column = left; column < left + side; ++column) {
-                    const bool is_inside = row >= 0 && row < images.height && column >= 0 && column < images.width;
-                    *pixels++ = is_inside ? image + (row * images.width + column) * images.channels : outside;
-                }
+    Range tiles_of(std::int64_t block) const { return share(grid_.count(), block, blocks_, tile_multiple); }
+    Range channels_of(std::int64_t layer) const { return share(wide_.channels, layer, layers_, layer_channels_); }
+
+    /// Calls `visit(tile, its pixels)` for each of `tiles`.
+    template <class Visit>
+    void for_each_square(const Launch& launch, const TiledImages& images, Range tiles, std::int64_t channel,
+                         float* outside, const Visit& visit) const {
+        float* pixels[most_block_tiles * most_points];
+        const std::int64_t area = images.side * images.side;
+        for (std::int64_t first = tiles.begin; first < tiles.end; first += most_block_tiles) {
+            const Range some{first, std::min(tiles.end, first + most_block_tiles)};
+            grid_.find_pixels(images, launch.operand<float>(images.operand), some, outside, pixels);
+            for (std::int64_t at = 0; at < some.size(); ++at)
+                visit(first + at, PixelSquare{pixels + at * area, channel});
+        }
+    }
+
+    /// Transforms some tiles of the block that starts with tile `first`.
+    void transform_wide(const Launch& launch, int part, Range tiles, std::int64_t first,
+                        decltype(WinogradTransforms::from_image) transform) const {
+        for_each_square(launch, wide_, tiles, 0, zeros(launch), [&](std::int64_t tile, PixelSquare square) {
+            for (std::int64_t layer = 0, channel = 0; layer < layers_; ++layer, channel += layer_channels_) {
+                const EvenSquare to = wide_points(launch, part, layer);
+                transform({square.pixels, channel}, {to.data + (tile - first) * layer_channels_, to.step},
+                          std::min(layer_channels_, wide_.channels - channel));
             }
-        }
+        });
     }
 
-    /// For the rows of `images` that are new to `block`, over the products of one block.
-    Prefetcher prefetcher(const Images& images, const float* data, std::int64_t block) const {
-        if (shares_panels_ || block == blocks_) return {};
-        const auto row_start = [&](std::int64_t tile) {
-            const std::int64_t band = divide_up(tile, tile_columns_);
-            const std::int64_t row =
-                band / tile_rows_ * images.height + std::min(band % tile_rows_ * side_, images.height);
-            return row * images.width * images.channels;
-        };
-        return {data, {row_start(tiles_of(block).begin), row_start(tiles_of(block).end)}, panels_ * points_};
+    /// For the products of `block`: the pixels of the next one.
+    Lookahead next_pixels(const Launch& launch, std::int64_t block) const {
+        const Range tiles = block + 1 < blocks_ ? tiles_of(block + 1) : Range{};
+        return {{grid_.rows_of(wide_, launch.operand<float>(wide_.operand), tiles),
+                 grid_.rows_of(narrow_, launch.operand<float>(narrow_.operand), tiles)},
+                points_ * block_tiles_ * wide_.channels * narrow_.channels};
     }
 
-    /// Transforms a block of the images that are launch operand `operand`.
-    void transform_source(const Launch& launch, int operand, int part, std::int64_t block) const {
-        const Range tiles = tiles_of(block);
-        EvenSquare to = source_points(launch, part, block);
-        for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, to.data += source_.channels) {
-            float* pixels[most_points];
-            find_pixels(source_, launch.operand<float>(operand), side_ + 2, {tile, tile + 1}, zeros(launch), pixels);
-            transforms_.from_image({pixels, 0}, to, source_.channels);
-        }
+    /// For the products of one layer of one panel.
+    Lookahead during_layer(Stretch weights) const {
+        return {{weights}, points_ * block_tiles_ * layer_channels_ * kernel_.width};
     }
 
     /// Calls `visit(index)` for a thread's share of [0, count).
@@ -168,24 +143,22 @@ protected:
     }
 
     const PanelKernel kernel_ = panel_kernel();
-    const CopyBlock copy_ = block_copier(sizeof(float));
     const WinogradTransforms transforms_;
-    const int side_;
     const int points_;
-    const Images source_;
-    const Images result_;
-    const std::int64_t tile_rows_;
-    const std::int64_t tile_columns_;
-    const std::int64_t tiles_;
+    const TileGrid grid_;
+    const TiledImages wide_;
+    const TiledImages narrow_;
     const std::int64_t panels_;
     const int threads_;
     const bool shares_panels_;
-    const std::int64_t block_tiles_;
     const std::int64_t blocks_;
+    const std::int64_t block_tiles_;
+    const std::int64_t layer_channels_;
+    const std::int64_t layers_;
     /// From one point to the next.
-    const std::int64_t source_step_;
+    const std::int64_t wide_step_;
+    const std::int64_t narrow_step_;
     const std::int64_t filter_step_;
-    const std::int64_t result_step_;
 
 private:
     /// An odd number of cache lines, so that the points fall into different sets.
@@ -193,102 +166,118 @@ private:
 
     std::unique_ptr<Plan> direct_;
     std::int64_t workspace_floats_ = 0;
-    std::int64_t sources_at_ = 0;
-    std::int64_t results_at_ = 0;
+    std::int64_t wide_at_ = 0;
+    std::int64_t narrow_at_ = 0;
 };
 
 /// The convolution, or its input's gradient, which is one with the filters turned round and their channels swapped.
+/// The wide images are read, and the narrow ones written.
 class ImagePlan : public WinogradPlan {
 public:
-    ImagePlan(const Problem& problem, int side, const Images& source, std::unique_ptr<Plan> direct)
-        : WinogradPlan(problem, side, source, Images(problem.output(0)), most_block_tiles / 2, std::move(direct)),
+    ImagePlan(const Problem& problem, int side, const TiledImages& source, std::unique_ptr<Plan> direct)
+        : WinogradPlan(problem, side, {problem.output(0), side}, source,
+                       {problem.output(0), problem.input_count(), side}, 2 * whole_tile_rows, std::move(direct)),
           is_backward_(problem.op() != "convolution"),
           has_bias_(problem.has_input(2)),
           filters_at_(reserve((shares_panels_ ? threads_ : panels_) * points_ * filter_step_)),
-          outside_at_(reserve(threads_ * result_.channels)) {}
+          outside_at_(reserve(threads_ * narrow_.channels)) {}
 
 private:
     bool run_transformed(const Launch& launch) const override {
         parallel(threads_, [&](int part) {
             if (shares_panels_) {
-                for_share(blocks_, part, [&](std::int64_t block) { transform_source(launch, 0, part, block); });
-            } else {
-                for_share(panels_, part, [&](std::int64_t panel) { transform_filters(launch, part, panel); });
+                return transform_wide(launch, part, share(grid_.count(), part, threads_), 0, transforms_.from_image);
             }
+            for_share(panels_, part, [&](std::int64_t panel) {
+                transform_filters(launch, panel, channels_of(0), filter_points(launch, filters_at_, panel));
+            });
         });
         std::atomic<bool> is_finite = true;
         parallel(threads_, [&](int part) {
-            bool is_mine_finite = true;
             for_share(shares_panels_ ? panels_ : blocks_, part, [&](std::int64_t index) {
-                if (shares_panels_) {
-                    transform_filters(launch, part, index);
-                    for (std::int64_t block = 0; block < blocks_; ++block) {
-                        is_mine_finite &= write_block(launch, part, block, {index, index + 1});
-                    }
-                } else {
-                    transform_source(launch, 0, part, index);
-                    is_mine_finite &= write_block(launch, part, index, {0, panels_});
-                }
+                if (!(shares_panels_ ? run_panel(launch, part, index) : run_block(launch, part, index)))
+                    is_finite = false;
             });
-            if (!is_mine_finite) is_finite = false;
         });
         return is_finite;
     }
 
-    /// `[point][source channel][panel width]`.
-    EvenSquare filter_points(const Launch& launch, int part, std::int64_t panel) const {
-        const std::int64_t index = shares_panels_ ? part : panel;
-        return {launch.workspace<float>() + filters_at_ + index * points_ * filter_step_, filter_step_};
+    bool run_block(const Launch& launch, int part, std::int64_t block) const {
+        const Range tiles = tiles_of(block);
+        transform_wide(launch, part, tiles, tiles.begin, transforms_.from_image);
+        Lookahead lookahead = next_pixels(launch, block);
+        bool is_finite = true;
+        for (std::int64_t panel = 0; panel < panels_; ++panel) {
+            multiply_points(launch, part, tiles.size(), 0, filter_points(launch, filters_at_, panel), lookahead);
+            is_finite &= write_results(launch, part, tiles, panel);
+        }
+        return is_finite;
     }
 
-    void transform_filters(const Launch& launch, int part, std::int64_t panel) const {
-        const std::int64_t width = kernel_.width, tap_step = is_backward_ ? result_.channels : source_.channels;
-        const Steps steps = is_backward_ ? Steps{taps * tap_step, 1} : Steps{1, taps * tap_step};
-        const float* weight = launch.input<float>(1) + panel * width * steps.column;
-        const EvenSquare to = filter_points(launch, part, panel);
-        alignas(64) float packed[taps * filter_chunk * widest_panel];
-        const EvenSquare from{packed, filter_chunk * width};
-        for (std::int64_t first = 0; first < source_.channels; first += filter_chunk) {
-            const std::int64_t count = std::min(filter_chunk, source_.channels - first);
+    bool run_panel(const Launch& launch, int part, std::int64_t panel) const {
+        const EvenSquare filters = filter_points(launch, filters_at_, part);
+        for (std::int64_t layer = 0; layer < layers_; ++layer) {
+            transform_filters(launch, panel, channels_of(layer), filters);
+            const std::int64_t next = std::min(panel * layers_ + layer + 1, panels_ * layers_ - 1);
+            Lookahead lookahead = during_layer(weights_of(launch, next / layers_, channels_of(next % layers_)));
+            multiply_points(launch, part, grid_.count(), layer, filters, lookahead);
+        }
+        return write_results(launch, part, tiles_of(0), panel);
+    }
+
+    /// Has a row for each tap of each filter.
+    Stretch weights_of(const Launch& launch, std::int64_t panel, Range channels) const {
+        const Range own{panel * kernel_.width, (panel + 1) * kernel_.width};
+        const Range filters = is_backward_ ? channels : own, inputs = is_backward_ ? own : channels;
+        const std::int64_t step = (is_backward_ ? narrow_ : wide_).channels;
+        return {launch.input<float>(1) + filters.begin * taps * step + inputs.begin, inputs.size(),
+                filters.size() * taps, step};
+    }
+
+    void transform_filters(const Launch& launch, std::int64_t panel, Range channels, EvenSquare to) const {
+        constexpr std::int64_t chunk = 16;
+        const std::int64_t width = kernel_.width;
+        const Stretch weights = weights_of(launch, panel, channels);
+        const Steps steps = is_backward_ ? Steps{taps * weights.step, 1} : Steps{1, taps * weights.step};
+        alignas(64) float packed[taps * (chunk * widest_panel + 16)];
+        const EvenSquare from{packed, chunk * width + 16};
+        for (std::int64_t first = 0; first < channels.size(); first += chunk) {
+            const std::int64_t count = std::min(chunk, channels.size() - first);
             for (int tap = 0; tap < taps; ++tap) {
-                copy_(from.at(is_backward_ ? taps - 1 - tap : tap), {width, 1},
-                      weight + tap * tap_step + first * steps.row, steps, count, width);
+                kernel_.pack(from.at(is_backward_ ? taps - 1 - tap : tap), 0,
+                             weights.first + tap * weights.step + first * steps.row, steps, count, width);
             }
             transforms_.from_filter(from, {to.data + first * width, to.step}, count * width);
         }
     }
 
-    bool write_block(const Launch& launch, int part, std::int64_t block, Range panels) const {
-        const Range tiles = tiles_of(block);
-        const std::int64_t width = kernel_.width;
-        float* pixels[most_block_tiles * 4 * 4];
-        float* outside = launch.workspace<float>() + outside_at_ + part * result_.channels;
-        find_pixels(result_, launch.output<float>(0), side_, tiles, outside, pixels);
-        const EvenSquare sources = source_points(launch, part, block), results = result_points(launch, part);
-        const float* bias = has_bias_ ? launch.input<float>(2) : zeros(launch);
-        Prefetcher next_source = prefetcher(source_, launch.input<float>(0), block + 1);
-        Prefetcher next_result = prefetcher(result_, launch.output<float>(0), block + 1);
-        bool is_finite = true;
-        for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
-            const EvenSquare filters = filter_points(launch, part, panel);
-            for (int point = 0; point < points_; ++point) {
-                next_source.step();
-                next_result.step();
-                kernel_.multiply({tiles.size(),
-                                  source_.channels,
-                                  sources.at(point),
-                                  {source_.channels, 1},
-                                  filters.at(point),
-                                  results.at(point),
-                                  width,
-                                  false});
-            }
-            for (std::int64_t tile = 0; tile < tiles.size(); ++tile) {
-                is_finite &=
-                    transforms_.to_result({results.data + tile * width, results.step},
-                                          {pixels + tile * side_ * side_, panel * width}, width, bias + panel * width);
-            }
+    void multiply_points(const Launch& launch, int part, std::int64_t tiles, std::int64_t layer, EvenSquare filters,
+                         Lookahead& lookahead) const {
+        const EvenSquare sources = wide_points(launch, part, layer), results = narrow_points(launch, part);
+        const std::int64_t depth = channels_of(layer).size();
+        for (int point = 0; point < points_; ++point) {
+            kernel_.multiply({.rows = tiles,
+                              .depth = depth,
+                              .a = sources.at(point),
+                              .a_steps = {layer_channels_, 1},
+                              .panel = filters.at(point),
+                              .c = results.at(point),
+                              .c_step = kernel_.width,
+                              .accumulates = layer > 0,
+                              .lookahead = &lookahead});
         }
+    }
+
+    bool write_results(const Launch& launch, int part, Range tiles, std::int64_t panel) const {
+        const std::int64_t width = kernel_.width;
+        const EvenSquare results = narrow_points(launch, part);
+        const float* bias = (has_bias_ ? launch.input<float>(2) : zeros(launch)) + panel * width;
+        float* outside = launch.workspace<float>() + outside_at_ + part * narrow_.channels;
+        bool is_finite = true;
+        for_each_square(launch, narrow_, tiles, panel * width, outside, [&](std::int64_t tile, PixelSquare square) {
+            is_finite &=
+                transforms_.to_result({results.data + (tile - tiles.begin) * width, results.step}, square, width, bias);
+        });
         return is_finite;
     }
 
@@ -299,30 +288,29 @@ private:
     std::int64_t outside_at_;
 };
 
-/// Each thread has sums of its own: for all panels if threads share the blocks, and else for one at a time.
+/// The result's gradient is wide and the image narrow, so that sums have the weight's order of channels. Each thread
+/// has sums of its own: for all panels if threads share the blocks, and else for one layer at a time.
 class WeightPlan : public WinogradPlan {
 public:
-    WeightPlan(const Problem& problem, int side, const Images& source, std::unique_ptr<Plan> direct)
-        : WinogradPlan(problem, side, source, Images(problem.input(0)), most_block_tiles, std::move(direct)),
+    WeightPlan(const Problem& problem, int side, const TiledImages& source, std::unique_ptr<Plan> direct)
+        : WinogradPlan(problem, side, {problem.input(0), side}, {problem.input(0), 0, side}, source, most_block_tiles,
+                       std::move(direct)),
           sums_at_(reserve(threads_ * (shares_panels_ ? 1 : panels_) * points_ * filter_step_)) {}
 
 private:
     bool run_transformed(const Launch& launch) const override {
         parallel(threads_, [&](int part) {
+            if (shares_panels_) {
+                return transform_wide(launch, part, share(grid_.count(), part, threads_), 0, transforms_.from_gradient);
+            }
             const std::int64_t first = share(blocks_, part, threads_).begin;
-            for_share(blocks_, part, [&](std::int64_t block) {
-                transform_source(launch, 1, part, block);
-                if (!shares_panels_) add_block(launch, part, block, {0, panels_}, block > first);
-            });
+            for_share(blocks_, part, [&](std::int64_t block) { add_block(launch, part, block, block > first); });
         });
         std::atomic<bool> is_finite = true;
         parallel(threads_, [&](int part) {
             for_share(panels_, part, [&](std::int64_t panel) {
-                for (std::int64_t block = 0; shares_panels_ && block < blocks_; ++block) {
-                    add_block(launch, part, block, {panel, panel + 1}, block > 0);
-                }
-                if (!write_panel(launch, shares_panels_ ? sums(launch, part, panel) : merged_sums(launch, panel),
-                                 panel)) {
+                if (!(shares_panels_ ? run_panel(launch, part, panel)
+                                     : write_weights(launch, merged_sums(launch, panel), panel, channels_of(0)))) {
                     is_finite = false;
                 }
             });
@@ -330,66 +318,79 @@ private:
         return is_finite;
     }
 
-    /// `[point][source channel][panel width]`.
     EvenSquare sums(const Launch& launch, int part, std::int64_t panel) const {
-        const std::int64_t index = shares_panels_ ? part : part * panels_ + panel;
-        return {launch.workspace<float>() + sums_at_ + index * points_ * filter_step_, filter_step_};
+        return filter_points(launch, sums_at_, shares_panels_ ? part : part * panels_ + panel);
     }
 
-    void add_block(const Launch& launch, int part, std::int64_t block, Range panels, bool accumulates) const {
+    void add_block(const Launch& launch, int part, std::int64_t block, bool accumulates) const {
         const Range tiles = tiles_of(block);
-        const std::int64_t width = kernel_.width;
-        float* pixels[most_block_tiles * 4 * 4];
-        find_pixels(result_, launch.operand<float>(0), side_, tiles, zeros(launch), pixels);
-        const EvenSquare sources = source_points(launch, part, block), gradients = result_points(launch, part);
-        Prefetcher next_source = prefetcher(source_, launch.input<float>(1), block + 1);
-        Prefetcher next_gradient = prefetcher(result_, launch.input<float>(0), block + 1);
-        for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
-            for (std::int64_t tile = 0; tile < tiles.size(); ++tile) {
-                transforms_.from_gradient({pixels + tile * side_ * side_, panel * width},
-                                          {gradients.data + tile * width, gradients.step}, width);
-            }
-            const EvenSquare totals = sums(launch, part, panel);
-            for (int point = 0; point < points_; ++point) {
-                next_source.step();
-                next_gradient.step();
-                kernel_.multiply({source_.channels,
-                                  tiles.size(),
-                                  sources.at(point),
-                                  {1, source_.channels},
-                                  gradients.at(point),
-                                  totals.at(point),
-                                  width,
-                                  accumulates});
-            }
+        transform_wide(launch, part, tiles, tiles.begin, transforms_.from_gradient);
+        Lookahead lookahead = next_pixels(launch, block);
+        for (std::int64_t panel = 0; panel < panels_; ++panel) {
+            transform_image(launch, part, tiles, panel);
+            multiply_points(launch, part, tiles.size(), 0, sums(launch, part, panel), accumulates, lookahead);
         }
     }
 
-    /// Adds the other threads' sums to those of the last, which has had a block however few there are.
+    bool run_panel(const Launch& launch, int part, std::int64_t panel) const {
+        transform_image(launch, part, tiles_of(0), panel);
+        bool is_finite = true;
+        for (std::int64_t layer = 0; layer < layers_; ++layer) {
+            const Range filters = channels_of(layer);
+            Lookahead lookahead = during_layer(
+                {weights_of(launch, filters.begin, panel), kernel_.width, filters.size() * taps, narrow_.channels});
+            multiply_points(launch, part, grid_.count(), layer, sums(launch, part, panel), false, lookahead);
+            is_finite &= write_weights(launch, sums(launch, part, panel), panel, filters);
+        }
+        return is_finite;
+    }
+
+    void transform_image(const Launch& launch, int part, Range tiles, std::int64_t panel) const {
+        const std::int64_t width = kernel_.width;
+        const EvenSquare to = narrow_points(launch, part);
+        for_each_square(launch, narrow_, tiles, panel * width, zeros(launch),
+                        [&](std::int64_t tile, PixelSquare square) {
+                            transforms_.from_image(square, {to.data + (tile - tiles.begin) * width, to.step}, width);
+                        });
+    }
+
+    void multiply_points(const Launch& launch, int part, std::int64_t tiles, std::int64_t layer, EvenSquare totals,
+                         bool accumulates, Lookahead& lookahead) const {
+        const EvenSquare gradients = wide_points(launch, part, layer), sources = narrow_points(launch, part);
+        const std::int64_t rows = channels_of(layer).size();
+        for (int point = 0; point < points_; ++point) {
+            kernel_.multiply({.rows = rows,
+                              .depth = tiles,
+                              .a = gradients.at(point),
+                              .a_steps = {1, layer_channels_},
+                              .panel = sources.at(point),
+                              .c = totals.at(point),
+                              .c_step = kernel_.width,
+                              .accumulates = accumulates,
+                              .lookahead = &lookahead});
+        }
+    }
+
     EvenSquare merged_sums(const Launch& launch, std::int64_t panel) const {
-        const EvenSquare total = sums(launch, threads_ - 1, panel);
-        for (int part = 0; part < threads_ - 1; ++part) {
-            if (share(blocks_, part, threads_).size() == 0) continue;
+        const EvenSquare total = sums(launch, 0, panel);
+        for (int part = 1; part < threads_; ++part) {
             for (int point = 0; point < points_; ++point) {
                 add_(total.at(point), total.at(point), sums(launch, part, panel).at(point), nullptr, nullptr,
-                     source_.channels * kernel_.width);
+                     wide_.channels * kernel_.width);
             }
         }
         return total;
     }
 
-    bool write_panel(const Launch& launch, EvenSquare totals, std::int64_t panel) const {
-        const std::int64_t width = kernel_.width, channels = source_.channels;
-        float* weight = launch.output<float>(0) + panel * width * taps * channels;
-        alignas(64) float packed[taps * filter_chunk * widest_panel];
-        const EvenSquare to{packed, filter_chunk * width};
+    float* weights_of(const Launch& launch, std::int64_t filter, std::int64_t panel) const {
+        return launch.output<float>(0) + filter * taps * narrow_.channels + panel * kernel_.width;
+    }
+
+    bool write_weights(const Launch& launch, EvenSquare totals, std::int64_t panel, Range filters) const {
         bool is_finite = true;
-        for (std::int64_t first = 0; first < channels; first += filter_chunk) {
-            const std::int64_t count = std::min(filter_chunk, channels - first);
-            is_finite &= transforms_.to_filter_gradient({totals.data + first * width, totals.step}, to, count * width);
-            for (int tap = 0; tap < taps; ++tap) {
-                copy_(weight + tap * channels + first, {taps * channels, 1}, to.at(tap), {1, width}, width, count);
-            }
+        for (std::int64_t filter = filters.begin; filter < filters.end; ++filter, totals.data += kernel_.width) {
+            is_finite &= transforms_.to_filter_gradient(totals, {weights_of(launch, filter, panel), narrow_.channels},
+                                                        kernel_.width);
         }
         return is_finite;
     }
@@ -403,6 +404,7 @@ private:
 template <int tile_side>
 std::unique_ptr<Plan> prepare_winograd(const Problem& problem) {
     const bool is_of_weight = problem.op() == "convolution_backward_weight";
+    const bool is_turned = problem.op() == "convolution_backward_data";
     const TensorInfo weight = is_of_weight ? problem.output(0) : problem.input(1);
     const TensorInfo result = is_of_weight ? problem.input(0) : problem.output(0);
     const Dims ones{1, 1}, padding = problem.integers("padding");
@@ -410,14 +412,13 @@ std::unique_ptr<Plan> prepare_winograd(const Problem& problem) {
         problem.integers("dilation") != ones || problem.integer("groups") != 1 || !weight.is_channels_last()) {
         return nullptr;
     }
-    Images source(problem.input(is_of_weight ? 1 : 0));
-    const std::int64_t width = panel_kernel().width;
+    TiledImages source(problem.input(is_of_weight ? 1 : 0), is_of_weight ? 1 : 0, tile_side + 2);
+    const std::int64_t width = panel_kernel().width, narrow_axis = is_of_weight || is_turned ? 1 : 0;
     const double multiply_adds = static_cast<double>(result.numel()) * static_cast<double>(taps * source.channels);
-    if (result.shape[1] % width != 0 || source.channels % (width / 2) != 0) return nullptr;
+    if (weight.shape[narrow_axis] % width != 0 || weight.shape[1 - narrow_axis] % (width / 2) != 0) return nullptr;
     if (multiply_adds < least_multiply_adds && !has_preferred_variant()) return nullptr;
     std::unique_ptr<Plan> direct = prepare_convolution(problem);  // which also vouches for the other layouts
     if (!direct) return nullptr;
-    const bool is_turned = problem.op() == "convolution_backward_data";
     source.top = is_turned ? 2 - padding[0] : padding[0];
     source.left = is_turned ? 2 - padding[1] : padding[1];
     if (is_of_weight) return std::make_unique<WeightPlan>(problem, tile_side, source, std::move(direct));

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "onednn_status.hpp"
+#include "panel_gemm.hpp"
 #include "simd/panel_products.hpp"
 #include "threads.hpp"
 
@@ -59,42 +60,6 @@ void plain_gemm(const Gemm& gemm, const T* a, const T* b, T* c) {
     }
 }
 
-/// A panel of `b` is packed into L1 and multiplied by a block of `a`, which is read where it lies and stays in L2.
-void panel_gemm(const Gemm& gemm, const float* a, const float* b, float* c) {
-    constexpr std::int64_t panel_floats = 4096, most_rows = 192;
-    const PanelKernel kernel = panel_kernel();
-    const CopyBlock copy = block_copier(sizeof(float));
-    const Steps a_steps = gemm.a.steps(), b_steps = gemm.b.steps(), packed{kernel.width, 1};
-    alignas(64) float panel[panel_floats], edge[most_rows * widest_panel];
-    const auto multiply_block = [&](Range rows, Range depth, std::int64_t column) {
-        const std::int64_t width = std::min(kernel.width, gemm.n - column);
-        const bool accumulates = gemm.accumulates || depth.begin > 0;
-        float* result = c + rows.begin * gemm.c.leading + column;
-        PanelProduct product{rows.size(),    depth.size(), a + rows.begin * a_steps.row + depth.begin * a_steps.column,
-                             a_steps,        panel,        result,
-                             gemm.c.leading, accumulates};
-        if (width < kernel.width) {
-            std::fill_n(panel, depth.size() * kernel.width, 0.0F);
-            std::fill_n(edge, rows.size() * kernel.width, 0.0F);
-            if (accumulates) copy(edge, packed, result, gemm.c.steps(), rows.size(), width);
-            product.c = edge;
-            product.c_step = kernel.width;
-        }
-        copy(panel, packed, b + depth.begin * b_steps.row + column * b_steps.column, b_steps, depth.size(), width);
-        kernel.multiply(product);
-        if (width < kernel.width) copy(result, gemm.c.steps(), edge, packed, rows.size(), width);
-    };
-    const std::int64_t row_blocks = divide_up(gemm.m, most_rows),
-                       layers = divide_up(gemm.k, panel_floats / kernel.width);
-    for (std::int64_t block = 0; block < row_blocks; ++block) {
-        for (std::int64_t layer = 0; layer < layers; ++layer) {
-            for (std::int64_t column = 0; column < gemm.n; column += kernel.width) {
-                multiply_block(share(gemm.m, block, row_blocks, 6), share(gemm.k, layer, layers, 16), column);
-            }
-        }
-    }
-}
-
 void float_gemm(const Gemm& gemm, const float* a, const float* b, float* c) {
     if (gemm.library == GemmLibrary::panels) return panel_gemm(gemm, a, b, c);
     const LibraryThreads one(1);
@@ -129,6 +94,8 @@ std::optional<MatrixLayout> MatrixLayout::of(std::int64_t rows, std::int64_t col
 }
 
 GemmLibrary likely_fastest(const Gemm& gemm) {
+    const bool has_vectors = panel_kernel().width >= 16;
+    if (has_vectors && std::min({gemm.m, gemm.n, gemm.k}) >= 32) return GemmLibrary::panels;
     const bool is_deep = gemm.a.is_transposed && gemm.k >= 512 && std::min(gemm.m, gemm.n) >= 64;
     return is_deep ? GemmLibrary::openblas : GemmLibrary::onednn;
 }

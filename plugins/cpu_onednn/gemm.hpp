@@ -20,7 +20,7 @@ struct MatrixLayout {
     Steps steps() const { return is_transposed ? Steps{1, leading} : Steps{leading, 1}; }
 };
 
-/// Whose kernel multiplies f32 matrices. `panels` is our own, which packs only `b`.
+/// Whose kernel multiplies f32 matrices. `panels` is our own.
 enum class GemmLibrary { onednn, openblas, panels };
 
 /// `c[m, n] = a[m, k] b[k, n]`, plus the old `c` if it accumulates. `c` is never transposed.

@@ -22,6 +22,7 @@ std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary libr
 std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem);
+std::unique_ptr<Plan> prepare_convolution_by_panels(const Problem& problem);
 template <int tile_side>
 std::unique_ptr<Plan> prepare_winograd(const Problem& problem);
 std::unique_ptr<Plan> prepare_few_channels_backward_data(const Problem& problem);

@@ -8,6 +8,7 @@
 #include "gemm.hpp"
 #include "kernels.hpp"
 #include "map_loop.hpp"
+#include "panel_gemm.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -58,7 +59,7 @@ public:
             bias_steps_ = bias_steps_.transposed();
         }
         gemm_ = {type_,           output_.rows(),   output_.columns(), left_.columns(),
-                 *left_.layout(), *right_.layout(), *output_.layout(), bias_.has_value()};
+                 *left_.layout(), *right_.layout(), *output_.layout()};
         find_batch();
         share_among_threads();
         gemm_.library = likely_fastest(gemm_);
@@ -66,9 +67,9 @@ public:
 
     /// Returns false if that is no change, or the product is too small to be worth timing.
     bool switch_to(GemmLibrary library) {
-        const double least_multiply_adds = has_preferred_variant() ? 0 : 1 << 18;
-        return type_ == DType::f32 && static_cast<double>(output_.tensor.numel() * gemm_.k) >= least_multiply_adds &&
-               std::exchange(gemm_.library, library) != library;
+        const bool is_change = std::exchange(gemm_.library, library) != library;
+        const bool is_large = static_cast<double>(output_.tensor.numel() * gemm_.k) >= 1 << 18;
+        return type_ == DType::f32 && ((is_change && is_large) || has_preferred_variant());
     }
 
     int threads() const override { return threads_; }
@@ -152,40 +153,39 @@ private:
             const std::int64_t block = task % blocks;
             const Range rows = share(gemm_.m, block / column_parts_, row_parts_);
             const Range columns = share(gemm_.n, block % column_parts_, column_parts_, column_multiple);
-            const std::int64_t pieces = finished ? pieces_in(rows, columns) : 1;
-            for (std::int64_t piece = 0; piece < pieces; ++piece) {
-                const Range within = share(rows.size(), piece, pieces, 8);
-                run_block(launch, cursor, {rows.begin + within.begin, rows.begin + within.end}, columns);
-                const std::int64_t first = task / blocks * gemm_.m + rows.begin;
-                if (finished && columns.size() > 0) finished(part, {first + within.begin, first + within.end}, columns);
-            }
+            const auto report = [&](Range done_rows, Range done_columns) {
+                finished(part, done_rows.shifted(task / blocks * gemm_.m + rows.begin),
+                         done_columns.shifted(columns.begin));
+            };
+            run_block(launch, cursor, rows, columns, finished ? FinishedBlock(std::cref(report)) : nullptr);
             if (block + 1 == blocks) cursor.advance();
         }
     }
 
-    /// The bands of rows that keep a block's result in the cache, but not so thin that packing again costs more.
-    static std::int64_t pieces_in(Range rows, Range columns) {
-        constexpr std::int64_t cached_elements = 64 << 10, fewest_rows = 512;
-        return std::max<std::int64_t>(
-            std::min(rows.size() * columns.size() / cached_elements, rows.size() / fewest_rows), 1);
-    }
-
-    void run_block(const Launch& launch, const Cursor<3>& cursor, Range rows, Range columns) const {
+    void run_block(const Launch& launch, const Cursor<3>& cursor, Range rows, Range columns,
+                   const FinishedBlock& finished) const {
         if (rows.size() == 0 || columns.size() == 0) return;
         const auto address = [&](const Matrix& matrix, std::int64_t offset) {
             return matrix.data(launch) + offset * size_of(type_);
         };
-        std::byte* output = address(output_, cursor.offset(2) + rows.begin * gemm_.c.leading + columns.begin);
-        if (bias_) {
-            copy_bias_(output, gemm_.c.steps(),
-                       address(*bias_, rows.begin * bias_steps_.row + columns.begin * bias_steps_.column), bias_steps_,
-                       rows.size(), columns.size());
-        }
+        void* output = address(output_, cursor.offset(2) + rows.begin * gemm_.c.leading + columns.begin);
+        const void* left = address(left_, cursor.offset(0) + rows.begin * gemm_.a.steps().row);
+        const void* right = address(right_, cursor.offset(1) + columns.begin * gemm_.b.steps().column);
+        const void* bias =
+            bias_ ? address(*bias_, rows.begin * bias_steps_.row + columns.begin * bias_steps_.column) : nullptr;
+        const bool is_ours = type_ == DType::f32 && gemm_.library == GemmLibrary::panels;
         Gemm block = gemm_;
         block.m = rows.size();
         block.n = columns.size();
-        multiply(block, address(left_, cursor.offset(0) + rows.begin * gemm_.a.steps().row),
-                 address(right_, cursor.offset(1) + columns.begin * gemm_.b.steps().column), output);
+        block.accumulates = bias_ && !(is_ours && bias_steps_.column == 1);
+        if (block.accumulates) copy_bias_(output, gemm_.c.steps(), bias, bias_steps_, block.m, block.n);
+        if (is_ours) {
+            return panel_gemm(block, static_cast<const float*>(left), static_cast<const float*>(right),
+                              static_cast<float*>(output),
+                              {block.accumulates ? nullptr : static_cast<const float*>(bias), finished});
+        }
+        multiply(block, left, right, output);
+        if (finished) finished({0, block.m}, {0, block.n});
     }
 
     static constexpr std::int64_t column_multiple = 16;

@@ -1,285 +1,386 @@
-// A recurrent layer and its gradient through oneDNN, bound by the FMA units. oneDNN wants both directions' weights in
-// one array, with its own gate order and one bias, so they are gathered in the workspace and reordered from there. Its
-// own workspace is the op's opaque output.
+// A recurrent layer and its gradient, bound by the FMA units. The input's product and all those for the gradients of
+// the input and the weights are taken over all steps at once. That leaves for each step one product with the recurrent
+// weights, which are packed once, and one pass for the cell. Threads share the sequences and never meet or, if those
+// are too few, share the hidden units and meet after each step.
 #include "kernels.hpp"
-#include "onednn_engine.hpp"
-#include "threads.hpp"
+#include "panel_gemm.hpp"
+#include "simd/panel_products.hpp"
+#include "simd/recurrent_cells.hpp"
+#include "simd/tile_functions.hpp"
 
 namespace tenon::onednn {
 namespace {
 
-using Descriptor = dnnl::memory::desc;
-using Tag = dnnl::memory::format_tag;
-using dnnl::prop_kind;
-constexpr auto f32 = dnnl::memory::data_type::f32;
+/// The inputs of both ops, as docs/kernels.md lists them. Backward has an output for each of the first twelve.
+enum Input { x_in, h0_in, c0_in, lengths_in, w_ih_in, w_hh_in, b_ih_in, b_hh_in };
+enum BackwardInput { y_grad_in = 15, hn_grad_in, cn_grad_in, reserve_in };
+enum Output { y_out, hn_out, cn_out, reserve_out };
 
-/// The inputs of both ops, as docs/kernels.md lists them. Backward has an output for each one before `y_in`.
-enum Input { x_in, h0_in, c0_in, lengths_in, w_ih_in, w_hh_in, b_ih_in, b_hh_in, y_in = 12, y_grad_in = 15 };
-constexpr int reserve_in = 18;
-constexpr int parameters_per_direction = 4;
-
-/// The sizes of a problem, and its operands as oneDNN describes them.
-struct Layer {
-    explicit Layer(const Problem& problem)
-        : is_lstm(problem.text("cell") == "lstm"),
-          is_gru(problem.text("cell") == "gru"),
-          has_biases(problem.has_input(b_ih_in)),
-          steps(problem.input(x_in).shape[0]),
-          batch(problem.input(x_in).shape[1]),
-          features(problem.input(x_in).shape[2]),
-          directions(problem.input(h0_in).shape[0]),
-          hidden(problem.input(h0_in).shape[2]),
-          gates(problem.input(w_hh_in).shape[0] / hidden) {}
-
-    std::int64_t columns(Input weight) const { return weight == w_ih_in ? features : hidden; }
-    /// A GRU keeps both biases of its last gate, as the reset gate scales one of them.
-    std::int64_t bias_gates() const { return is_gru ? gates + 1 : gates; }
-    /// oneDNN has a GRU's update gate before its reset gate.
-    std::int64_t their_gate(std::int64_t gate) const { return is_gru && gate < 2 ? 1 - gate : gate; }
-
-    Descriptor x() const { return {{steps, batch, features}, f32, Tag::tnc}; }
-    Descriptor y() const { return {{steps, batch, directions * hidden}, f32, Tag::tnc}; }
-    Descriptor state() const { return {{1, directions, batch, hidden}, f32, Tag::ldnc}; }
-    Descriptor bias() const { return {{1, directions, bias_gates(), hidden}, f32, Tag::ldgo}; }
-    Descriptor weight(Input which, Tag tag) const { return {{1, directions, columns(which), gates, hidden}, f32, tag}; }
-
-    dnnl::rnn_direction direction() const {
-        return directions == 2 ? dnnl::rnn_direction::bidirectional_concat
-                               : dnnl::rnn_direction::unidirectional_left2right;
-    }
-
-    bool is_lstm, is_gru, has_biases;
-    std::int64_t steps, batch, features, directions, hidden, gates;
-};
-
-/// Empty if oneDNN has no kernel. `leading` are the arguments that only some cells have.
-template <class Forward, class Backward, class... Leading>
-dnnl::primitive_desc describe_with_one_state(const Layer& layer, prop_kind kind, Leading... leading) {
-    const Descriptor x = layer.x(), y = layer.y(), state = layer.state(), bias = layer.bias();
-    const Descriptor w_ih = layer.weight(w_ih_in, Tag::any), w_hh = layer.weight(w_hh_in, Tag::any);
-    const bool is_backward = kind == prop_kind::backward;
-    const typename Forward::primitive_desc forward(engine(), is_backward ? prop_kind::forward_training : kind,
-                                                   leading..., layer.direction(), x, state, w_ih, w_hh, bias, y, state,
-                                                   attributes(), true);
-    if (!forward || !is_backward) return forward;
-    return
-        typename Backward::primitive_desc(engine(), kind, leading..., layer.direction(), x, state, w_ih, w_hh, bias, y,
-                                          state, x, state, w_ih, w_hh, bias, y, state, forward, attributes(), true);
+constexpr int of_direction(Input parameter, int direction) {
+    return parameter + 4 * direction;
 }
 
-dnnl::primitive_desc describe_lstm(const Layer& layer, prop_kind kind) {
-    const Descriptor x = layer.x(), y = layer.y(), state = layer.state(), bias = layer.bias();
-    const Descriptor w_ih = layer.weight(w_ih_in, Tag::any), w_hh = layer.weight(w_hh_in, Tag::any);
-    const bool is_backward = kind == prop_kind::backward;
-    const dnnl::lstm_forward::primitive_desc forward(engine(), is_backward ? prop_kind::forward_training : kind,
-                                                     layer.direction(), x, state, state, w_ih, w_hh, bias, y, state,
-                                                     state, attributes(), true);
-    if (!forward || !is_backward) return forward;
-    return dnnl::lstm_backward::primitive_desc(engine(), kind, layer.direction(), x, state, state, w_ih, w_hh, bias, y,
-                                               state, state, x, state, state, w_ih, w_hh, bias, y, state, state,
-                                               forward, attributes(), true);
+Cell cell_of(std::string_view name) {
+    return name == "lstm" ? Cell::lstm : name == "gru" ? Cell::gru : name == "relu" ? Cell::relu : Cell::tanh;
 }
 
-dnnl::primitive_desc describe(const Layer& layer, prop_kind kind) {
-    if (layer.is_lstm) return describe_lstm(layer, kind);
-    if (layer.is_gru) return describe_with_one_state<dnnl::lbr_gru_forward, dnnl::lbr_gru_backward>(layer, kind);
-    return describe_with_one_state<dnnl::vanilla_rnn_forward, dnnl::vanilla_rnn_backward>(
-        layer, kind, dnnl::algorithm::eltwise_tanh);
-}
-
-/// An operand of the launch or, if `launch_index` is -1, a part of the workspace.
-struct Place {
-    Descriptor descriptor;
-    int launch_index = -1;
-    std::size_t workspace_offset = 0;
-
-    float* data(const Launch& launch) const {
-        return launch_index < 0 ? reinterpret_cast<float*>(launch.workspace() + workspace_offset)
-                                : launch.operand<float>(launch_index);
-    }
+/// What one direction keeps for its gradient: the gates, `[steps][batch][gates][hidden]`, and the states before,
+/// between and after the steps, `[steps + 1][batch][hidden]`. All are in the order of time, whichever way the direction
+/// runs.
+struct History {
+    int direction;
+    float* gates;
+    float* h;
+    float* c;
 };
 
-/// A primitive with the places of its arguments.
-struct Bound {
-    dnnl::primitive primitive;
-    std::vector<std::pair<int, Place>> arguments;
-
-    void run(const Launch& launch, const dnnl::stream& stream) const {
-        std::unordered_map<int, dnnl::memory> memories;
-        for (const auto& [name, place] : arguments)
-            memories.emplace(name, dnnl::memory(place.descriptor, engine(), place.data(launch)));
-        primitive.execute(stream, memories);
-    }
+/// Some hidden units of some sequences.
+struct Share {
+    Range sequences;
+    Range units;
 };
 
-/// What both ways share: getting the parameters to oneDNN.
 class RecurrentPlan : public Plan {
 public:
-    std::size_t workspace_size() const override { return workspace_size_; }
+    std::size_t workspace_size() const override { return workspace_floats_ * sizeof(float); }
+    std::size_t history_bytes() const { return directions_ * history_floats() * sizeof(float); }
 
 protected:
-    /// One kind of weight of both directions: as gathered, and as the primitive has it.
-    struct Weight {
-        Input which = w_ih_in;
-        Place gathered;
-        Place packed;
-        Bound reorder;
-    };
+    explicit RecurrentPlan(const Problem& problem)
+        : cell_(cell_of(problem.text("cell"))),
+          has_biases_(problem.has_input(b_ih_in)),
+          has_lengths_(problem.has_input(lengths_in)),
+          steps_(problem.input(x_in).shape[0]),
+          batch_(problem.input(x_in).shape[1]),
+          features_(problem.input(x_in).shape[2]),
+          directions_(problem.input(h0_in).shape[0]),
+          hidden_(problem.input(h0_in).shape[2]),
+          sums_(problem.input(w_hh_in).shape[0]),
+          threads_(
+              threads_for(static_cast<double>(steps_ * batch_) * static_cast<double>(sums_ * (features_ + hidden_)),
+                          problem.thread_count())),
+          step_threads_(threads_for(static_cast<double>(batch_ * sums_ * hidden_), threads_)),
+          // Each thread then reads all weights at each step, which takes a tile of rows to hide.
+          shares_sequences_(batch_ >= 6 * threads_ || step_threads_ == 1),
+          packed_at_(reserve(sums_ * round_up(hidden_, kernel_.width))) {}
 
-    RecurrentPlan(const Layer& layer, dnnl::primitive_desc description, int threads)
-        : layer_(layer), description_(std::move(description)), threads_(threads), main_{dnnl::primitive(description_)} {
-        bind(DNNL_ARG_SRC_LAYER, x_in);
-        bind(DNNL_ARG_SRC_ITER, h0_in);
-        if (layer.is_lstm) bind(DNNL_ARG_SRC_ITER_C, c0_in);
-        bind(DNNL_ARG_SCRATCHPAD);
-        bias_ = bind(DNNL_ARG_BIAS);
-        for (const Input which : {w_ih_in, w_hh_in}) {
-            const Place gathered = in_workspace(layer.weight(which, Tag::ldgoi));
-            const Place packed = bind(which == w_ih_in ? DNNL_ARG_WEIGHTS_LAYER : DNNL_ARG_WEIGHTS_ITER);
-            weights_.push_back({which, gathered, packed, reorder(gathered, packed)});
-        }
+    std::int64_t reserve(std::int64_t floats) {
+        const std::int64_t offset = workspace_floats_;
+        workspace_floats_ += round_up(floats, 16);
+        return offset;
     }
 
-    /// Gives an argument of the primitive an operand, or else a part of the workspace.
-    Place bind(int name, int launch_index = -1) {
-        const Descriptor descriptor = description_.query_md(dnnl::query::exec_arg_md, name);
-        const Place place = launch_index < 0 ? in_workspace(descriptor) : Place{descriptor, launch_index};
-        main_.arguments.emplace_back(name, place);
-        return place;
+    std::int64_t history_floats() const { return round_up(steps_ * batch_ * sums_, 16) + 2 * state_floats(); }
+
+    History history_in(float* memory, int direction) const {
+        float* const h = memory + history_floats() - 2 * state_floats();
+        return {direction, memory, h, h + state_floats()};
     }
 
-    /// Binds y and the final states, or their gradients, which are operands in that order.
-    void bind_results(std::array<int, 3> names, int first_index) {
-        for (int at = 0; at < (layer_.is_lstm ? 3 : 2); ++at) bind(names[at], first_index + at);
+    std::int64_t time_of(std::int64_t step, int direction) const { return direction == 0 ? step : steps_ - 1 - step; }
+
+    /// Where a history has the states from which the direction starts, and those with which it ends.
+    std::int64_t first_states(int direction) const { return direction * steps_ * batch_ * hidden_; }
+    std::int64_t last_states(int direction) const { return first_states(1 - direction); }
+
+    CellState state_of(const History& history, std::int64_t time, std::int64_t sequence, Range units) const {
+        const std::int64_t before = ((time + history.direction) * batch_ + sequence) * hidden_ + units.begin;
+        const std::int64_t after = ((time + 1 - history.direction) * batch_ + sequence) * hidden_ + units.begin;
+        return {.count = units.size(),
+                .gate_step = hidden_,
+                .gates = history.gates + (time * batch_ + sequence) * sums_ + units.begin,
+                .h_before = history.h + before,
+                .h_after = history.h + after,
+                .c_before = history.c + before,
+                .c_after = history.c + after};
     }
 
-    Bound reorder(const Place& from, const Place& to) {
-        const dnnl::reorder::primitive_desc description(engine(), from.descriptor, engine(), to.descriptor,
-                                                        attributes());
-        return {dnnl::reorder(description),
-                {{DNNL_ARG_FROM, from},
-                 {DNNL_ARG_TO, to},
-                 {DNNL_ARG_SCRATCHPAD, in_workspace(description.scratchpad_desc())}}};
+    /// The offset in y, or in its gradient.
+    std::int64_t y_offset(std::int64_t time, std::int64_t sequence, int direction) const {
+        return ((time * batch_ + sequence) * directions_ + direction) * hidden_;
     }
 
-    /// Calls `visit(operand, offset in it, offset in the gathered array, count)` for each gate of each direction.
+    bool is_padding(const Launch& launch, std::int64_t time, std::int64_t sequence) const {
+        return has_lengths_ && time >= launch.input<std::int64_t>(lengths_in)[sequence];
+    }
+
+    Range units_of(int part, int parts) const { return share(hidden_, part, parts, kernel_.width); }
+
+    /// Calls `visit(step, share)` for each of `count` steps in turn.
     template <class Visit>
-    void for_each_gate(Input which, std::int64_t their_gates, std::int64_t size, const Visit& visit) const {
-        for (int direction = 0; direction < layer_.directions; ++direction) {
-            for (std::int64_t gate = 0; gate < layer_.gates; ++gate) {
-                const bool is_kept_apart = which == b_hh_in && layer_.is_gru && gate == 2;
-                const std::int64_t theirs = direction * their_gates + (is_kept_apart ? 3 : layer_.their_gate(gate));
-                visit(which + direction * parameters_per_direction, gate * size, theirs * size, size);
-            }
+    void for_each_step(std::int64_t count, const Visit& visit) const {
+        if (shares_sequences_) {
+            return parallel(threads_, [&](int part) {
+                const Share mine{share(batch_, part, threads_), {0, hidden_}};
+                for (std::int64_t step = 0; step < count && mine.sequences.size() > 0; ++step) visit(step, mine);
+            });
+        }
+        for (std::int64_t step = 0; step < count; ++step) {
+            parallel(step_threads_, [&](int part) { visit(step, Share{{0, batch_}, units_of(part, step_threads_)}); });
         }
     }
 
-    void load_parameters(const Launch& launch, const dnnl::stream& stream) const {
-        for (const Weight& weight : weights_) {
-            float* const gathered = weight.gathered.data(launch);
-            for_each_gate(weight.which, layer_.gates, layer_.hidden * layer_.columns(weight.which),
-                          [&](int operand, std::int64_t ours, std::int64_t theirs, std::int64_t count) {
-                              std::copy_n(launch.input<float>(operand) + ours, count, gathered + theirs);
-                          });
-            weight.reorder.run(launch, stream);
-        }
-        float* const bias = clear(bias_, launch);
-        if (!layer_.has_biases) return;
-        for (const Input which : {b_ih_in, b_hh_in}) {
-            for_each_gate(which, layer_.bias_gates(), layer_.hidden,
-                          [&](int operand, std::int64_t ours, std::int64_t theirs, std::int64_t count) {
-                              const float* from = launch.input<float>(operand) + ours;
-                              std::transform(from, from + count, bias + theirs, bias + theirs, std::plus());
-                          });
-        }
+    /// Thread `part`'s rows of a product.
+    void multiply_share(Gemm gemm, int part, const float* a, const float* b, float* c,
+                        const float* bias = nullptr) const {
+        const Range rows = share(gemm.m, part, threads_, 8);
+        gemm.m = rows.size();
+        panel_gemm(gemm, a + rows.begin * gemm.a.steps().row, b, c + rows.begin * gemm.c.leading, {bias});
     }
 
-    static float* clear(const Place& place, const Launch& launch) {
-        std::memset(place.data(launch), 0, place.descriptor.get_size());
-        return place.data(launch);
-    }
-
-    Layer layer_;
-    dnnl::primitive_desc description_;
-    int threads_;
-    Bound main_;
-    std::vector<Weight> weights_;
+    const PanelKernel kernel_ = panel_kernel();
+    const Cell cell_;
+    const CellFunctions functions_ = cell_functions(cell_);
+    const bool has_biases_;
+    const bool has_lengths_;
+    const std::int64_t steps_;
+    const std::int64_t batch_;
+    const std::int64_t features_;
+    const std::int64_t directions_;
+    const std::int64_t hidden_;
+    /// The gates times the hidden units.
+    const std::int64_t sums_;
+    const int threads_;
+    const int step_threads_;
+    const bool shares_sequences_;
+    std::int64_t workspace_floats_ = 0;
+    /// The recurrent weights as panels.
+    const std::int64_t packed_at_;
 
 private:
-    Place in_workspace(const Descriptor& descriptor) {
-        const std::size_t offset = workspace_size_;
-        workspace_size_ += round_up(static_cast<std::int64_t>(descriptor.get_size()), 64);
-        return {descriptor, -1, offset};
-    }
-
-    Place bias_;
-    std::size_t workspace_size_ = 0;
+    std::int64_t state_floats() const { return round_up((steps_ + 1) * batch_ * hidden_, 16); }
 };
 
 class ForwardPlan : public RecurrentPlan {
 public:
-    ForwardPlan(const Problem& problem, const Layer& layer, const dnnl::primitive_desc& description, int threads)
-        : RecurrentPlan(layer, description, threads), opaque_size_(description.workspace_desc().get_size()) {
-        bind_results({DNNL_ARG_DST_LAYER, DNNL_ARG_DST_ITER, DNNL_ARG_DST_ITER_C}, problem.input_count());
-        if (opaque_size_ > 0) bind(DNNL_ARG_WORKSPACE, problem.input_count() + 3);
-    }
+    explicit ForwardPlan(const Problem& problem)
+        : RecurrentPlan(problem),
+          is_training_(problem.integer("training") != 0),
+          hidden_sums_at_(reserve(batch_ * sums_)),
+          history_at_(reserve(is_training_ ? 0 : history_floats())) {}
 
-    std::size_t opaque_size() const override { return opaque_size_; }
+    std::size_t opaque_size() const override { return is_training_ ? history_bytes() : 0; }
 
     void run(const Launch& launch) const override {
-        const LibraryThreads threads(threads_);
-        const dnnl::stream stream(engine());
-        load_parameters(launch, stream);
-        main_.run(launch, stream);
+        for (int direction = 0; direction < directions_; ++direction) {
+            float* const memory = is_training_ ? launch.output<float>(reserve_out) + direction * history_floats()
+                                               : launch.workspace<float>() + history_at_;
+            run_direction(launch, history_in(memory, direction));
+        }
     }
 
 private:
-    std::size_t opaque_size_;
+    void run_direction(const Launch& launch, const History& history) const {
+        const int direction = history.direction;
+        const std::int64_t states = batch_ * hidden_, own = direction * states;
+        std::copy_n(launch.input<float>(h0_in) + own, states, history.h + first_states(direction));
+        if (cell_ == Cell::lstm) {
+            std::copy_n(launch.input<float>(c0_in) + own, states, history.c + first_states(direction));
+        }
+        const Gemm gemm{DType::f32,         steps_ * batch_,   sums_,         features_,
+                        {false, features_}, {true, features_}, {false, sums_}};
+        parallel(threads_, [&](int part) {
+            multiply_share(gemm, part, launch.input<float>(x_in), launch.input<float>(of_direction(w_ih_in, direction)),
+                           history.gates,
+                           has_biases_ ? launch.input<float>(of_direction(b_ih_in, direction)) : nullptr);
+            pack_weights(launch, direction, units_of(part, threads_));
+        });
+        for_each_step(steps_, [&](std::int64_t step, const Share& mine) {
+            multiply_states(launch, history, time_of(step, direction), mine);
+            run_cells(launch, history, time_of(step, direction), mine);
+        });
+        std::copy_n(history.h + last_states(direction), states, launch.output<float>(hn_out) + own);
+        if (cell_ == Cell::lstm) {
+            std::copy_n(history.c + last_states(direction), states, launch.output<float>(cn_out) + own);
+        }
+    }
+
+    /// The panel of the gate whose sums start at `gate`. Those of the same units follow one another, as they are read.
+    float* panel_of(const Launch& launch, std::int64_t gate, std::int64_t unit) const {
+        return launch.workspace<float>() + packed_at_ + unit * sums_ + gate * kernel_.width;
+    }
+
+    void pack_weights(const Launch& launch, int direction, Range units) const {
+        const float* const weights = launch.input<float>(of_direction(w_hh_in, direction));
+        for (std::int64_t gate = 0; gate < sums_ && units.size() > 0; gate += hidden_) {
+            kernel_.pack(panel_of(launch, gate, units.begin), kernel_.width * sums_,
+                         weights + (gate + units.begin) * hidden_, {1, hidden_}, hidden_, units.size());
+        }
+    }
+
+    float* hidden_sums(const Launch& launch, std::int64_t sequence) const {
+        return launch.workspace<float>() + hidden_sums_at_ + sequence * sums_;
+    }
+
+    void multiply_states(const Launch& launch, const History& history, std::int64_t time, const Share& mine) const {
+        const float* const h = state_of(history, time, mine.sequences.begin, {}).h_before;
+        const float* const bias = launch.input<float>(of_direction(b_hh_in, history.direction));
+        for (std::int64_t unit = mine.units.begin; unit < mine.units.end; unit += kernel_.width) {
+            for (std::int64_t gate = 0; gate < sums_; gate += hidden_) {
+                kernel_.multiply({.rows = mine.sequences.size(),
+                                  .depth = hidden_,
+                                  .a = h,
+                                  .a_steps = {hidden_, 1},
+                                  .panel = panel_of(launch, gate, unit),
+                                  .c = hidden_sums(launch, mine.sequences.begin) + gate + unit,
+                                  .c_step = sums_,
+                                  .accumulates = false,
+                                  .columns = std::min(kernel_.width, hidden_ - unit),
+                                  .bias = has_biases_ ? bias + gate + unit : nullptr});
+            }
+        }
+    }
+
+    void run_cells(const Launch& launch, const History& history, std::int64_t time, const Share& mine) const {
+        for (std::int64_t sequence = mine.sequences.begin; sequence < mine.sequences.end; ++sequence) {
+            const CellState state = state_of(history, time, sequence, mine.units);
+            float* const y =
+                launch.output<float>(y_out) + y_offset(time, sequence, history.direction) + mine.units.begin;
+            if (is_padding(launch, time, sequence)) {
+                std::copy_n(state.h_before, state.count, state.h_after);
+                if (cell_ == Cell::lstm) std::copy_n(state.c_before, state.count, state.c_after);
+                std::fill_n(y, state.count, 0.0F);
+            } else {
+                functions_.forward(state, hidden_sums(launch, sequence) + mine.units.begin);
+                std::copy_n(state.h_after, state.count, y);
+            }
+        }
+    }
+
+    bool is_training_;
+    std::int64_t hidden_sums_at_;
+    std::int64_t history_at_;
 };
 
+/// The *slopes* are the gradients of the gates' sums. The gradients of the states pass from step to step in the outputs
+/// where they end up.
 class BackwardPlan : public RecurrentPlan {
 public:
-    BackwardPlan(const Problem& problem, const Layer& layer, const dnnl::primitive_desc& description, int threads)
-        : RecurrentPlan(layer, description, threads) {
-        bind_results({DNNL_ARG_DST_LAYER, DNNL_ARG_DST_ITER, DNNL_ARG_DST_ITER_C}, y_in);
-        bind_results({DNNL_ARG_DIFF_DST_LAYER, DNNL_ARG_DIFF_DST_ITER, DNNL_ARG_DIFF_DST_ITER_C}, y_grad_in);
-        bind_results({DNNL_ARG_DIFF_SRC_LAYER, DNNL_ARG_DIFF_SRC_ITER, DNNL_ARG_DIFF_SRC_ITER_C},
-                     problem.input_count());
-        bind(DNNL_ARG_WORKSPACE, reserve_in);
-        bias_grad_ = bind(DNNL_ARG_DIFF_BIAS);
-        for (const Weight& weight : weights_) {
-            const Place packed =
-                bind(weight.which == w_ih_in ? DNNL_ARG_DIFF_WEIGHTS_LAYER : DNNL_ARG_DIFF_WEIGHTS_ITER);
-            weight_grads_.push_back({weight.which, weight.gathered, packed, reorder(packed, weight.gathered)});
-        }
-    }
+    explicit BackwardPlan(const Problem& problem)
+        : RecurrentPlan(problem),
+          input_slopes_(reserve_slopes()),
+          hidden_slopes_(cell_ == Cell::gru ? reserve_slopes() : input_slopes_),
+          real_x_at_(reserve(has_lengths_ ? steps_ * batch_ * features_ : 0)) {}
 
     void run(const Launch& launch) const override {
-        const LibraryThreads threads(threads_);
-        const dnnl::stream stream(engine());
-        load_parameters(launch, stream);
-        // oneDNN adds to these.
-        for (const Weight& grad : weight_grads_) clear(grad.packed, launch);
-        const float* const bias_grad = clear(bias_grad_, launch);
-        main_.run(launch, stream);
-
-        const auto hand_out = [&](Input which, std::int64_t their_gates, std::int64_t size, const float* gathered) {
-            for_each_gate(which, their_gates, size,
-                          [&](int operand, std::int64_t ours, std::int64_t theirs, std::int64_t count) {
-                              std::copy_n(gathered + theirs, count, launch.output<float>(operand) + ours);
-                          });
-        };
-        for (const Weight& grad : weight_grads_) {
-            grad.reorder.run(launch, stream);
-            hand_out(grad.which, layer_.gates, layer_.hidden * layer_.columns(grad.which), grad.gathered.data(launch));
+        const float* const x = has_lengths_ ? without_padding(launch) : launch.input<float>(x_in);
+        const std::int64_t states = directions_ * batch_ * hidden_;
+        std::copy_n(launch.input<float>(hn_grad_in), states, launch.output<float>(h0_in));
+        if (cell_ == Cell::lstm) std::copy_n(launch.input<float>(cn_grad_in), states, launch.output<float>(c0_in));
+        for (int direction = 0; direction < directions_; ++direction) {
+            const History history =
+                history_in(launch.operand<float>(reserve_in) + direction * history_floats(), direction);
+            parallel(threads_, [&](int part) { pack_weights(launch, direction, units_of(part, threads_)); });
+            for_each_step(steps_ + 1, [&](std::int64_t done, const Share& mine) {
+                if (done > 0) multiply_slopes(launch, direction, time_of(steps_ - done, direction), mine);
+                if (done < steps_) undo_cells(launch, history, steps_ - 1 - done, mine);
+            });
+            parallel(threads_, [&](int part) { write_gradients(launch, history, x, part); });
         }
-        if (!layer_.has_biases) return;
-        for (const Input which : {b_ih_in, b_hh_in}) hand_out(which, layer_.bias_gates(), layer_.hidden, bias_grad);
     }
 
 private:
-    std::vector<Weight> weight_grads_;
-    Place bias_grad_;
+    /// Offsets in the workspace: of all steps' slopes, and of each sequence's totals over the steps.
+    struct Slopes {
+        std::int64_t all;
+        std::int64_t totals;
+    };
+
+    Slopes reserve_slopes() { return {reserve(steps_ * batch_ * sums_), reserve(batch_ * sums_)}; }
+
+    /// x with zeros for padding, which may hold NaN.
+    const float* without_padding(const Launch& launch) const {
+        float* const x = launch.workspace<float>() + real_x_at_;
+        std::copy_n(launch.input<float>(x_in), steps_ * batch_ * features_, x);
+        for (std::int64_t row = 0; row < steps_ * batch_; ++row) {
+            if (is_padding(launch, row / batch_, row % batch_)) std::fill_n(x + row * features_, features_, 0.0F);
+        }
+        return x;
+    }
+
+    float* panel_of(const Launch& launch, std::int64_t unit) const {
+        return launch.workspace<float>() + packed_at_ + unit * sums_;
+    }
+
+    void pack_weights(const Launch& launch, int direction, Range units) const {
+        kernel_.pack(panel_of(launch, units.begin), kernel_.width * sums_,
+                     launch.input<float>(of_direction(w_hh_in, direction)) + units.begin, {hidden_, 1}, sums_,
+                     units.size());
+    }
+
+    void multiply_slopes(const Launch& launch, int direction, std::int64_t time, const Share& mine) const {
+        const std::int64_t first = mine.sequences.begin;
+        for (std::int64_t unit = mine.units.begin; unit < mine.units.end; unit += kernel_.width) {
+            kernel_.multiply({.rows = mine.sequences.size(),
+                              .depth = sums_,
+                              .a = launch.workspace<float>() + hidden_slopes_.all + (time * batch_ + first) * sums_,
+                              .a_steps = {sums_, 1},
+                              .panel = panel_of(launch, unit),
+                              .c = launch.output<float>(h0_in) + (direction * batch_ + first) * hidden_ + unit,
+                              .c_step = hidden_,
+                              .accumulates = true,
+                              .columns = std::min(kernel_.width, hidden_ - unit)});
+        }
+    }
+
+    void undo_cells(const Launch& launch, const History& history, std::int64_t step, const Share& mine) const {
+        const std::int64_t time = time_of(step, history.direction), unit = mine.units.begin, count = mine.units.size();
+        float* const workspace = launch.workspace<float>() + unit;
+        for (std::int64_t sequence = mine.sequences.begin; sequence < mine.sequences.end; ++sequence) {
+            const std::int64_t row = (time * batch_ + sequence) * sums_;
+            const std::int64_t state = (history.direction * batch_ + sequence) * hidden_ + unit;
+            const bool is_real = !is_padding(launch, time, sequence);
+            if (is_real) {
+                functions_.backward(
+                    state_of(history, time, sequence, mine.units),
+                    {.y = launch.input<float>(y_grad_in) + y_offset(time, sequence, history.direction) + unit,
+                     .h = launch.output<float>(h0_in) + state,
+                     .c = cell_ == Cell::lstm ? launch.output<float>(c0_in) + state : nullptr,
+                     .input_sums = workspace + input_slopes_.all + row,
+                     .hidden_sums = workspace + hidden_slopes_.all + row});
+            }
+            for (const Slopes& slopes : {input_slopes_, hidden_slopes_}) {
+                for (std::int64_t gate = 0; gate < sums_; gate += hidden_) {
+                    float* const now = workspace + slopes.all + row + gate;
+                    float* const total = workspace + slopes.totals + sequence * sums_ + gate;
+                    if (!is_real) std::fill_n(now, count, 0.0F);
+                    if (step + 1 == steps_) std::fill_n(total, count, 0.0F);
+                    add_(total, total, now, nullptr, nullptr, count);
+                }
+                if (cell_ != Cell::gru) break;
+            }
+        }
+    }
+
+    void write_gradients(const Launch& launch, const History& history, const float* x, int part) const {
+        const int direction = history.direction;
+        const float* const workspace = launch.workspace<float>();
+        const std::int64_t rows = steps_ * batch_;
+        const auto write_parameters = [&](const Slopes& slopes, const float* factor, std::int64_t width, Input weight,
+                                          Input bias) {
+            multiply_share({DType::f32, sums_, width, rows, {true, sums_}, {false, width}, {false, width}}, part,
+                           workspace + slopes.all, factor, launch.output<float>(of_direction(weight, direction)));
+            if (!has_biases_) return;
+            const Range mine = share(sums_, part, threads_, 16);
+            float* const total = launch.output<float>(of_direction(bias, direction)) + mine.begin;
+            std::fill_n(total, mine.size(), 0.0F);
+            for (std::int64_t sequence = 0; sequence < batch_; ++sequence) {
+                add_(total, total, workspace + slopes.totals + sequence * sums_ + mine.begin, nullptr, nullptr,
+                     mine.size());
+            }
+        };
+        write_parameters(input_slopes_, x, features_, w_ih_in, b_ih_in);
+        write_parameters(hidden_slopes_, state_of(history, 0, 0, {}).h_before, hidden_, w_hh_in, b_hh_in);
+        multiply_share(
+            {DType::f32, rows, features_, sums_, {false, sums_}, {false, features_}, {false, features_}, direction > 0},
+            part, workspace + input_slopes_.all, launch.input<float>(of_direction(w_ih_in, direction)),
+            launch.output<float>(x_in));
+    }
+
+    Slopes input_slopes_;
+    Slopes hidden_slopes_;
+    std::int64_t real_x_at_;
+    TileFunction add_ = arithmetic_function(TENON_OP_ADD, DType::f32);
 };
 
 bool is_all_contiguous(const Problem& problem) {
@@ -295,25 +396,17 @@ bool is_all_contiguous(const Problem& problem) {
 }  // namespace
 
 std::unique_ptr<Plan> prepare_recurrent(const Problem& problem) {
-    const bool is_backward = problem.op() == "recurrent_backward";
-    if (problem.has_input(lengths_in) || !is_all_contiguous(problem)) return nullptr;
-    if (problem.text("cell") == "relu") return nullptr;  // oneDNN's turns NaN into 0
-    if (is_backward && !problem.has_input(reserve_in)) return nullptr;
-
-    const Layer layer(problem);
-    // With so few rows, as in generation, reordering large weights takes longer than the decomposition's products.
-    if (layer.steps * layer.batch < 16 && layer.gates * layer.hidden * layer.hidden > 1 << 16) return nullptr;
-    const auto step_work = static_cast<double>(layer.batch * layer.gates * layer.hidden * layer.hidden);
-    const int thread_count = threads_for(step_work, problem.thread_count());
-    const LibraryThreads threads(thread_count);
-    const prop_kind kind = is_backward                        ? prop_kind::backward
-                           : problem.integer("training") != 0 ? prop_kind::forward_training
-                                                              : prop_kind::forward_inference;
-    const dnnl::primitive_desc description = describe(layer, kind);
-    if (!description) return nullptr;
-    if (!is_backward) return std::make_unique<ForwardPlan>(problem, layer, description, thread_count);
-    if (problem.input(reserve_in).numel() != description.workspace_desc().get_size()) return nullptr;
-    return std::make_unique<BackwardPlan>(problem, layer, description, thread_count);
+    if (!is_all_contiguous(problem)) return nullptr;
+    if (problem.op() == "recurrent") {
+        // With so few rows, as in generation, packing large weights takes longer than the decomposition's products.
+        const Dims x = problem.input(x_in).shape;
+        if (x[0] * x[1] < 4 && problem.input(w_hh_in).numel() > 1 << 16) return nullptr;
+        return prepare_as<ForwardPlan>(problem);
+    }
+    auto plan = std::make_unique<BackwardPlan>(problem);
+    const bool has_history =
+        problem.has_input(reserve_in) && problem.input(reserve_in).numel() == plan->history_bytes();
+    return has_history ? std::move(plan) : nullptr;
 }
 
 }  // namespace tenon::onednn

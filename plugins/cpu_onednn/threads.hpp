@@ -21,6 +21,7 @@ struct Range {
     std::int64_t end = 0;
 
     std::int64_t size() const { return end - begin; }
+    Range shifted(std::int64_t offset) const { return {begin + offset, end + offset}; }
 };
 
 /// Part `part` of [0, count) cut into `parts` nearly equal ones, at multiples of `multiple`. It may be empty.

@@ -69,7 +69,7 @@ TEST_F(CpuOnednnLayers, Convolution) {
     }
 }
 
-// The next three depend on variables that the plugin reads when it loads, and with which ctest runs them again.
+// The next four depend on variables that the plugin reads when it loads, and with which ctest runs them again.
 
 std::string variable(const char* name) {
     return std::getenv(name) != nullptr ? std::getenv(name) : "";
@@ -85,6 +85,27 @@ TEST_F(CpuOnednnLayers, PreferredGemm) {
     }
 }
 
+TEST_F(CpuOnednnLayers, PreferredConvolutionByPanels) {
+    if (variable("TENON_PREFER") != "panels") GTEST_SKIP() << "TENON_PREFER is not panels";
+    struct Sample {
+        Shape image;
+        Shape weight;
+        ConvolutionOptions options;
+    };
+    // Threads share the pixels of the first, and the channels of the second.
+    const Sample samples[] = {{{3, 20, 17, 16}, {35, 20, 1, 1}, {}},
+                              {{2, 270, 5, 4}, {70, 270, 1, 1}, {.stride = 2}},
+                              {{2, 37, 9, 8}, {40, 37, 3, 3}, {.stride = 2, .padding = 1}},
+                              {{2, 5, 9, 8}, {7, 5, 2, 3}, {.padding = {0, 2}, .dilation = 2}}};
+    for (const Sample& sample : samples) {
+        const auto kernels =
+            expect_matches({whole(sample.image), whole(sample.weight), whole(sample.weight[0])},
+                           [&](const Tensors& in) { return conv2d(in[0], in[1], in[2], sample.options); }, {});
+        EXPECT_TRUE(kernels.contains("convolution/panels") && kernels.contains("convolution_backward_weight/panels"));
+        EXPECT_EQ(kernels.contains("convolution_backward_data/panels"), sample.weight[2] == 1);
+    }
+}
+
 TEST_F(CpuOnednnLayers, PreferredWinograd) {
     const std::string variant = variable("TENON_PREFER");
     if (!variant.starts_with("winograd")) GTEST_SKIP() << "TENON_PREFER names no Winograd kernel";
@@ -95,7 +116,7 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
         Axes padding;
     };
     const Sample samples[] = {
-        {{5, 32, 11, 14}, 32, {1, 1}}, {{2, 96, 3, 5}, 96, {1, 2}}, {{1, 32, 19, 11}, 64, {0, 1}}};
+        {{5, 32, 11, 14}, 32, {1, 1}}, {{2, 160, 3, 5}, 160, {1, 2}}, {{1, 32, 19, 11}, 64, {0, 1}}};
     for (const Sample& sample : samples) {
         const Layer layer = [&](const Tensors& in) { return conv2d(in[0], in[1], in[2], {.padding = sample.padding}); };
         Tensors inputs{whole(sample.image), whole({sample.outputs, sample.image[1], 3, 3}), whole(sample.outputs)};

@@ -51,11 +51,19 @@ Tensors layer_inputs(const nn::Module& module, const Shape& input, const Shape& 
 
 TEST_F(CpuOnednnSequences, TakesRecurrentLayersWhole) {
     manual_seed(0);
-    for (const bool is_mainstream : {true, false}) {
-        const RecurrentOptions options{.has_biases = is_mainstream, .bidirectional = !is_mainstream};
-        const nn::RecurrentLayerOptions module{.bias = is_mainstream, .bidirectional = !is_mainstream};
-        const Shape x = is_mainstream ? Shape(6, 16, 128) : Shape(3, 5, 7);
-        const Shape state = is_mainstream ? Shape(1, 16, 128) : Shape(2, 5, 19);
+    struct Sample {
+        Shape x;
+        std::int64_t hidden;
+        bool is_plain;
+    };
+    // Threads share the sequences of the first, the hidden units of the second, and nothing of the third.
+    for (const auto& [x, hidden, is_plain] :
+         {Sample{{4, 19, 48}, 64, true}, {{3, 5, 9}, 150, false}, {{3, 5, 7}, 19, false}}) {
+        const RecurrentOptions options{.has_biases = hidden > 19,
+                                       .bidirectional = !is_plain,
+                                       .lengths = is_plain ? Tensor() : tensor({3, 1, 0, 2, 3})};
+        const nn::RecurrentLayerOptions module{.bias = options.has_biases, .bidirectional = !is_plain};
+        const Shape state(is_plain ? 1 : 2, x[1], hidden);
         const auto with_one_state = [&](decltype(gru)* function) {
             return [&, function](const Tensors& in) {
                 const auto [output, h] = function(in[0], in[1] + in[2], {in.begin() + 3, in.end()}, options);
@@ -63,10 +71,11 @@ TEST_F(CpuOnednnSequences, TakesRecurrentLayersWhole) {
             };
         };
         const nn::RNN elman(x[2], state[2], {.bias = module.bias, .bidirectional = module.bidirectional});
-        expect_matches("recurrent", "onednn", layer_inputs(elman, x, state), with_one_state(rnn_tanh));
-        expect_matches("recurrent", "onednn", layer_inputs(nn::GRU(x[2], state[2], module), x, state),
+        expect_matches("recurrent", "fused", layer_inputs(elman, x, state), with_one_state(rnn_tanh));
+        expect_matches("recurrent", "fused", layer_inputs(elman, x, state), with_one_state(rnn_relu));
+        expect_matches("recurrent", "fused", layer_inputs(nn::GRU(x[2], state[2], module), x, state),
                        with_one_state(gru));
-        expect_matches("recurrent", "onednn", layer_inputs(nn::LSTM(x[2], state[2], module), x, state),
+        expect_matches("recurrent", "fused", layer_inputs(nn::LSTM(x[2], state[2], module), x, state),
                        [&](const Tensors& in) {
                            const auto [output, last] = lstm(in[0], {in[1], in[2]}, {in.begin() + 3, in.end()}, options);
                            return cat({output.flatten(), last.h.flatten(), last.c.flatten()});

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "simd/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -104,6 +105,16 @@ struct LargeTile {
     }
 };
 
+/// The points are too many streams for the processor to follow. Each goes on where the last square's ends.
+HWY_INLINE float* element(EvenSquare square, int position, std::int64_t channel) {
+    hwy::Prefetch(square.at(position) + channel + 32);
+    return square.at(position) + channel;
+}
+
+HWY_INLINE float* element(PixelSquare square, int position, std::int64_t channel) {
+    return square.at(position) + channel;
+}
+
 /// `finish(value, channel)` gives what is stored.
 template <int from_side, int to_side, Line<to_side> (*transform)(const Line<from_side>&), class From, class To,
           class Finish>
@@ -116,7 +127,7 @@ HWY_INLINE void transform_squares(From from, To to, std::int64_t count, const Fi
             Line<from_side> line;
 #pragma GCC unroll 6
             for (int row = 0; row < from_side; ++row)
-                line[row] = hn::LoadU(d, from.at(row * from_side + column) + channel);
+                line[row] = hn::LoadU(d, element(from, row * from_side + column, channel));
             const Line<to_side> result = transform(line);
 #pragma GCC unroll 6
             for (int row = 0; row < to_side; ++row) half[row][column] = result[row];
@@ -126,7 +137,7 @@ HWY_INLINE void transform_squares(From from, To to, std::int64_t count, const Fi
             const Line<to_side> result = transform(half[row]);
 #pragma GCC unroll 6
             for (int column = 0; column < to_side; ++column) {
-                hn::StoreU(finish(result[column], channel), d, to.at(row * to_side + column) + channel);
+                hn::StoreU(finish(result[column], channel), d, element(to, row * to_side + column, channel));
             }
         }
     }
