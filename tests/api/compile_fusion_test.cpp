@@ -1,4 +1,6 @@
 // What compile() fuses beyond chains of maps, and what that does to memory and to determinism.
+#include <cstring>
+
 #include "../../examples/mnist/models.hpp"
 #include "testing.hpp"
 
@@ -117,6 +119,26 @@ std::pair<Tensor, std::size_t> train(bool compiles, int batch) {
 TEST_P(Fusing, AStepNeedsNoMoreMemoryThanAnEagerOne) {
     EXPECT_LE(train<mnist::Mlp>(true, 16).second, train<mnist::Mlp>(false, 16).second);
     EXPECT_LE(train<mnist::Cnn>(true, 2).second, train<mnist::Cnn>(false, 2).second);
+}
+
+TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
+    constexpr std::int64_t side = 64;
+    constexpr std::size_t square_bytes = side * side * sizeof(float);
+    for (const bool changes_input : {false, true}) {
+        const auto function = [&](const Tensor& given) {
+            Tensor x = given.clone();
+            const Tensor outer = matmul(x.t(), x);
+            if (changes_input) x.mul_(2);
+            const Tensor wide = matmul(x.t(), x + 1);
+            return Tensors{outer, matmul(x, matmul(wide, wide))};
+        };
+        const std::string plan = expect_as_eager(function, randn({1, side}) / side);
+        const std::size_t arena_bytes = std::stoul(plan.substr(plan.find("arena of ") + std::strlen("arena of ")));
+        // A library's workspace would be in there too.
+        if (GetParam() == std::string("cpu_reference")) {
+            EXPECT_EQ(arena_bytes / square_bytes, changes_input ? 3 : 2) << plan;
+        }
+    }
 }
 
 TEST_P(Fusing, DeterministicRunsGiveTheSameBits) {

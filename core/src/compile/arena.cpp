@@ -34,19 +34,19 @@ ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::ve
     return layout;
 }
 
-/// For each step, the bytes that are alive.
-std::vector<std::size_t> loads_of(const std::vector<Lifetime>& lifetimes) {
-    std::vector<std::size_t> loads;
+}  // namespace
+
+Peak peak_of(const std::vector<Lifetime>& lifetimes) {
+    std::vector<std::size_t> loads(1);
     for (const Lifetime& lifetime : lifetimes) {
         loads.resize(std::max(loads.size(), lifetime.last + 2));
         loads[lifetime.first] += lifetime.bytes;
         loads[lifetime.last + 1] -= lifetime.bytes;
     }
     std::partial_sum(loads.begin(), loads.end(), loads.begin());
-    return loads;
+    const auto highest = std::ranges::max_element(loads);
+    return {static_cast<std::size_t>(highest - loads.begin()), *highest};
 }
-
-}  // namespace
 
 ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
     std::vector<std::size_t> order;
@@ -56,9 +56,8 @@ ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
     std::ranges::stable_sort(order, std::greater(), [&](std::size_t at) { return lifetimes[at].bytes; });
     if (order.empty()) return place_in_order(lifetimes, order);
 
-    const std::vector<std::size_t> loads = loads_of(lifetimes);
-    const std::size_t peak = std::ranges::max_element(loads) - loads.begin();
-    const std::size_t enough = loads[peak] + slack_bytes;
+    const Peak peak = peak_of(lifetimes);
+    const std::size_t enough = peak.bytes + slack_bytes;
     const std::size_t rounds = std::clamp<std::size_t>(work_limit / (order.size() * order.size()), 1, most_rounds);
 
     ArenaLayout best{{}, SIZE_MAX};
@@ -74,7 +73,7 @@ ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
         }
     };
     try_order([](const Lifetime& each) { return each.bytes; });
-    const auto is_at_peak = [&](const Lifetime& each) { return each.first <= peak && peak <= each.last; };
+    const auto is_at_peak = [&](const Lifetime& each) { return each.first <= peak.step && peak.step <= each.last; };
     // What is alive at the peak leaves no gap if it comes first. Stacked with the last to die at the bottom, as
     // backward frees what forward saved, it leaves one gap for all that comes later.
     try_order([&](const Lifetime& each) { return is_at_peak(each) ? each.last + 1 : 0; });

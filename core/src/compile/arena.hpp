@@ -20,6 +20,14 @@ struct ArenaLayout {
     std::size_t bytes = 0;
 };
 
+/// The first step at which most is alive.
+struct Peak {
+    std::size_t step = 0;
+    std::size_t bytes = 0;
+};
+
+Peak peak_of(const std::vector<Lifetime>& lifetimes);
+
 /// Places each in the lowest gap that is free for all its life, in the best of a few orders.
 ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes);
 

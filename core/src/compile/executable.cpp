@@ -22,6 +22,7 @@ Executable::Executable(Graph graph) : graph_(std::move(graph)), recorded_count_(
     remove_repeated_work(graph_);
     fuse_maps(graph_);
     fuse_groups(graph_);
+    postpone_large_results(graph_);
     reuse_inputs(graph_);
     plan_nodes();
     memory_ = plan_memory(graph_, workspace_bytes_);

@@ -117,7 +117,7 @@ void reuse_inputs(Graph& graph) {
     replace_storages(replacements, graph.results);
 }
 
-ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes) {
+std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std::size_t>& workspace_bytes) {
     constexpr std::size_t largest_packed = 1024;
     const std::size_t end = graph.nodes.size();
     std::vector<Lifetime> lifetimes = lifetimes_of(graph);
@@ -130,7 +130,11 @@ ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& work
         if (lifetime.bytes <= largest_packed) lifetime.alignment = 16;
     }
     for (std::size_t at = 0; at < workspace_bytes.size(); ++at) lifetimes.push_back({workspace_bytes[at], at, at});
-    return plan_arena(lifetimes);
+    return lifetimes;
+}
+
+ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes) {
+    return plan_arena(arena_lifetimes(graph, workspace_bytes));
 }
 
 std::vector<std::vector<std::int32_t>> find_waits(const Graph& graph, const ArenaLayout& arena,

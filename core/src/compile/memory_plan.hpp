@@ -11,10 +11,17 @@ inline bool is_in_arena(const GraphBuffer& buffer) {
     return buffer.kind == GraphBuffer::Kind::temporary || buffer.is_kept_in_arena;
 }
 
+/// Runs a node later if its results are larger than its inputs and would only wait while the memory use peaks. With a
+/// small batch, that is so for the gradients of the last layers' weights.
+void postpone_large_results(Graph& graph);
+
 /// Lets a node write over an input that nothing reads afterwards, where its op and kernel allow that.
 void reuse_inputs(Graph& graph);
 
-/// An offset for each buffer, and then for each node's workspace.
+/// One for each buffer, empty if it is not in the arena, and then one for each node's workspace.
+std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std::size_t>& workspace_bytes);
+
+/// An offset for each of those.
 ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes);
 
 /// For each node from `first` up to `stop`, the fewest earlier ones there that it has to wait for, counted from
