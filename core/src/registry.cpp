@@ -1,11 +1,13 @@
 #include "registry.hpp"
 
+#include <tenon/plugin/on_demand.h>
 #include <tenon/core/error.hpp>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "device_state.hpp"
+#include "elf_section.hpp"
 #include "environment.hpp"
 #include "log.hpp"
 #include "split.hpp"
@@ -26,6 +28,10 @@ std::string stem_of(const fs::path& path) {
 std::string_view promised_kind(std::string_view stem) {
     const std::string_view kind = stem.substr(0, stem.find('_'));
     return kind == "cpu" || kind == "cuda" ? kind : "";
+}
+
+bool may_serve(std::string_view stem, std::string_view kind) {
+    return promised_kind(stem).empty() || promised_kind(stem) == kind;
 }
 
 bool has_kernels_for(const Plugin& plugin, std::string_view kind) {
@@ -59,6 +65,7 @@ void Registry::scan(const std::string& folder, std::string_view prefix) {
     }
     if (failure) files_.push_back({.path = folder, .rejection = "cannot read this folder: " + failure.message()});
 
+    const bool is_beside_library = fs::equivalent(folder, library_folder(), failure);
     // Links come last, so that a plugin that is reached both ways is listed under its own name.
     const auto rank = [&](const fs::path& path) { return std::pair(fs::is_symlink(path, failure), path); };
     std::sort(paths.begin(), paths.end(), [&](const fs::path& a, const fs::path& b) { return rank(a) < rank(b); });
@@ -67,7 +74,10 @@ void Registry::scan(const std::string& folder, std::string_view prefix) {
         if (failure || path.extension() != ".so") real = path;
         if (std::find(real_paths_.begin(), real_paths_.end(), real.string()) != real_paths_.end()) continue;
         real_paths_.push_back(real);
-        files_.push_back({.path = path.lexically_normal(), .stem = stem_of(path)});
+        files_.push_back({.path = path.lexically_normal(),
+                          .stem = stem_of(path),
+                          .demanded_ops = split(read_section_text(path, TENON_ON_DEMAND_SECTION), ','),
+                          .is_built_in = is_beside_library});
     }
 }
 
@@ -90,7 +100,7 @@ void Registry::load(File& file) {
 
 void Registry::load_for_kind(std::string_view kind) {
     for (File& file : files_) {
-        if (promised_kind(file.stem).empty() || promised_kind(file.stem) == kind) load(file);
+        if (may_serve(file.stem, kind) && file.demanded_ops.empty()) load(file);
     }
 }
 
@@ -98,7 +108,8 @@ const Plugin* Registry::find_plugin(std::string_view name) {
     const std::lock_guard lock(mutex_);
     for (const bool try_all : {false, true}) {
         for (File& file : files_) {
-            if (try_all || file.stem == name || promised_kind(file.stem).empty()) load(file);
+            const bool may_be_it = promised_kind(file.stem).empty() && file.demanded_ops.empty();
+            if (try_all || file.stem == name || may_be_it) load(file);
             if (file.plugin && file.plugin->name == name) return file.plugin.get();
         }
     }
@@ -110,9 +121,30 @@ std::vector<const Plugin*> Registry::plugins_for(std::string_view kind) {
     load_for_kind(kind);
     std::vector<const Plugin*> plugins;
     for (const File& file : files_) {
-        if (file.plugin && has_kernels_for(*file.plugin, kind)) plugins.push_back(file.plugin.get());
+        if (file.plugin && file.demanded_ops.empty() && has_kernels_for(*file.plugin, kind))
+            plugins.push_back(file.plugin.get());
     }
     return plugins;
+}
+
+std::vector<const Kernel*> Registry::on_demand(std::string_view op, std::string_view kind) {
+    const std::lock_guard lock(mutex_);
+    std::vector<const Kernel*> kernels;
+    for (File& file : files_) {
+        if (std::ranges::count(file.demanded_ops, op) == 0 || !may_serve(file.stem, kind)) continue;
+        load(file);
+        if (!file.plugin) continue;
+        for (const Kernel& kernel : file.plugin->kernels) {
+            if (kernel.info.op == op && kernel.info.device_kind == kind) kernels.push_back(&kernel);
+        }
+    }
+    return kernels;
+}
+
+bool Registry::is_built_in(std::string_view plugin) {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(
+        files_, [&](const File& file) { return file.is_built_in && file.plugin && file.plugin->name == plugin; });
 }
 
 std::pair<const Plugin*, const tenon_device_kind*> Registry::find_device_kind(std::string_view kind) {

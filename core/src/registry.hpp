@@ -10,6 +10,7 @@ namespace tenon::internal {
 
 /// Finds plugins and loads them when they are first needed. A file called `libtenon_cuda_*` is not opened for work on
 /// the CPU, nor the reverse, since GPU libraries are slow to load; a file of any other name might serve any device.
+/// One that lists its ops with TENON_ON_DEMAND is opened only for those.
 class Registry {
 public:
     static Registry& instance();
@@ -19,8 +20,14 @@ public:
     /// The plugin of that name, or null.
     const Plugin* find_plugin(std::string_view name);
 
-    /// The plugins that have kernels for a device kind, in search order.
+    /// The plugins that have kernels for a device kind, in search order, but for those that are loaded on demand.
     std::vector<const Plugin*> plugins_for(std::string_view kind);
+
+    /// The kernels for an op of the plugins that are loaded on demand, in search order.
+    std::vector<const Kernel*> on_demand(std::string_view op, std::string_view kind);
+
+    /// Whether a plugin that has loaded is installed with Tenon: it lies beside libtenon.so.
+    bool is_built_in(std::string_view plugin);
 
     /// The plugin that provides a device kind, with the kind's table; both are null if there is none.
     std::pair<const Plugin*, const tenon_device_kind*> find_device_kind(std::string_view kind);
@@ -37,6 +44,9 @@ private:
         std::string stem;
         std::unique_ptr<Plugin> plugin;
         std::string rejection;
+        /// Empty unless it is loaded on demand.
+        std::vector<std::string> demanded_ops;
+        bool is_built_in = false;
     };
 
     Registry();

@@ -4,6 +4,7 @@
 
 #include "plan.hpp"
 #include "region.hpp"
+#include "registry.hpp"
 #include "tuning/choices.hpp"
 #include "tuning/contest.hpp"
 
@@ -17,17 +18,14 @@ bool is_last_resort(const Kernel* kernel) {
     return kernel->info.priority <= 0;
 }
 
-/// Whether a kernel ships with Tenon, and so is what others are checked against.
-bool is_built_in(const Kernel* kernel) {
-    const std::string& plugin = kernel->info.plugin;
-    return plugin == "cpu_onednn" || plugin == "cuda_cudnn" || plugin == "cuda_custom";
-}
-
 class Selection {
 public:
     Selection(const Request& request, const Layouts& outputs) : request_(request), outputs_(outputs) {
         const List<const Kernel*> all = backend().candidates(request.op.name);
         candidates_.assign(all.begin(), all.end());
+        for (const Kernel* kernel : Registry::instance().on_demand(request.op.name, backend().device().kind())) {
+            if (std::ranges::find(candidates_, kernel) == candidates_.end()) candidates_.push_back(kernel);
+        }
         if (candidates_.empty()) return;
         if (&request.op == &base::region_op) steps_ = decode_region(request.signature.attributes);
         if (&request.op == &base::map_reduce_op) steps_ = {{&base::map_op}, {&base::reduce_op}};
@@ -43,6 +41,7 @@ public:
 
     std::unique_ptr<Prepared> choose() {
         if (candidates_.empty()) return nullptr;
+        if (request_.op.is_collective) return first_to_accept(candidates_);
         const bool has_rivals =
             has_heavy_step() ||
             (request_.op.is_timed && std::ranges::count_if(candidates_, std::not_fn(is_last_resort)) > 1);
@@ -94,7 +93,9 @@ private:
             if (auto prepared = Prepared::ask(*kernel, request_, outputs_)) accepted.push_back(std::move(prepared));
             if (!accepted.empty() && is_last_resort(&accepted[0]->kernel())) break;
         }
-        std::ranges::stable_partition(accepted, [](const auto& each) { return is_built_in(&each->kernel()); });
+        // The default is what the others are checked against.
+        std::ranges::stable_partition(
+            accepted, [](const auto& each) { return Registry::instance().is_built_in(each->kernel().info.plugin); });
         if (has_heavy_step()) accepted.insert(accepted.begin(), nullptr);
         return accepted;
     }

@@ -1,0 +1,12 @@
+// Reading from a shared object without loading it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tenon::internal {
+
+/// The text at the start of a section. Empty if there is no such section, or if the file is no 64-bit ELF file.
+std::string read_section_text(const std::string& path, std::string_view name);
+
+}  // namespace tenon::internal
