@@ -2,6 +2,7 @@
 #include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
 
+#include "collectives.hpp"
 #include "compile/recorder.hpp"
 #include "execute.hpp"
 #include "overlap.hpp"
@@ -60,6 +61,8 @@ Arrays dispatch(const Op& op, const Signature& signature) {
         if (at < destinations.size() && destinations[at]) {
             destinations[at]->storage()->mark_written();
             outputs.push_back(*destinations[at]);
+        } else if (op.is_collective && at + 1 == plan->outputs().size()) {
+            outputs.push_back(internal::order_token(backend.device()));
         } else {
             outputs.push_back(layout ? Array::empty(layout, backend.device()) : Array());
         }
@@ -73,6 +76,7 @@ Arrays dispatch(const Op& op, const Signature& signature) {
     } else {
         execute(op, *plan, call, plan->workspace() ? Array::empty(plan->workspace(), backend.device()) : Array());
     }
+    if (op.is_collective) outputs.pop_back();
     return outputs;
 }
 

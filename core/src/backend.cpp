@@ -6,6 +6,7 @@
 #include <charconv>
 #include <optional>
 
+#include "collectives.hpp"
 #include "device_state.hpp"
 #include "environment.hpp"
 #include "log.hpp"
@@ -18,6 +19,7 @@ namespace {
 
 thread_local const BackendScope* innermost_scope = nullptr;
 std::atomic<const Backend*> default_backend = nullptr;
+std::atomic<int> default_device_index = 0;
 
 struct Selections {
     std::recursive_mutex mutex;
@@ -37,7 +39,7 @@ std::optional<Device> open_device(std::string_view name) {
     const tenon_device_kind* table =
         kind == "cpu" ? &cpu_device_kind() : Registry::instance().find_device_kind(kind).second;
     if (table == nullptr) return std::nullopt;
-    int index = 0;
+    int index = default_device_index % std::max(table->device_count, 1);
     if (kind != name) {
         const char* end = name.data() + name.size();
         const auto [stop, failure] = std::from_chars(name.data() + kind.size() + 1, end, index);
@@ -121,7 +123,18 @@ const Backend& process_default() {
     return backend;
 }
 
+/// Makes each name be resolved again when it is next used. Scopes that are open keep their backends.
+void forget_selections() {
+    const std::lock_guard lock(selections().mutex);
+    selections().by_name.clear();
+    default_backend = nullptr;
+}
+
 }  // namespace
+
+void set_default_device_index(int index) {
+    if (default_device_index.exchange(index) != index) forget_selections();
+}
 
 Backend::Backend(Device device, std::vector<const Plugin*> plugins, bool ranked)
     : device_(device), plugins_(std::move(plugins)), is_ranked_(ranked) {
@@ -203,8 +216,7 @@ void set_default_backend(std::string_view selection) {
 void add_plugin_folder(const std::string& folder) {
     const std::lock_guard lock(internal::selections().mutex);
     internal::Registry::instance().add_folder(folder);
-    internal::selections().by_name.clear();
-    internal::default_backend = nullptr;
+    internal::forget_selections();
 }
 
 Inventory inventory() {

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "collectives.hpp"
 #include "log.hpp"
 #include "selection.hpp"
 
@@ -41,6 +42,7 @@ Plan::Plan(const Request& request)
     : device_(request.dispatch.backend->device()), outputs_(request.op.shape_rule(request.signature)) {
     const Op& op = request.op;
     const List<ArrayRef> inputs = request.signature.inputs;
+    if (op.is_collective) outputs_.push_back(order_token(device_).layout_ptr());
     adopt_destinations(request);
 
     bool has_work = false;

@@ -95,7 +95,7 @@ public:
 
     void run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) override {
         const std::lock_guard lock(mutex_);
-        if (kernel.plugin == "cpu_reference" || !reference_can_run(op)) return launch();
+        if (op.is_collective || kernel.plugin == "cpu_reference" || !reference_can_run(op)) return launch();
         std::vector<ArrayRef> operands(call.inputs.begin(), call.inputs.end());
         operands.insert(operands.end(), call.outputs.begin(), call.outputs.end());
         for (ArrayRef& operand : operands) {
