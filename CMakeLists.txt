@@ -3,6 +3,7 @@ project(tenon VERSION 0.1.0 DESCRIPTION "A C++20 deep-learning library whose bac
 
 option(TENON_CUDA "Build the CUDA plugins if the toolkit is found" ON)
 option(TENON_ONEDNN "Build cpu_onednn if its libraries are found" ON)
+option(TENON_MPI "Build cpu_mpi if MPI is found, and cuda_nccl if NCCL is too" ON)
 option(TENON_PROGRAMS "Build the tenon command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_WERROR "Treat compiler warnings as errors" OFF)

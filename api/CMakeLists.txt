@@ -4,7 +4,7 @@ find_package(JPEG REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/autograd/*.cpp src/compile/*.cpp src/data/*.cpp src/models/*.cpp src/nn/*.cpp src/ops/*.cpp src/optim/*.cpp
-     src/io/*.cpp src/tensor/*.cpp)
+     src/distributed/*.cpp src/io/*.cpp src/tensor/*.cpp)
 add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)
 tenon_library_part(tenon)

@@ -14,6 +14,7 @@
 #include <tenon/data/npy.hpp>
 #include <tenon/data/standard_sets.hpp>
 #include <tenon/data/transforms.hpp>
+#include <tenon/distributed.hpp>
 #include <tenon/dlpack.hpp>
 #include <tenon/io/checkpoint.hpp>
 #include <tenon/io/safetensors.hpp>

@@ -10,12 +10,14 @@
 
 #include "../compile/host_state.hpp"
 #include "graph.hpp"
+#include "leaf_listener.hpp"
 
 namespace tenon {
 namespace {
 
 using internal::Edge;
 using internal::edge_of;
+using internal::LeafListener;
 using internal::Node;
 
 /// Whether nothing else can see this tensor's memory, so that it may be kept or added to.
@@ -94,6 +96,8 @@ public:
         }
         std::sort(order_.begin(), order_.end(), [](const Node* a, const Node* b) { return a->sequence > b->sequence; });
         if (targets != nullptr) mark_paths_to_targets();
+        if (const LeafListener::Factory listen = LeafListener::factory; listen != nullptr && targets == nullptr)
+            listener_ = listen(leaves(), options);
     }
 
     /// Hands over the gradient that flows along `edge`, which may be undefined.
@@ -102,6 +106,7 @@ public:
         if (grad.defined()) add_to(task.grads[edge.output], conform(std::move(grad), edge.node->outputs[edge.output]));
         if (--task.pending == 0 && edge.node->is_leaf() && targets_ == nullptr) {
             accumulate_into_leaf(*edge.node, std::move(task.grads[0]));
+            if (listener_) listener_->on_complete(edge.node->leaf.lock().get());
         }
     }
 
@@ -116,6 +121,7 @@ public:
                 throw;
             }
         }
+        if (listener_) listener_->finish();
     }
 
     Tensor result(const Edge& target) const {
@@ -138,6 +144,14 @@ private:
         if (!is_new) return;
         entry->second.grads.resize(edge.node->outputs.size());
         if (!edge.node->is_leaf()) order_.push_back(edge.node.get());
+    }
+
+    LeafListener::Leaves leaves() const {
+        LeafListener::Leaves found;
+        for (const auto& [node, task] : tasks_) {
+            if (node->is_leaf()) found.insert(node->leaf.lock().get());
+        }
+        return found;
     }
 
     bool is_wanted(const Edge& edge) const {
@@ -195,6 +209,7 @@ private:
     BackwardOptions options_;
     std::unordered_map<const Node*, Task> tasks_;
     std::vector<Node*> order_;
+    std::unique_ptr<LeafListener> listener_;
 };
 
 Tensor initial_gradient(const Tensor& output, const Tensor& given) {

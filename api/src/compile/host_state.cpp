@@ -40,6 +40,7 @@ HostState::Match HostState::matches() const {
 }
 
 void HostState::take_draws(std::vector<Array>& arguments) const {
+    for (const std::function<void()>& prelude : preludes_) prelude();
     for (const Draws& draws : draws_) {
         const auto generator = draws.generator.lock();
         const Generator::State start =
@@ -72,7 +73,9 @@ HostWatcher::~HostWatcher() {
 }
 
 void HostWatcher::note_flag(const std::shared_ptr<bool>& flag) {
-    state_.flags_.push_back({flag, *flag});
+    // The first reading counts, since the function itself may change a flag for a while.
+    const auto is_this_one = [&](const HostState::Flag& guard) { return guard.flag.lock() == flag; };
+    if (std::ranges::none_of(state_.flags_, is_this_one)) state_.flags_.push_back({flag, *flag});
 }
 
 HostWatcher::Seen& HostWatcher::entry_for(const std::shared_ptr<TensorData>& tensor) {

@@ -4,6 +4,7 @@
 
 #include <tenon/ops/random.hpp>
 
+#include <functional>
 #include <unordered_map>
 
 #include "../autograd/graph.hpp"
@@ -25,7 +26,7 @@ public:
 
     Match matches() const;
 
-    /// Takes this call's draws from the generators, and appends the arguments that carry them.
+    /// Runs the preludes, takes this call's draws from the generators, and appends the arguments that carry them.
     void take_draws(std::vector<Array>& arguments) const;
     void apply_effects() const;
 
@@ -70,6 +71,7 @@ private:
     std::vector<Gradient> gradients_;
     std::vector<NewGradient> new_gradients_;
     std::vector<Draws> draws_;
+    std::vector<std::function<void()>> preludes_;
 };
 
 /// Collects a HostState while this thread records. Its destructor puts back what the function changed, so that a
@@ -88,6 +90,9 @@ public:
     void note_requires_grad(const Tensor& tensor);
     /// Call it before a gradient is read or replaced.
     void note_gradient(const std::shared_ptr<TensorData>& tensor, bool is_read);
+
+    /// Work on the host that each replay starts with, such as meeting the other processes of a job.
+    void add_prelude(std::function<void()> prelude) { state_.preludes_.push_back(std::move(prelude)); }
 
     /// Whether `node` is part of the autograd graph of this recording.
     bool owns(const Node& node) const { return node.sequence > first_sequence_; }

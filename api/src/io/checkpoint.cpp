@@ -6,6 +6,7 @@
 
 #include <charconv>
 
+#include "../distributed/world.hpp"
 #include "../nn/ties.hpp"
 
 namespace tenon {
@@ -41,11 +42,8 @@ Fields<std::int64_t> fields_of(Generator::State& state) {
 }
 
 Fields<std::int64_t> fields_of(data::LoaderPosition& position) {
-    return {{"seed", as_signed(position.seed)},
-            {"epoch", &position.epoch},
-            {"batch", &position.batch},
-            {"sample_count", &position.sample_count},
-            {"batch_size", &position.batch_size}};
+    return {{"seed", as_signed(position.seed)},       {"epoch", &position.epoch},           {"batch", &position.batch},
+            {"sample_count", &position.sample_count}, {"batch_size", &position.batch_size}, {"shift", &position.shift}};
 }
 
 void require_version(const Metadata& metadata) {
@@ -90,7 +88,9 @@ Checkpoint::Part::Part(std::string name, data::LoaderBase& loader)
       }),
       set_([&loader](const StateDict& state) {
           data::LoaderPosition position;
-          read_into(fields_of(position), state);
+          Fields<std::int64_t> fields = fields_of(position);
+          if (!state.contains("shift")) fields.pop_back();  // older files have none
+          read_into(fields, state);
           loader.seek(position);
       }) {}
 
@@ -103,6 +103,9 @@ Checkpoint::Part::Part(std::string name, Generator& generator)
       set_([&generator](const StateDict& state) {
           Generator::State position;
           read_into(fields_of(position), state);
+          // The file is rank 0's. With its seed, all ranks would drop out the same elements from here on.
+          if (&generator == &default_generator() && internal::rank_if_joined() != 0)
+              position.seed = generator.state().seed;
           generator.set_state(position);
       }) {}
 
@@ -138,6 +141,7 @@ void Checkpoint::save(const std::string& path, const Metadata& metadata) const {
     if (!versioned.emplace(version_key, std::to_string(version)).second) {
         fail("Checkpoint: the metadata key ", version_key, " is reserved");
     }
+    if (internal::rank_if_joined() != 0) return;
     StateDict tensors;
     for (const Part& part : parts_) {
         for (const auto& [name, tensor] : part.get_()) tensors[part.name_ + "/" + name] = tensor;

@@ -33,6 +33,12 @@ struct LoaderOptions {
     std::optional<std::uint64_t> seed = {};
     /// Where batches go; the current device if left out.
     std::optional<Device> device = {};
+    /// Gives each rank of a distributed job its own part of a joint batch, of `batch_size` samples for each rank. All
+    /// ranks must make the loader at the same point, and take rank 0's seed.
+    bool shard = false;
+    /// With `shard`, repeats samples to fill the last joint batch, so that all ranks take as many steps, of one size.
+    /// Turn it off to see each sample exactly once, in a loop without collectives.
+    bool equal_steps = true;
 };
 
 /// All that a loader needs to go on from where another was.
@@ -42,9 +48,11 @@ struct LoaderPosition {
     std::int64_t epoch = 0;
     /// The batches of that epoch that have been handed out.
     std::int64_t batch = 0;
-    /// The samples in an epoch and in a batch, by which a position from a different loader is noticed.
+    /// The samples in an epoch and in a joint batch, by which a position from a different loader is noticed.
     std::int64_t sample_count = 0;
     std::int64_t batch_size = 0;
+    /// The samples before batch 0, in an epoch that a sharded loader has taken over with another joint batch size.
+    std::int64_t shift = 0;
 
     bool operator==(const LoaderPosition& other) const = default;
 };

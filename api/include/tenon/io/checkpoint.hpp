@@ -55,7 +55,8 @@ public:
     /// Names must differ, hold no '/', and not be "random".
     void add(Part part);
 
-    /// Writes one safetensors file. A kill or a full disk leaves the old one whole.
+    /// Writes one safetensors file. A kill or a full disk leaves the old one whole. In a distributed job
+    /// rank 0 writes, and on the others it does nothing.
     void save(const std::string& path, const Metadata& metadata = {}) const;
 
     /// Restores every part, and returns the metadata that `save` was given. If it throws, all are as they were.

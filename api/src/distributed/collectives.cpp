@@ -1,0 +1,72 @@
+// The collectives on tensors.
+#include <tenon/distributed.hpp>
+#include <tenon/ops/math.hpp>
+
+#include "../compile/host_state.hpp"
+#include "collective_ops.hpp"
+#include "world.hpp"
+
+namespace tenon::distributed {
+namespace {
+
+using internal::world;
+
+/// On the CPU the kernel makes sure that all ranks are in the same call. A device's kernel cannot wait to find out, so
+/// the hosts meet first, in each replay of a compiled function too.
+Arrays run(const Op& op, const Array& input, const Attributes& attributes, const std::string& call) {
+    if (const Device device = input.device(); !device.is_cpu()) {
+        internal::connect(device);
+        const auto meeting = [text = concatenate(call, " on ", device.kind())] { internal::meet(text); };
+        internal::HostWatcher* watcher = internal::HostWatcher::active();
+        watcher != nullptr ? watcher->add_prelude(meeting) : meeting();
+    }
+    return apply(op, {input}, attributes.with({"call", call.c_str()}));
+}
+
+/// `what` describes the op with its attributes.
+Tensor exchange(const Op& op, const Tensor& input, const Attributes& attributes, const std::string& what) {
+    const Tensor elements = input.detach().contiguous();
+    if (!world().is_launched) return elements.clone();
+    const std::string call = concatenate(what, " of ", elements.array().layout());
+    if (elements.numel() > 0) return Tensor(run(op, elements.array(), attributes, call)[0]);
+    // Other ranks may have elements, and then all have to hear of it.
+    run(internal::barrier_op, Array::empty(Layout::contiguous(DType::u8, {}), input.device()), {}, call);
+    return Tensor(Array::empty(op.shape_rule({{elements}, attributes, {}})[0], input.device()));
+}
+
+}  // namespace
+
+Tensor all_reduce(const Tensor& input, ReduceOp reduction) {
+    return named("all_reduce", [&] {
+        const char* kind = reduction == ReduceOp::min ? "min" : reduction == ReduceOp::max ? "max" : "sum";
+        // Sums have the dtypes that `sum` gives, and a mean must not overflow 16 bits on its way.
+        const bool adds = reduction == ReduceOp::sum || reduction == ReduceOp::mean;
+        const DType wide = is_floating(input.dtype()) ? compute_type(input.dtype()) : DType::i64;
+        Tensor result = exchange(internal::all_reduce_op, adds ? input.detach().to(wide) : input, {{"reduction", kind}},
+                                 concatenate("all_reduce (", kind, ")"));
+        if (reduction == ReduceOp::mean) result = result / world().size;
+        return is_floating(input.dtype()) ? result.to(input.dtype()) : result;
+    });
+}
+
+Tensor broadcast(const Tensor& input, int root) {
+    return named("broadcast", [&] {
+        if (root < 0 || root >= world().size) fail("there is no rank ", root, " in a world of ", world().size);
+        return exchange(internal::broadcast_op, input, {{"root", root}}, concatenate("broadcast from rank ", root));
+    });
+}
+
+Tensor all_gather(const Tensor& input) {
+    return named("all_gather", [&] {
+        const Tensor result = exchange(internal::all_gather_op, input, {{"world_size", world().size}}, "all_gather");
+        return world().is_launched ? result : result.unsqueeze(0);
+    });
+}
+
+void barrier() {
+    if (world().is_launched)
+        run(internal::barrier_op, Array::empty(Layout::contiguous(DType::u8, {}), current_device()), {}, "barrier");
+    if (internal::Recorder::active() == nullptr) synchronize();
+}
+
+}  // namespace tenon::distributed

@@ -1,0 +1,56 @@
+#include <tenon/distributed.hpp>
+
+#include <utility>
+
+#include "bucket.hpp"
+#include "collective_ops.hpp"
+#include "compile/recorder.hpp"
+#include "replica.hpp"
+#include "world.hpp"
+
+namespace tenon {
+
+void internal::copy_from_first_rank(const Tensors& tensors, std::size_t bucket_bytes) {
+    for (Bucket& each : Bucket::split(tensors, bucket_bytes)) {
+        Bucket bucket = std::move(each);  // so that only one has memory at a time
+        bucket.pack(bucket.members());
+        connect(bucket.array().device());
+        const std::string call = concatenate("sharing rank 0's tensors, ", bucket.array().layout());
+        apply(broadcast_op, {bucket.array()}, {{"root", 0}, {"call", call.c_str()}}, {bucket.array()});
+        // Rank 0 too, so that the same tensors count as changed everywhere.
+        bucket.unpack(bucket.members());
+    }
+}
+
+namespace distributed {
+
+DataParallel::DataParallel(nn::Module& model, const DataParallelOptions& options)
+    : replica_(std::make_shared<internal::Replica>(
+          internal::Replica{options, model.named_parameters(), model.named_buffers()})) {
+    internal::forbid_while_recording("making a DataParallel", "do that before the call");
+    if (!internal::world().is_launched) return;
+    named("DataParallel", [&] {
+        internal::require_same_model(*replica_);
+        internal::copy_from_first_rank(model.parameters(), options.bucket_bytes);
+        internal::copy_from_first_rank(model.buffers(), options.bucket_bytes);
+    });
+    for (const Tensor& buffer : model.buffers())
+        replica_->buffer_versions.push_back(buffer.array().storage()->version());
+    // A step that was compiled earlier would go on without averaging.
+    for (const Tensor& parameter : model.parameters()) parameter.array().storage()->mark_abandoned();
+    internal::average_gradients_of(replica_);
+}
+
+DataParallel::NoSync::NoSync(std::shared_ptr<bool> averages, bool enabled)
+    : averages_(std::move(averages)), previous_(*averages_) {
+    if (enabled) *averages_ = false;
+}
+
+DataParallel::NoSync DataParallel::no_sync(bool enabled) const {
+    // The guard is the flag as a call finds it, and not as a scope inside the function leaves it for a while.
+    internal::averages(*replica_);
+    return {replica_->averages, enabled};
+}
+
+}  // namespace distributed
+}  // namespace tenon
