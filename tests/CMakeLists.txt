@@ -31,6 +31,8 @@ foreach(program global_tensor resumable sample)
   target_link_libraries(${program} PRIVATE tenon::tenon)
 endforeach()
 
+add_subdirectory(distributed)
+
 tenon_add_tests(fuzz)
 set_source_files_properties(api/file_formats_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")

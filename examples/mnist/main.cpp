@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "images.hpp"
 #include "models.hpp"
 
 using namespace tenon;
@@ -21,12 +22,6 @@ struct Arguments {
     int checkpoint_every = 200;
     std::string log;
 };
-
-/// The whole set fits on any device, so it is moved and scaled once.
-data::TensorDataset<2> read_images(const std::string& folder, data::Split split) {
-    const auto [images, labels] = data::read_mnist(folder, split);
-    return data::TensorDataset((images.to(current_device()) / 255 - 0.286) / 0.353, labels.to(current_device()));
-}
 
 template <class Model>
 double accuracy(Model& model, data::Loader<data::TensorDataset<2>>& loader) {
@@ -49,8 +44,8 @@ void train(const Arguments& arguments) {
     manual_seed(arguments.seed);
     Model model;
     optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
-    data::Loader training(read_images(arguments.data, data::Split::train), {.batch_size = 128, .shuffle = true});
-    data::Loader testing(read_images(arguments.data, data::Split::test), {.batch_size = 500});
+    data::Loader training(mnist::read_images(arguments.data, data::Split::train), {.batch_size = 128, .shuffle = true});
+    data::Loader testing(mnist::read_images(arguments.data, data::Split::test), {.batch_size = 500});
 
     // The log travels in the checkpoint's metadata, so that a resumed run neither repeats a row nor loses one.
     Tensor loss_sum = zeros({});
