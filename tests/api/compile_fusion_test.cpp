@@ -78,6 +78,24 @@ TEST_P(Fusing, AProductTakesItsEpilogueAcrossAReshape) {
     expect_in_plan("region[matmul_bias,map](", expect_as_eager(layer, randn({8, 16, 32})));
 }
 
+TEST_P(Fusing, ProductsAreWrittenStraightIntoTheirConcatenation) {
+    const Tensor weight = randn({8, 8});
+    const auto joined = [&](const Tensor& x) { return Tensors{cat({matmul(x, weight), matmul(weight, x)}, 0)}; };
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "2 kernels from 4", expect_as_eager(joined, randn({8, 8})));
+}
+
+TEST_P(Fusing, CopiesThatOverlapKeepTheirOrder) {
+    const auto overwritten = [](const Tensor& x) {
+        const Tensor first = matmul(x, x);
+        const Tensor second = matmul(x, x.t());
+        const Tensor whole(Array::empty(Layout::contiguous(x.dtype(), {6, 4}), x.device()));
+        whole.slice(0, 2).copy_(second);
+        whole.slice(0, 0, 4).copy_(first);
+        return Tensors{whole};
+    };
+    expect_as_eager(overwritten, randn({4, 4}));
+}
+
 TEST_P(Fusing, NormReluAndPoolAreOneRegionBothWays) {
     const Tensor weight = randn(16).requires_grad_();
     const auto stage = [&](const Tensor& images) {

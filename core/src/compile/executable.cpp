@@ -20,6 +20,7 @@ bool may_share_memory(const Storage& a, const Storage& b) {
 Executable::Executable(Graph graph) : graph_(std::move(graph)), recorded_count_(graph_.nodes.size()) {
     remove_dead_work(graph_);
     remove_repeated_work(graph_);
+    remove_copies(graph_);
     fuse_maps(graph_);
     fuse_groups(graph_);
     postpone_large_results(graph_);

@@ -73,6 +73,9 @@ void remove_dead_work(Graph& graph);
 /// Lets a node that repeats an earlier one share its results.
 void remove_repeated_work(Graph& graph);
 
+/// Lets a kernel whose result is only copied write to the copy's place.
+void remove_copies(Graph& graph);
+
 /// Merges chains of `map` nodes, so that what passes between them never reaches memory.
 void fuse_maps(Graph& graph);
 
