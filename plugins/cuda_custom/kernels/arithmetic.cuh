@@ -36,6 +36,20 @@ T maximum(T a, T b) {
     return a > b || a != a ? a : b;
 }
 
+/// A quarter of the instructions of `expf`, for a relative error of 2 ulp and another `power` / 2.
+inline f32 quick_exp(f32 power) {
+    f32 result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power * 1.442695041F));
+    return result;
+}
+
+/// Within 1 ulp for a `value` of 1 or more, without the branch that division has.
+inline f32 quick_reciprocal(f32 value) {
+    f32 result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
 template <class T>
 T integer_abs(T a) {
     return a < 0 ? negate(a) : a;

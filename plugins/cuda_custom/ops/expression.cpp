@@ -1,5 +1,7 @@
 #include "ops/expression.hpp"
 
+#include <optional>
+
 namespace tenon::cuda_custom {
 namespace {
 
@@ -92,18 +94,55 @@ std::string expression(const Instruction& step, const ProgramNames& names) {
     }
 }
 
+bool has_16_bits(DType dtype) {
+    return dtype == DType::bf16 || dtype == DType::f16;
+}
+
+/// For each instruction, whether its value can reach an output without being rounded to 16 bits on the way.
+std::vector<bool> find_precise(const plugin::Program& program, std::span<const DType> output_dtypes) {
+    std::vector<bool> is_precise(program.instructions.size());
+    for (std::size_t at = 0; at < program.results.size(); ++at) {
+        if (!has_16_bits(output_dtypes[at])) is_precise[program.results[at]] = true;
+    }
+    for (std::size_t at = is_precise.size(); at-- > 0;) {
+        const Instruction& step = program.instructions[at];
+        const std::int64_t arguments[] = {step.a, step.b, step.c};
+        for (int which = 0; which < step.arity() && is_precise[at] && !has_16_bits(step.dtype); ++which)
+            is_precise[arguments[which]] = true;
+    }
+    return is_precise;
+}
+
+/// The position of `power`, if `step` is `1 / (1 + exp(power))` in f32.
+std::optional<std::int64_t> sigmoid_power(const plugin::Program& program, const Instruction& step) {
+    const auto is_one = [&](std::int64_t at) {
+        return program.instructions[at].opcode == TENON_OP_CONSTANT && program.instructions[at].real() == 1;
+    };
+    if (step.opcode != TENON_OP_DIV || step.dtype != DType::f32 || !is_one(step.a)) return std::nullopt;
+    const Instruction& sum = program.instructions[step.b];
+    if (sum.opcode != TENON_OP_ADD || !is_one(sum.a)) return std::nullopt;
+    const Instruction& term = program.instructions[sum.b];
+    return term.opcode == TENON_OP_EXP ? std::optional(term.a) : std::nullopt;
+}
+
 }  // namespace
 
 std::string value_name(std::int64_t instruction) {
     return "v" + std::to_string(instruction);
 }
 
-std::vector<std::string> statements_of(const plugin::Program& program, const ProgramNames& names) {
+std::vector<std::string> statements_of(const plugin::Program& program, const ProgramNames& names,
+                                       std::span<const DType> output_dtypes) {
+    const std::vector<bool> is_precise = find_precise(program, output_dtypes);
     std::vector<std::string> statements;
     for (const Instruction& step : program.instructions) {
-        const std::string name = value_name(static_cast<std::int64_t>(statements.size()));
-        statements.push_back(std::string("const ") + name_of(step.type()) + " " + name + " = " +
-                             expression(step, names) + ";");
+        const std::size_t at = statements.size();
+        std::string value = expression(step, names);
+        // On 16-bit tensors, activations such as GELU would otherwise take as long to compute as to move.
+        if (const std::optional<std::int64_t> power = sigmoid_power(program, step); power && !is_precise[at])
+            value = "quick_reciprocal(1 + quick_exp(" + value_name(*power) + "))";
+        statements.push_back(std::string("const ") + name_of(step.type()) + " " +
+                             value_name(static_cast<std::int64_t>(at)) + " = " + value + ";");
     }
     return statements;
 }

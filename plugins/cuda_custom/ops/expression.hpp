@@ -19,6 +19,7 @@ struct ProgramNames {
 std::string value_name(std::int64_t instruction);
 
 /// One statement for each instruction. They need arithmetic.cuh and random.cuh.
-std::vector<std::string> statements_of(const plugin::Program& program, const ProgramNames& names);
+std::vector<std::string> statements_of(const plugin::Program& program, const ProgramNames& names,
+                                       std::span<const DType> output_dtypes);
 
 }  // namespace tenon::cuda_custom

@@ -146,8 +146,11 @@ void define_item(Source& source, const Program& program, std::span<const ItemOpe
         if (number < input_count) names.inputs.push_back(lane_of(number));
     }
 
+    std::vector<DType> output_dtypes;
+    for (const ItemOperand& output : operands.subspan(input_count)) output_dtypes.push_back(output.dtype);
     std::string body;
-    for (const std::string& statement : statements_of(program, names)) body.append("\\\n    ").append(statement);
+    for (const std::string& statement : statements_of(program, names, output_dtypes))
+        body.append("\\\n    ").append(statement);
     for (std::size_t number = input_count; number < operands.size(); ++number) {
         body.append("\\\n    ").append(lane_of(number)).append(" = convert<").append(name_of(operands[number].dtype));
         body.append(">(").append(value_name(program.results[number - input_count])).append(");");
