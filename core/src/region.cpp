@@ -67,12 +67,15 @@ bool may_alias_within_step(const Signature& signature, std::size_t output, std::
         return std::find(values.begin(), values.end(), value) - values.begin();
     };
     bool is_allowed = false;
+    bool was_read = false;
     for (const RegionStep& step : internal::decode_region(signature.attributes)) {
         const std::size_t read = place(step.inputs, input);
         if (read == step.inputs.size()) continue;
         const std::size_t written = place(step.outputs, signature.inputs.size() + output);
-        if (written == step.outputs.size() || step.op->may_alias == nullptr) return false;
-        is_allowed = step.op->may_alias({{}, step.attributes, {}}, written, read);
+        is_allowed = written < step.outputs.size() && step.op->may_alias != nullptr &&
+                     !(was_read && step.op == &base::map_op) &&
+                     step.op->may_alias({{}, step.attributes, {}}, written, read);
+        was_read = true;
     }
     return is_allowed;
 }

@@ -135,7 +135,7 @@ public:
     }
 
 private:
-    enum { grad, logits, target, row_max, log_sum, divisor, result };
+    enum { logits, target, grad, row_max, log_sum, divisor, result };
 
     void run_row(const Launch& launch, std::int64_t row) const {
         float* gradient = sample(launch, result, row);
@@ -162,7 +162,7 @@ std::unique_ptr<Plan> prepare_cross_entropy(const Problem& problem) {
 }
 
 std::unique_ptr<Plan> prepare_cross_entropy_backward(const Problem& problem) {
-    const bool is_dense = has_dense_rows(problem.input(1), 1) && has_dense_rows(problem.output(0), 1);
+    const bool is_dense = has_dense_rows(problem.input(0), 1) && has_dense_rows(problem.output(0), 1);
     return is_dense ? prepare_as<CrossEntropyBackwardPlan>(problem) : nullptr;
 }
 

@@ -21,9 +21,10 @@ public:
         for (int step = 0, steps = pick(5); step < steps; ++step) {
             const Tensor other = any_value().clone();
             h = pick(2) == 0 ? tanh(h * other) + mean(h, pick(2), true) : matmul(h, square(other)).t() * 0.25;
+            if (pick(3) == 0) h = h + layer_norm((h * other).reshape({2, 2, 4}), 4, {.eps = 0.1}).reshape({4, 4});
             if (pick(3) == 0) (h = h + 0)[pick(4)] = sin(parameter[pick(4)]);
         }
-        sum(h * h).backward();
+        (pick(3) == 0 ? cross_entropy(h * 2, arange(4)) / 2 : sum(h * h)).backward();
         return {any_value(), values_.back(), h.detach()};
     }
 
@@ -37,7 +38,7 @@ private:
         const Tensor b = any_value();
         const int axis = pick(2);
         const int position = pick(4);
-        switch (pick(15)) {
+        switch (pick(17)) {
             case 0: return a + b;
             case 1: return sin(a * b);
             case 2: return maximum(a, b) - 0.25;
@@ -53,6 +54,11 @@ private:
             case 12:
                 return tanh(square(a).reshape({2, 8}) - amin(square(b).reshape({2, 8}), axis, true)).reshape({4, 4});
             case 13: return relu(matmul(square(a), square(b)).reshape({2, 2, 4}) / 8).reshape({4, 4});
+            case 14: {
+                const Tensor first = softmax(square(a).slice(axis, 2), 1 - axis);
+                return cat({first, softmax(square(b).slice(axis, 0, 2), 1 - axis)}, axis);
+            }
+            case 15: return layer_norm(square(a + b), 4, {.eps = 0.1}) * 0.5;
             default: return softmax(square(a), axis);
         }
     }
@@ -61,12 +67,18 @@ private:
         const Tensor target = any_value();
         const Tensor source = square(any_value()).slice(0, 0, target.size(0)).slice(1, 0, target.size(1));
         const int axis = pick(2);
-        const int kind = pick(4);
+        const int kind = pick(5);
         if (target.array().layout().may_overlap()) return;
         if (kind == 0) target -= source;
         if (kind == 1) target *= cos(source);
         if (kind == 2) target.slice(axis, 1).copy_(source.slice(axis, 0, -1));
         if (kind == 3) target.select(axis, 0).fill_(0.5);
+        if (kind == 4) {
+            const Tensor product = matmul(square(any_value()).slice(0, 0, target.size(0)),
+                                          tanh(square(any_value()) / 8).slice(1, 0, target.size(1)));
+            if (pick(2) == 0) values_.push_back(target * 0.5);
+            target.copy_(product);
+        }
     }
 
     std::mt19937 random_;

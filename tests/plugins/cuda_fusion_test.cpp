@@ -88,10 +88,28 @@ TEST_P(CudaCustomFusion, WritesCrossEntropyAndItsGradientAtOnce) {
         const Tensor loss = cross_entropy(logits, in[1], {.ignore_index = 2});
         return Tensors{grad(loss, logits), loss.detach()};
     };
-    for (const Shape& shape : {Shape{100, 10}, Shape{1000, 10}, Shape{2100, 12}}) {
+    for (const Shape& shape : {Shape{100, 10}, Shape{1000, 10}, Shape{2100, 12}, Shape{140, 30'000}}) {
         EXPECT_IN_PLAN(
             "region[cross_entropy,cross_entropy_backward](",
             expect_compiled_matches({randn(shape), randint(0, shape[1], shape[0])}, loss_and_gradient, 2e-5));
+    }
+}
+
+TEST_P(CudaCustomFusion, NormsRowsWithTheirResidualCastsAndBiasGradient) {
+    const auto block = [](const Tensors& in) {
+        const Tensors leaves{in[0].detach().requires_grad_(), in[1].detach().requires_grad_(),
+                             in[2].detach().requires_grad_()};
+        const Tensor stream = leaves[0] + leaves[1];
+        const Tensor y = layer_norm(stream, stream.size(-1), {.weight = leaves[2]}).to(DType::f64);
+        Tensors results = grad({y, stream}, leaves, {.grad_outputs = {in[3], in[0]}});
+        results.insert(results.end(), {y.detach(), sum(results[0].flatten(0, 1), 0)});
+        return results;
+    };
+    for (const Shape& shape : {Shape{3, 5, 7}, Shape{7, 301, 768}, Shape{2, 9, 5000}}) {
+        const Tensors inputs{whole(shape), whole(shape), linspace(1, 2, shape[2]), whole(shape, DType::f64)};
+        const std::string plan = expect_compiled_matches(inputs, block, 2e-5);
+        EXPECT_IN_PLAN("region[map,layer_norm,map](", plan);
+        EXPECT_IN_PLAN("region[map,layer_norm_backward,map,reduce](", plan);
     }
 }
 

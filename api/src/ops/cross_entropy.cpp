@@ -13,28 +13,25 @@ namespace {
 
 using namespace internal;
 
-const Layout& checked_logits(const Signature& signature, std::size_t index) {
-    const Layout& logits = floating_input(signature, index);
+const Layout& checked_logits(const Signature& signature) {
+    const Layout& logits = floating_input(signature);
     if (logits.rank() != 2 || logits.shape()[1] == 0) fail("the logits must be [n, classes], but are ", logits);
-    expect_input(signature, index + 1, "target", DType::i64, logits.shape()[0]);
+    expect_input(signature, 1, "target", DType::i64, logits.shape()[0]);
     return logits;
 }
 
+DType loss_type(const Signature& signature, const Layout& logits) {
+    return signature.attributes.integer("widens") != 0 ? compute_type(logits.dtype()) : logits.dtype();
+}
+
 Layouts forward_layouts(const Signature& signature) {
-    const Layout& logits = checked_logits(signature, 0);
+    const Layout& logits = checked_logits(signature);
     const std::string& reduction = signature.attributes.text("reduction");
     if (reduction != "none" && reduction != "sum" && reduction != "mean") fail("'", reduction, "' is not a reduction");
     const DType wide = compute_type(logits.dtype());
     const Shape rows = logits.shape()[0];
-    return {Layout::contiguous(logits.dtype(), reduction == "none" ? rows : Shape()), Layout::contiguous(wide, rows),
-            Layout::contiguous(wide, rows), Layout::contiguous(wide, {})};
-}
-
-/// In the wide type, and 0 where a row does not count.
-Tensor row_losses(const Tensor& logits, const Tensor& target, const Tensor& counts, const Tensor& row_max,
-                  const Tensor& log_sum) {
-    const Tensor picked = take_along(logits, where(counts, target, 0).unsqueeze(1), {1}).squeeze(1);
-    return where(counts, log_sum - (picked - row_max), 0);
+    return {Layout::contiguous(loss_type(signature, logits), reduction == "none" ? rows : Shape()),
+            Layout::contiguous(wide, rows), Layout::contiguous(wide, rows), Layout::contiguous(wide, {})};
 }
 
 void decompose_forward(const Call& call) {
@@ -43,7 +40,8 @@ void decompose_forward(const Call& call) {
     const Tensor row_max = output(call, 1).copy_(amax(logits, 1));
     const Tensor shifted = widened(logits) - row_max.unsqueeze(1);
     const Tensor log_sum = output(call, 2).copy_(log(sum(exp(shifted), 1)));
-    const Tensor losses = row_losses(logits, input(call, 1), counts, row_max, log_sum);
+    const Tensor picked = take_along(logits, where(counts, input(call, 1), 0).unsqueeze(1), {1}).squeeze(1);
+    const Tensor losses = where(counts, log_sum - (picked - row_max), 0);
 
     const std::string& reduction = call.attributes.text("reduction");
     const Tensor divisor = reduction == "mean" ? output(call, 3).copy_(sum(counts)) : output(call, 3).fill_(1);
@@ -51,9 +49,9 @@ void decompose_forward(const Call& call) {
 }
 
 Layouts backward_layouts(const Signature& signature) {
-    const Layout& logits = checked_logits(signature, 1);
+    const Layout& logits = checked_logits(signature);
     const DType wide = compute_type(logits.dtype());
-    expect_input(signature, 0, "gradient", logits.dtype(), logits.shape()[0]);
+    expect_input(signature, 2, "gradient", loss_type(signature, logits), logits.shape()[0]);
     expect_input(signature, 3, "row_max", wide, logits.shape()[0]);
     expect_input(signature, 4, "log_sum", wide, logits.shape()[0]);
     expect_input(signature, 5, "divisor", wide, {});
@@ -62,11 +60,11 @@ Layouts backward_layouts(const Signature& signature) {
 
 void decompose_backward(const Call& call) {
     const auto column = [&](std::size_t index) { return input(call, index).unsqueeze(1); };
-    const Tensor logits = input(call, 1);
+    const Tensor logits = input(call, 0);
     const Tensor classes = arange(logits.size(1), {.device = logits.device()});
     const Array ignored = Array::immediate(call.attributes.integer("ignore_index"));
     map(
-        logits.dtype(), {logits, column(0), column(2), column(3), column(4), input(call, 5), classes, ignored},
+        logits.dtype(), {logits, column(2), column(1), column(3), column(4), input(call, 5), classes, ignored},
         [](Value logit, Value grad, Value target, Value row_max, Value log_sum, Value divisor, Value label,
            Value ignore) {
             const Value is_target = where(target.as(DType::i64) == label.as(DType::i64), 1, 0);
@@ -86,6 +84,7 @@ const Op& backward_op = define_op({
     .name = "cross_entropy_backward",
     .shape_rule = backward_layouts,
     .decompose = decompose_backward,
+    .may_alias = [](const Signature&, std::size_t, std::size_t input) { return input == 0; },
     .fusion = Fusion::anywhere,
 });
 
@@ -98,29 +97,21 @@ Tensor differentiable_gradient(const Tensor& grad, const Tensor& logits, const T
     return where(labels == ignored, 0, (softmax(widened(logits), 1) - is_target.to(scale.dtype())) * scale);
 }
 
-/// With `widens`, 16-bit logits give a reduced loss in f32, without the copy of them that converting would make.
+/// With `widens`, 16-bit logits give a loss in f32, without the copy of them that converting would make.
 Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target, std::int64_t ignored, Reduction reduction,
                            bool widens) {
     const char* kind = reduction == Reduction::none ? "none" : reduction == Reduction::sum ? "sum" : "mean";
-    const Attributes attributes{{"reduction", kind}, {"ignore_index", ignored}};
+    const Attributes attributes{{"reduction", kind}, {"ignore_index", ignored}, {"widens", widens}};
     const Arrays results = apply(forward_op, {logits, target}, attributes);
-    const Tensor row_max(results[1]);
-    const Tensor log_sum(results[2]);
-    const Tensor divisor(results[3]);
-    const Tensor loss = widens ? sum(row_losses(logits.detach(), target, target != ignored, row_max, log_sum)) / divisor
-                               : Tensor(results[0]);
     return record(
-        loss, {.name = "cross_entropy", .inputs = {logits}, .saved = {logits, target, row_max, log_sum, divisor}},
-        [attributes, ignored, widens](const Saved& saved, const Tensor& incoming) {
-            const Shape rows = saved.input_shape(0)[0];
-            if (grad_enabled())
-                return Grads{differentiable_gradient(incoming.expand(rows), saved[0], saved[1], saved[4], ignored)};
-            // A scaled loss's gradient may not fit in 16 bits, so it goes into the divisor.
-            const Tensor grad = widens ? ones_like(incoming, {.dtype = saved[0].dtype()}) : incoming;
-            return Grads{run(
-                backward_op,
-                {grad.expand(rows), saved[0], saved[1], saved[2], saved[3], widens ? saved[4] / incoming : saved[4]},
-                attributes)};
+        Tensor(results[0]),
+        {.name = "cross_entropy",
+         .inputs = {logits},
+         .saved = {logits, target, Tensor(results[1]), Tensor(results[2]), Tensor(results[3])}},
+        [attributes, ignored](const Saved& saved, const Tensor& incoming) {
+            const Tensor grad = incoming.expand(saved.input_shape(0)[0]);
+            if (grad_enabled()) return Grads{differentiable_gradient(grad, saved[0], saved[1], saved[4], ignored)};
+            return Grads{run(backward_op, {saved[0], saved[1], grad, saved[2], saved[3], saved[4]}, attributes)};
         });
 }
 
@@ -212,10 +203,9 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
         if (options.weight.defined() || options.label_smoothing > 0) {
             return likelihood_loss(samples, log_softmax(widened(rows), 1), labels, options);
         }
-        const bool widens = options.reduction != Reduction::none && autocast_up(rows.dtype()) != rows.dtype();
-        const Tensor logits = widens ? rows : autocast_up(rows);
-        const Tensor loss = fused_cross_entropy(logits.strides()[1] == 1 ? logits : logits.contiguous(),
-                                                labels.contiguous(), options.ignore_index, options.reduction, widens);
+        const bool widens = autocast_up(rows.dtype()) != rows.dtype();
+        const Tensor loss = fused_cross_entropy(rows.strides()[1] == 1 ? rows : rows.contiguous(), labels.contiguous(),
+                                                options.ignore_index, options.reduction, widens);
         return options.reduction == Reduction::none ? samples.shaped(loss) : loss;
     });
 }

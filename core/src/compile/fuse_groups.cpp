@@ -71,8 +71,22 @@ public:
 
     /// Returns whether the node at `first` has become part of another.
     bool fuse_from(std::size_t first) {
-        if (graph_.nodes[first].op->fusion == Fusion::never) return false;
-        for (std::vector<std::size_t> members = grow(first); members.size() > 1; members.pop_back()) {
+        const Fusion fusion = graph_.nodes[first].op->fusion;
+        if (fusion == Fusion::never) return false;
+        const std::vector<std::size_t> mixed = grow(first, Kinds::all);
+        if (fuse_a_start_of(mixed)) return true;
+        // A member that the backend does not take must not keep the later ones out.
+        const std::vector<std::size_t> alike = fusion == Fusion::first ? mixed : grow(first, Kinds::like_the_first);
+        return alike != mixed && fuse_a_start_of(alike);
+    }
+
+private:
+    /// Maps and reductions are one kind of node, and all other ops the other.
+    enum class Kinds { all, like_the_first };
+
+    bool fuse_a_start_of(const std::vector<std::size_t>& all) {
+        for (std::vector<std::size_t> members = all; members.size() > 1; members.pop_back()) {
+            if (members.size() < all.size() && is_better_left(all[0], members.back(), all[members.size()])) continue;
             std::optional<GraphNode> fused = join(members);
             if (!fused || !is_taken(*fused)) continue;
             substitute(members, std::move(*fused));
@@ -81,14 +95,21 @@ public:
         return false;
     }
 
-private:
+    /// Whether `last` is a map that widens a product for `next`, such as a norm. Fewer bytes pass if it joins that.
+    bool is_better_left(std::size_t first, std::size_t last, std::size_t next) const {
+        const std::vector<GraphNode>& nodes = graph_.nodes;
+        return nodes[first].op->fusion == Fusion::first && nodes[last].op == &base::map_op &&
+               !is_map_or_reduce(nodes[next]) &&
+               size_of(nodes[last].outputs[0].dtype()) > size_of(nodes[first].outputs[0].dtype());
+    }
+
     void count_reads(const std::vector<Array>& arrays, int change) {
         for (const Array& array : arrays) {
             if (array.storage()) reads_[graph_.number_of(array)] += change;
         }
     }
 
-    std::vector<std::size_t> grow(std::size_t first) const {
+    std::vector<std::size_t> grow(std::size_t first, Kinds kinds) const {
         const std::vector<GraphNode>& nodes = graph_.nodes;
         std::vector<std::size_t> members{first};
         Footprint inside(graph_);
@@ -100,8 +121,9 @@ private:
             const auto is_sibling = [&](std::size_t member) { return are_siblings(nodes[member], node); };
             const bool is_related =
                 inside.feeds(node) || (is_map_or_reduce(nodes[first]) && std::ranges::any_of(members, is_sibling));
-            if (is_related && node.op->fusion == Fusion::anywhere && node.dispatch == nodes[first].dispatch &&
-                !downstream.precedes(node)) {
+            const bool is_wanted = node.op->fusion == Fusion::anywhere &&
+                                   (kinds == Kinds::all || is_map_or_reduce(node) == is_map_or_reduce(nodes[first]));
+            if (is_related && is_wanted && node.dispatch == nodes[first].dispatch && !downstream.precedes(node)) {
                 members.push_back(at);
                 inside.add(node);
             } else if (inside.precedes(node) || downstream.precedes(node)) {

@@ -3,6 +3,7 @@
 #include <tenon/core/base_ops.hpp>
 
 #include <numeric>
+#include <span>
 
 #include "../view_strides.hpp"
 #include "merged_map.hpp"
@@ -128,18 +129,34 @@ private:
     std::vector<RegionStep> steps_;
 };
 
+/// As `reshape_map`, in place and with no more broadcasting than it needs.
+bool reshape_step(GraphNode& map, const Array& link, const Array& target) {
+    if (is_same_view(link, target) && map.outputs[0].shape() == target.shape()) return true;
+    std::optional<GraphNode> reshaped = reshape_map(map, link, target);
+    if (!reshaped) return false;
+    map = std::move(*reshaped);
+    for (Array& each : map.inputs) each = each.storage() ? without_repeats(each) : each;
+    return true;
+}
+
+/// Gives a map the shape in which the first of `readers` to read one of its outputs sees that.
+bool precede_reader(GraphNode& map, std::span<const GraphNode> readers) {
+    for (const GraphNode& reader : readers) {
+        for (const Array& input : reader.inputs) {
+            const auto output = std::ranges::find(map.outputs, input.storage(), &Array::storage);
+            if (output != map.outputs.end()) return reshape_step(map, Array(*output), input);
+        }
+    }
+    return true;
+}
+
 /// Gives a map the shape of the first earlier output that it reads, which its other such inputs must then have too.
 bool follow_earlier_output(const Group& group, GraphNode& map) {
     for (const Array& input : map.inputs) {
         for (const GraphNode* earlier = group.nodes.data(); earlier != &map; ++earlier) {
             for (const Array& output : earlier->outputs) {
-                if (!input.storage() || input.storage() != output.storage()) continue;
-                if (is_same_view(input, output) && map.outputs[0].shape() == output.shape()) return true;
-                std::optional<GraphNode> reshaped = reshape_map(map, input, output);
-                if (!reshaped) return false;
-                map = std::move(*reshaped);
-                for (Array& each : map.inputs) each = each.storage() ? without_repeats(each) : each;
-                return true;
+                if (input.storage() && input.storage() == output.storage())
+                    return reshape_step(map, Array(input), output);
             }
         }
     }
@@ -181,6 +198,11 @@ std::optional<GraphNode> reshape_map(const GraphNode& map, const Array& link, co
 }
 
 std::optional<GraphNode> as_region(Group group) {
+    // The first step that is no map cannot change its shape, so the maps before it take theirs from it.
+    const auto fixed = std::ranges::find_if(group.nodes, [](const auto& node) { return node.op != &base::map_op; });
+    for (auto reader = fixed; reader != group.nodes.begin(); --reader) {
+        if (!precede_reader(reader[-1], {reader, fixed + 1})) return std::nullopt;
+    }
     for (GraphNode& node : group.nodes) {
         if (node.op == &base::map_op && !follow_earlier_output(group, node)) return std::nullopt;
     }

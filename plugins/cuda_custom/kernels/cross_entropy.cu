@@ -1,18 +1,19 @@
 // `cross_entropy` and its gradient, each in one pass over the logits, `width` at a time. A team takes a row; one block
 // then adds up the rows, in the same launch if there is only one block. WITH_GRADIENT, the team goes on to the row's
-// gradient while the row is in the cache. The limit is memory bandwidth.
+// gradient, which may overwrite the logits. A short row is then still in the cache. A long one has a block to itself,
+// and its first `kept_columns` wait in shared memory. The limit is memory bandwidth.
 #include "normalizer.cuh"
 
 struct Buffers {
     ErrorRecord* errors;
     const Element* logits;
     const i64* targets;
-    Element* loss;
+    Loss* loss;
     Wide* row_max;
     Wide* log_sum;
     Wide* divisor;
     Wide* row_losses;
-    const Element* grad;
+    const Loss* grad;
     Element* logits_grad;
 };
 
@@ -25,14 +26,20 @@ struct Row {
     Wide scale;
 };
 
-inline void write_gradient(Element* logits_grad, const Element* all_logits, const CrossEntropy& problem, const Row& row,
+inline Elements read_logits(const Element* logits, const CrossEntropy& problem, Index row, Index column) {
+    return load<width>(logits + row * problem.logits.row + column * problem.logits.column);
+}
+
+inline void write_gradient(Element* logits_grad, const Elements& logits, const CrossEntropy& problem, const Row& row,
                            Index column) {
-    const auto logits =
-        load_as<Wide, width>(all_logits + row.number * problem.logits.row + column * problem.logits.column);
-    const auto gradient = make_pack<Element, width>([&](int lane) {
-        const Wide error = exp(logits[lane] - row.largest - row.log_sum) - Wide(i64(column + lane) == row.target);
-        return row.target == problem.ignore_index ? Wide(0) : error * row.scale;
-    });
+    const int target_lane = int(min(u64(row.target - column), u64(width)));
+    Elements gradient{};
+    if (row.target != problem.ignore_index) {
+        gradient = make_pack<Element, width>([&](int lane) {
+            const Wide share = exponential(convert<Wide>(logits[lane]) - row.largest - row.log_sum);
+            return (lane == target_lane ? share - 1 : share) * row.scale;
+        });
+    }
     store(logits_grad + row.number * problem.gradient.row + column * problem.gradient.column, gradient);
 }
 
@@ -62,7 +69,7 @@ inline void add_rows(const Buffers& buffers, const CrossEntropy& problem) {
     if (threadIdx.x != 0) return;
     const Wide divisor = problem.reduction == LossReduction::mean ? Wide(total.rows) : Wide(1);
     *buffers.divisor = divisor;
-    *buffers.loss = convert<Element>(Wide(total.loss) / divisor);
+    *buffers.loss = convert<Loss>(Wide(total.loss) / divisor);
 }
 
 KERNEL cross_entropy(CONSTANT Buffers buffers, CONSTANT CrossEntropy problem, CONSTANT Lines lines) {
@@ -74,24 +81,33 @@ KERNEL cross_entropy(CONSTANT Buffers buffers, CONSTANT CrossEntropy problem, CO
         scale = convert<Wide>(buffers.grad[seat.line * problem.grad_stride]);
         scale /= problem.has_divisor ? *buffers.divisor : find_divisor(buffers, problem);
     }
-    const Normalizer normalizer = find_normalizer(logits, Index(problem.logits.column), seat, lines);
+    const bool is_class = u64(target) < lines.length;
+    const Wide picked = is_class && seat.leads() ? convert<Wide>(logits[target * problem.logits.column]) : 0;
+
+    extern __shared__ Elements kept[];
+    const auto is_kept = [](Index column) { return column + 1 <= kept_columns; };
+    const Normalizer normalizer =
+        find_normalizer(logits, Index(problem.logits.column), seat, lines, [&](Index column, const Elements& pack) {
+            if (is_kept(column)) kept[column / width] = pack;
+        });
     const Wide log_sum = log(normalizer.sum);
     if constexpr (WITH_GRADIENT) {
+        __syncwarp();  // `picked` has been read; teams of several warps have passed a barrier
         const Row row{seat.line, target, normalizer.largest, log_sum, scale};
-        for_each_pack(seat, lines,
-                      [&](Index column) { write_gradient(buffers.logits_grad, buffers.logits, problem, row, column); });
+        for_each_pack(seat, lines, [&](Index column) {
+            const Elements pack =
+                is_kept(column) ? kept[column / width] : read_logits(buffers.logits, problem, seat.line, column);
+            write_gradient(buffers.logits_grad, pack, problem, row, column);
+        });
     }
     if (seat.leads()) {
-        Wide loss = 0;
-        if (target != problem.ignore_index && u64(target) < lines.length) {
-            loss = log_sum - (convert<Wide>(logits[target * problem.logits.column]) - normalizer.largest);
-        } else if (target != problem.ignore_index) {
-            report(buffers.errors, Fault::index, target, lines.length);
-        }
+        const bool counts = target != problem.ignore_index;
+        if (counts && !is_class) report(buffers.errors, Fault::index, target, lines.length);
+        const Wide loss = counts && is_class ? log_sum - (picked - normalizer.largest) : 0;
         buffers.row_max[seat.line] = normalizer.largest;
         buffers.log_sum[seat.line] = log_sum;
         if (problem.reduction == LossReduction::none) {
-            buffers.loss[seat.line * problem.loss_stride] = convert<Element>(loss);
+            buffers.loss[seat.line * problem.loss_stride] = convert<Loss>(loss);
             if (seat.line == 0) *buffers.divisor = 1;
         } else {
             buffers.row_losses[seat.line] = loss;
@@ -113,9 +129,9 @@ KERNEL cross_entropy_divisor(CONSTANT Buffers buffers, CONSTANT CrossEntropy pro
 }
 #else
 struct BackwardBuffers {
-    const Element* grad;
     const Element* logits;
     const i64* targets;
+    const Loss* grad;
     const Wide* row_max;
     const Wide* log_sum;
     const Wide* divisor;
@@ -128,7 +144,7 @@ KERNEL cross_entropy_backward(CONSTANT BackwardBuffers buffers, CONSTANT CrossEn
     const Index column = take_remainder(row, problem.classes);
     const Wide scale = convert<Wide>(buffers.grad[row * problem.grad_stride]) / *buffers.divisor;
     write_gradient(
-        buffers.logits_grad, buffers.logits, problem,
+        buffers.logits_grad, read_logits(buffers.logits, problem, row, column), problem,
         {row, buffers.targets[row * problem.target_stride], buffers.row_max[row], buffers.log_sum[row], scale}, column);
 }
 #endif

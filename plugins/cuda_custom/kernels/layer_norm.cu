@@ -1,117 +1,122 @@
-// `layer_norm`, or with IS_BACKWARD its gradient. A team holds a row in registers, `packs` accesses of `width` for each
-// member, so memory is read once and its bandwidth is the limit. In the backward kernel a team takes many rows, and
-// each member adds up the parameters' gradients for its own columns; `sum_blocks` then joins those in a fixed order.
+// `layer_norm`, or with IS_BACKWARD its gradient, inside a generated map that brings its operands and takes its result.
+// A team holds a row in registers, `packs` items for each member, so memory is read once and its bandwidth is the
+// limit. In the backward kernel a team takes many rows, and each member adds up the parameters' gradients for its own
+// columns; `sum_blocks` then joins those in a fixed order.
+//
+// INPUT, GRAD and RESULT name the carried operands, and TERM one more that is summed over the rows if there are three
+// `column_sums`. The whole program runs before the norm and again after it, and the compiler drops what is not used.
 #include "layer_parameters.hpp"
+#include "plane.cuh"
 #include "teams.cuh"
 
-using Wide = WideOf<Element>;
 using Values = Pack<Wide, width>;
 
-/// A thread's place in its team.
-class Member {
-public:
-    explicit Member(const RowNorm& norm) : norm_(norm) {}
+constexpr u32 team_size = 1U << team_bits;
+constexpr u32 teams = block_size / team_size;
 
-    u32 teams() const { return block_size >> norm_.team_bits; }
-    u32 team() const { return threadIdx.x >> norm_.team_bits; }
-    u32 column(int pack) const { return ((pack << norm_.team_bits) + threadIdx.x % size()) * width; }
-    bool has(int pack) const { return column(pack) < norm_.length; }
+inline u32 own_team() {
+    return threadIdx.x / team_size;
+}
 
-    /// Its part of a row, with zeros beyond the end.
-    void read(Values (&values)[packs], const Element* row) const {
-        Pack<Element, width> raw[packs] = {};
+inline u32 own_column(int pack) {
+    return (pack * team_size + threadIdx.x % team_size) * width;
+}
+
+inline bool has_pack(int pack) {
+    return own_column(pack) < length;
+}
+
+/// Reads this thread's part of a row, and runs what comes before the norm.
+inline void read_row(Item (&items)[packs], const MapBuffers& maps, Index row) {
 #pragma unroll
-        for (int pack = 0; pack < packs; ++pack) {
-            if (has(pack)) raw[pack] = load<width>(row + column(pack));
-        }
+    for (int pack = 0; pack < packs; ++pack) read_item(items[pack], maps, {row, has_pack(pack) ? own_column(pack) : 0});
 #pragma unroll
-        for (int pack = 0; pack < packs; ++pack)
-            values[pack] = make_pack<Wide, width>([&](int lane) { return raw[pack][lane]; });
-    }
+    for (int pack = 0; pack < packs; ++pack) evaluate(items[pack], maps.errors);
+}
 
-    Values parameter(const Wide* vector, int pack, Wide otherwise) const {
-        if (vector != nullptr) return load<width>(vector + column(pack));
-        return make_pack<Wide, width>([&](int) { return otherwise; });
-    }
+/// Runs what comes after the norm, and stores.
+inline void write_pack(Item& item, const Values& result, const MapBuffers& maps, Place place) {
+    item.RESULT = result;
+    evaluate(item, maps.errors);
+    write_item(item, maps, place);
+}
 
-    /// All threads of the block must call this.
-    template <class T>
-    T sum_in_team(T value) const {
-        return combine_team(value, size(), 0, [](T a, T b) { return a + b; });
-    }
+template <bool IsGiven>
+Values parameter(const Wide* vector, int pack, Wide otherwise) {
+    if (IsGiven) return load<width>(vector + own_column(pack));
+    return make_pack<Wide, width>([&](int) { return otherwise; });
+}
 
-private:
-    u32 size() const { return 1U << norm_.team_bits; }
+/// All threads of the block must call this.
+template <class T>
+T sum_in_team(T value) {
+#pragma unroll
+    for (u32 distance = 1; distance < team_size; distance *= 2) value = value + exchange(value, distance);
+    return value;
+}
 
-    const RowNorm& norm_;
-};
-
-/// Calls `function(pack, lane)` for each element that `member` has.
+/// Calls `function(pack, lane)` for each element that this thread has.
 template <class Function>
-void for_each_element(const Member& member, Function function) {
+void for_each_element(Function function) {
 #pragma unroll
     for (int pack = 0; pack < packs; ++pack) {
-        if (!member.has(pack)) continue;
+        if (!has_pack(pack)) continue;
 #pragma unroll
         for (int lane = 0; lane < width; ++lane) function(pack, lane);
     }
 }
 
 #if !IS_BACKWARD
-/// `weight`, `bias` and `mean` may be null.
+/// All but `maps` may be null.
 struct Buffers {
-    const Element* x;
     const Wide* weight;
     const Wide* bias;
-    Element* y;
     Wide* mean;
     Wide* rstd;
+    MapBuffers maps;
 };
 
 KERNEL layer_norm(CONSTANT Buffers buffers, CONSTANT RowNorm norm) {
-    const Member member(norm);
-    const u64 row = u64(blockIdx.x) * member.teams() + member.team();
-    Values x[packs];
-    member.read(x, buffers.x + min(row, norm.rows - 1) * norm.length);
+    const Index row = Index(blockIdx.x) * teams + own_team();
+    Item items[packs];
+    read_row(items, buffers.maps, min(row, Index(norm.rows) - 1));
 
     Wide mean = 0;
-    if (buffers.mean != nullptr) {
-        for_each_element(member, [&](int pack, int lane) { mean += x[pack][lane]; });
-        mean = member.sum_in_team(mean) / Wide(norm.length);
+    if constexpr (is_centred) {
+        for_each_element([&](int pack, int lane) { mean += items[pack].INPUT[lane]; });
+        mean = sum_in_team(mean) / Wide(length);
     }
+    const auto centred = [&](int pack, int lane) { return items[pack].INPUT[lane] - mean; };
     Wide squares = 0;
-    for_each_element(member, [&](int pack, int lane) {
-        x[pack][lane] -= mean;
-        squares += x[pack][lane] * x[pack][lane];
-    });
-    const Wide rstd = 1 / sqrt(member.sum_in_team(squares) / Wide(norm.length) + Wide(norm.eps));
-    if (row >= norm.rows) return;
+    for_each_element([&](int pack, int lane) { squares += centred(pack, lane) * centred(pack, lane); });
+    const Wide rstd = 1 / sqrt(sum_in_team(squares) / Wide(length) + Wide(norm.eps));
+    if (row >= Index(norm.rows)) return;
 
 #pragma unroll
     for (int pack = 0; pack < packs; ++pack) {
-        if (!member.has(pack)) continue;
-        const Values weight = member.parameter(buffers.weight, pack, 1);
-        const Values bias = member.parameter(buffers.bias, pack, 0);
-        store(buffers.y + row * norm.length + member.column(pack),
-              make_pack<Element, width>([&](int lane) { return x[pack][lane] * rstd * weight[lane] + bias[lane]; }));
+        if (!has_pack(pack)) continue;
+        const Values weight = parameter<has_weight>(buffers.weight, pack, 1);
+        const Values bias = parameter<has_bias>(buffers.bias, pack, 0);
+        const Values y =
+            make_pack<Wide, width>([&](int lane) { return centred(pack, lane) * rstd * weight[lane] + bias[lane]; });
+        write_pack(items[pack], y, buffers.maps, {row, own_column(pack)});
     }
-    if (member.column(0) != 0) return;
+    if (own_column(0) != 0) return;
     if (buffers.mean != nullptr) buffers.mean[row] = mean;
-    buffers.rstd[row] = rstd;
+    if (buffers.rstd != nullptr) buffers.rstd[row] = rstd;
 }
 #else
-/// `weight`, `mean` and the last three may be null.
+/// All but `rstd` and `maps` may be null.
 struct Buffers {
-    const Element* grad;
-    const Element* x;
     const Wide* weight;
     const Wide* mean;
     const Wide* rstd;
-    Element* x_grad;
     Wide* weight_grad;
     Wide* bias_grad;
-    /// [block][weight or bias][column]
+    Total* totals;
+    /// [block][column sum][column]
     Wide* partials;
+    MapBuffers maps;
 };
 
 /// Sums of gradients: times the normalised input, and alone.
@@ -124,67 +129,77 @@ inline Sums operator+(Sums a, Sums b) {
     return {a.products + b.products, a.grads + b.grads};
 }
 
-using ColumnSums = Pack<Sums, width>;
+/// For the weight's gradient, the bias's, and TERM.
+using ColumnSums = Values[3][packs];
 
 /// Adds up the block's teams. All of its threads must call this.
-inline void store_partials(const ColumnSums (&own)[packs], Wide* partials, const Member& member, const RowNorm& norm) {
+inline void store_partials(const ColumnSums& own, Wide* partials) {
+#pragma unroll
+    for (int sum = 0; sum < column_sums; ++sum) {
+#pragma unroll
+        for (int pack = 0; pack < packs; ++pack) {
+            const Values sums = combine_team(own[sum][pack], teams, team_bits, [](auto a, auto b) {
+                return make_pack<Wide, width>([&](int lane) { return a[lane] + b[lane]; });
+            });
+            if (own_team() == 0 && has_pack(pack))
+                store(partials + (blockIdx.x * column_sums + sum) * length + own_column(pack), sums);
+        }
+    }
+}
+
+/// All threads of the block must call this. Unless it `counts`, the row is only read.
+inline void differentiate_row(const Buffers& buffers, Index row, bool counts, ColumnSums& columns) {
+    const Wide mean = is_centred ? buffers.mean[row] : 0;
+    const Wide rstd = buffers.rstd[row];
+    Item items[packs];
+    read_row(items, buffers.maps, row);
+
+    Values slopes[packs];
+    Values normalised[packs];
+    Sums sums{};
+    for_each_element([&](int pack, int lane) {
+        if (lane == 0) slopes[pack] = parameter<has_weight>(buffers.weight, pack, 1);
+        const Wide grad = items[pack].GRAD[lane];
+        const Wide x = normalised[pack][lane] = (items[pack].INPUT[lane] - mean) * rstd;
+        if (counts) columns[0][pack][lane] += grad * x;
+        if (counts) columns[1][pack][lane] += grad;
+        const Wide slope = slopes[pack][lane] *= grad;
+        sums = sums + Sums{slope * x, is_centred ? slope : 0};
+    });
+    sums = sum_in_team(sums);
 #pragma unroll
     for (int pack = 0; pack < packs; ++pack) {
-        const ColumnSums sums = combine_team(own[pack], member.teams(), norm.team_bits, [](auto a, auto b) {
-            return make_pack<Sums, width>([&](int lane) { return a[lane] + b[lane]; });
+        if (!counts || !has_pack(pack)) continue;
+        const Values x_grad = make_pack<Wide, width>([&](int lane) {
+            return (slopes[pack][lane] - (sums.grads + normalised[pack][lane] * sums.products) * (1 / Wide(length))) *
+                   rstd;
         });
-        if (member.team() != 0 || !member.has(pack)) continue;
-        Wide* place = partials + u64(blockIdx.x) * 2 * norm.length + member.column(pack);
-        store(place, make_pack<Wide, width>([&](int lane) { return sums[lane].products; }));
-        store(place + norm.length, make_pack<Wide, width>([&](int lane) { return sums[lane].grads; }));
+        write_pack(items[pack], x_grad, buffers.maps, {row, own_column(pack)});
+#pragma unroll
+        for (int lane = 0; lane < width; ++lane) columns[2][pack][lane] += items[pack].TERM[lane];
     }
 }
 
 KERNEL_SHARING(resident_blocks) layer_norm_backward(CONSTANT Buffers buffers, CONSTANT RowNorm norm) {
-    const Member member(norm);
-    const Wide share = 1 / Wide(norm.length);
-    ColumnSums columns[packs] = {};
+    ColumnSums columns = {};
 #pragma unroll 1
-    for (u64 first = u64(blockIdx.x) * member.teams(); first < norm.rows; first += gridDim.x * member.teams()) {
-        const bool has_row = first + member.team() < norm.rows;
-        const u64 row = has_row ? first + member.team() : first;
-        const Wide mean = buffers.mean != nullptr ? buffers.mean[row] : 0;
-        const Wide rstd = buffers.rstd[row];
-        Values grad[packs];
-        Values x[packs];
-        member.read(grad, buffers.grad + row * norm.length);
-        member.read(x, buffers.x + row * norm.length);
-
-        Sums sums{};
-        Values weight;
-        for_each_element(member, [&](int pack, int lane) {
-            if (lane == 0) weight = member.parameter(buffers.weight, pack, 1);
-            Wide& slope = grad[pack][lane];
-            x[pack][lane] = (x[pack][lane] - mean) * rstd;
-            if (has_row) columns[pack][lane] = columns[pack][lane] + Sums{slope * x[pack][lane], slope};
-            slope *= weight[lane];
-            sums = sums + Sums{slope * x[pack][lane], slope};
-        });
-        sums = member.sum_in_team(sums);
-        if (buffers.mean == nullptr) sums.grads = 0;
-#pragma unroll
-        for (int pack = 0; pack < packs; ++pack) {
-            const auto x_grad = make_pack<Element, width>([&](int lane) {
-                return (grad[pack][lane] - (sums.grads + x[pack][lane] * sums.products) * share) * rstd;
-            });
-            if (has_row && member.has(pack)) store(buffers.x_grad + row * norm.length + member.column(pack), x_grad);
-        }
+    for (Index first = Index(blockIdx.x) * teams; first < Index(norm.rows); first += gridDim.x * teams) {
+        const bool has_row = first + own_team() < Index(norm.rows);
+        differentiate_row(buffers, has_row ? first + own_team() : first, has_row, columns);
     }
-    if (buffers.partials != nullptr) store_partials(columns, buffers.partials, member, norm);
+    store_partials(columns, buffers.partials);
 }
 
-/// Each element of the two gradients is a line, which runs over the blocks.
+/// Each element of a column sum is a line, which runs over the blocks.
 KERNEL sum_blocks(CONSTANT Buffers buffers, CONSTANT Lines lines) {
     const Seat seat(lines);
     const auto partial = [&](Index block) { return buffers.partials[block * Index(lines.count) + seat.line]; };
     const Wide total = sum_team(sum_over(seat.member, lines.team_size, seat.end, partial), lines);
-    const Index length = Index(lines.count / 2);
-    Wide* vector = seat.line < length ? buffers.weight_grad : buffers.bias_grad;
-    if (seat.leads() && vector != nullptr) vector[seat.line < length ? seat.line : seat.line - length] = total;
+    if (!seat.leads()) return;
+    const Index sum = seat.line / length;
+    const Index column = seat.line % length;
+    if (sum == 0 && buffers.weight_grad != nullptr) buffers.weight_grad[column] = total;
+    if (sum == 1 && buffers.bias_grad != nullptr) buffers.bias_grad[column] = total;
+    if (sum == 2) buffers.totals[column] = convert<Total>(total);
 }
 #endif

@@ -5,11 +5,8 @@
 
 namespace tenon::cuda_custom {
 
-/// A layer norm of contiguous rows, each of which goes to a team of `1 << team_bits` neighbouring threads.
 struct RowNorm {
     u64 rows;
-    u32 length;
-    u32 team_bits;
     double eps;
 };
 

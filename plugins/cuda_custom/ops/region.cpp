@@ -17,6 +17,10 @@ Binding MapsBetween::home_of(const Region::Step& step, int output, Recipe& recip
 
 std::optional<Recipe> plan_region(const Problem& problem, const Gpu& gpu) {
     const Region region(problem);
+    for (const Region::Step& step : region.steps()) {
+        if (step.op().starts_with("layer_norm")) return plan_fused_layer_norm(region, step, gpu);
+    }
+
     MapsBetween parts{region};
     for (const Region::Step& step : region.steps()) {
         if (parts.tail != nullptr) return std::nullopt;

@@ -29,4 +29,7 @@ RegionFunction plan_fused_batch_norm_backward;
 /// `cross_entropy` and its own `cross_entropy_backward`.
 RegionFunction plan_fused_cross_entropy;
 
+/// A `layer_norm` or `layer_norm_backward` among maps. With the latter, one value may also be summed over the rows.
+std::optional<Recipe> plan_fused_layer_norm(const Region& region, const Region::Step& norm, const Gpu& gpu);
+
 }  // namespace tenon::cuda_custom

@@ -47,18 +47,40 @@ CrossEntropy cross_entropy_of(const Problem& problem, const TensorInfo& logits, 
             .ignore_index = problem.integer("ignore_index")};
 }
 
-Source cross_entropy_source(std::span<const TensorInfo> tensors, DType dtype, int width, bool with_gradient) {
-    return Addressing(needs_wide_index(tensors))
-        .source("cross_entropy.cu")
-        .type("Element", dtype)
-        .constant("width", width)
-        .macro("WITH_GRADIENT", with_gradient ? "1" : "0");
+/// How cross_entropy.cu reads a row, in its names.
+struct RowReading {
+    int width = 1;
+    i64 batch = 1;
+    i64 kept_columns = 0;
+    bool with_gradient = false;
+};
+
+Source cross_entropy_source(std::span<const TensorInfo> tensors, DType dtype, DType loss, const RowReading& reading) {
+    Source source = Addressing(needs_wide_index(tensors)).source("cross_entropy.cu");
+    source.type("Element", dtype).type("Loss", loss).constant("width", reading.width).constant("batch", reading.batch);
+    return source.constant("kept_columns", reading.kept_columns)
+        .macro("WITH_GRADIENT", reading.with_gradient ? "1" : "0");
+}
+
+/// From this many loads on, the rows that a GPU works on at once do not stay in its caches.
+constexpr i64 long_row_loads = 4 * block_size;
+
+/// Gives each long row a block. Two blocks share a multiprocessor, so that one reads while the other writes.
+Lines plan_long_rows(const TensorInfo& logits, RowReading& reading, const Gpu& gpu) {
+    constexpr i64 static_bytes = 4096;
+    const auto size = static_cast<i64>(size_of(logits.dtype));
+    const i64 round = i64{block_size} * reading.width;
+    const i64 room = (static_cast<i64>(gpu.shared_bytes) / 2 - static_bytes) / size / round;
+    reading.batch = 8;
+    if (reading.with_gradient) reading.kept_columns = std::min(ceil_divide(logits.shape[1], round), room) * round;
+    const LineWork work{.count = logits.shape[0], .length = logits.shape[1], .along = reading.width};
+    return share_lines(work, {.multiprocessors = 2 * work.count});
 }
 
 /// The logits and their gradient, if `problem` is a `cross_entropy_backward` that the kernels can do.
 std::optional<std::vector<TensorInfo>> gradient_matrices(const Problem& problem) {
-    const std::vector<TensorInfo> matrices{problem.input(1), problem.output(0)};
-    if (problem.input(0).dtype != matrices[0].dtype || !have_one_dtype(matrices)) return std::nullopt;
+    const std::vector<TensorInfo> matrices{problem.input(0), problem.output(0)};
+    if (!have_one_dtype(matrices)) return std::nullopt;
     if (!problem.input(3).is_contiguous() || !problem.input(4).is_contiguous()) return std::nullopt;
     return matrices;
 }
@@ -70,15 +92,17 @@ std::optional<Recipe> add_cross_entropy(Recipe recipe, const Problem& problem, c
     const TensorInfo logits = problem.input(0);
     const TensorInfo loss = problem.output(0);
     const auto matrices = backward != nullptr ? gradient_matrices(*backward) : std::vector{logits};
-    if (!matrices || loss.dtype != logits.dtype) return std::nullopt;
+    if (!matrices || (backward != nullptr && backward->input(2).dtype != loss.dtype)) return std::nullopt;
     if (!problem.output(1).is_contiguous() || !problem.output(2).is_contiguous()) return std::nullopt;
     const AxisLayout layout(*matrices, 1);
-    const int width = width_along(layout, *matrices);
+    RowReading reading{.width = width_along(layout, *matrices), .with_gradient = backward != nullptr};
     // A tiny problem is planned as for a GPU with room for one block, which then adds up the rows in the same launch.
     const i64 rows = logits.shape[0];
     const bool is_tiny = rows <= block_size && logits.numel() <= 8 * block_size;
-    const std::optional<Lines> lines = whole_lines(layout, logits.dtype, width, is_tiny ? Gpu{} : gpu);
+    std::optional<Lines> lines = whole_lines(layout, logits.dtype, reading.width, is_tiny ? Gpu{} : gpu);
     if (!lines) return std::nullopt;
+    if (layout.runs_along() && layout.length >= long_row_loads * reading.width)
+        lines = plan_long_rows(logits, reading, gpu);
 
     CrossEntropy parameters = cross_entropy_of(problem, logits, problem.input(1));
     const std::string_view reduction = problem.text("reduction");
@@ -87,7 +111,7 @@ std::optional<Recipe> add_cross_entropy(Recipe recipe, const Problem& problem, c
     if (!reduces) parameters.loss_stride = loss.strides[0];
     if (backward != nullptr) {
         parameters.gradient = matrix_strides(matrices->back());
-        parameters.grad_stride = backward->input(0).strides[0];
+        parameters.grad_stride = backward->input(2).strides[0];
         // Each block counts a few targets for itself sooner than another launch would.
         parameters.has_divisor = reduction == "mean" && rows > 8 * block_size;
     }
@@ -97,9 +121,10 @@ std::optional<Recipe> add_cross_entropy(Recipe recipe, const Problem& problem, c
     buffers.insert(buffers.begin(), error_record);
     std::vector<TensorInfo> tensors = problem.operands();
     tensors.push_back(matrices->back());
-    const Source source = cross_entropy_source(tensors, logits.dtype, width, backward != nullptr);
+    const Source source = cross_entropy_source(tensors, logits.dtype, loss.dtype, reading);
     if (parameters.has_divisor != 0) recipe.launch(source, "cross_entropy_divisor", 1, buffers, parameters);
-    recipe.launch(source, "cross_entropy", blocks_for(*lines), buffers, parameters, *lines);
+    recipe.launch(source, "cross_entropy", blocks_for(*lines), buffers, parameters, *lines).shared_bytes =
+        reading.kept_columns * size_of(logits.dtype);
     if (reduces && blocks_for(*lines) > 1) recipe.launch(source, "cross_entropy_total", 1, buffers, parameters);
     return recipe;
 }
@@ -115,7 +140,7 @@ std::optional<Recipe> plan_softmax(const Problem& problem, const Gpu& gpu) {
 
     const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
     Source source = addressing.source("softmax.cu").type("Element", tensors[0].dtype);
-    source.constant("width", width).flag("is_log", problem.integer("log") != 0);
+    source.constant("width", width).constant("batch", 1).flag("is_log", problem.integer("log") != 0);
     Recipe recipe;
     recipe.launch(source, std::string(problem.op()), blocks_for(*lines), first_operands(tensors.size()), *lines,
                   layout.strides, addressing.nest(layout.starts));
@@ -134,21 +159,21 @@ std::optional<Recipe> plan_cross_entropy_backward(const Problem& problem, const 
     const TensorInfo& logits = matrices->front();
     const int width = width_along(AxisLayout(*matrices, 1), *matrices);
 
-    CrossEntropy parameters = cross_entropy_of(problem, logits, problem.input(2));
+    CrossEntropy parameters = cross_entropy_of(problem, logits, problem.input(1));
     parameters.gradient = matrix_strides(matrices->back());
-    parameters.grad_stride = problem.input(0).strides[0];
+    parameters.grad_stride = problem.input(2).strides[0];
     Recipe recipe;
-    recipe.launch(cross_entropy_source(problem.operands(), logits.dtype, width, false), "cross_entropy_backward",
-                  blocks_for(logits.numel() / width), first_operands(7), parameters);
+    const Source source = cross_entropy_source(problem.operands(), logits.dtype, problem.input(2).dtype, {width});
+    recipe.launch(source, "cross_entropy_backward", blocks_for(logits.numel() / width), first_operands(7), parameters);
     return recipe;
 }
 
 std::optional<Recipe> plan_fused_cross_entropy(const MapsBetween& parts, const Gpu& gpu) {
     const Region::Step& forward = *parts.head;
     const Problem backward = parts.tail->problem();
-    const i64 grad = parts.tail->inputs[0];
-    const Dims partners{
-        grad, forward.inputs[0], forward.inputs[1], forward.outputs[1], forward.outputs[2], forward.outputs[3]};
+    const i64 grad = parts.tail->inputs[2];
+    const Dims partners{forward.inputs[0],  forward.inputs[1],  grad,
+                        forward.outputs[1], forward.outputs[2], forward.outputs[3]};
     if (!parts.maps.empty() || parts.tail->inputs != partners || !parts.region.is_input(grad)) return std::nullopt;
     if (backward.integer("ignore_index") != forward.problem().integer("ignore_index")) return std::nullopt;
 

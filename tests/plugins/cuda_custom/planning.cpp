@@ -243,7 +243,7 @@ TEST(CudaCustomPlanning, RegionsCompile) {
                              {{"ops", {}, "cross_entropy,cross_entropy_backward"},
                               {"inputs.0", {0, 1}},
                               {"outputs.0", {3, 4, 5, 6}},
-                              {"inputs.1", {2, 0, 1, 4, 5, 6}},
+                              {"inputs.1", {0, 1, 2, 4, 5, 6}},
                               {"outputs.1", {7}},
                               {"0.reduction", {}, "mean"},
                               {"0.ignore_index", {-100}},
@@ -273,7 +273,7 @@ TEST(CudaCustomPlanning, SoftmaxAndCrossEntropyCompile) {
     const std::vector<SampleAttribute> attributes{
         {"axis", {1}}, {"log", {1}}, {"ignore_index", {-100}}, {"reduction", {}, "mean"}};
     for (const auto& [logits, launches] :
-         {std::pair{dense(DType::f32, {128, 10}), 1}, {dense(DType::bf16, {512, 1024}), 2}}) {
+         {std::pair{dense(DType::f32, {128, 10}), 1}, {dense(DType::bf16, {512, 9000}), 2}}) {
         const i64 rows = logits.shape[0];
         const TensorInfo targets = dense(DType::i64, {rows});
         const TensorInfo vector = dense(DType::f32, {rows});
@@ -285,7 +285,7 @@ TEST(CudaCustomPlanning, SoftmaxAndCrossEntropyCompile) {
             "cross_entropy", {logits, targets}, {dense(logits.dtype, {}), vector, vector, divisor}, attributes};
         EXPECT_EQ(expect_compiles(loss), launches);
         expect_compiles(
-            {"cross_entropy_backward", {grad, logits, targets, vector, vector, divisor}, {logits}, attributes});
+            {"cross_entropy_backward", {logits, targets, grad, vector, vector, divisor}, {logits}, attributes});
     }
 }
 

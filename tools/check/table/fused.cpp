@@ -242,17 +242,75 @@ void add_norm_backward(Sampler& s, RegionSample& region) {
     region.keep(s.chance(0.85) ? grads : grads.part(1, 3));
 }
 
+/// Adds a map that gives `value` another dtype.
+std::int64_t add_cast(RegionSample& region, std::int64_t value, DType dtype) {
+    constexpr auto identity = [](Value x) { return x; };
+    return region.step("map", value, expression::formula_of<decltype(identity), 1>.program(dtype).attributes)[0];
+}
+
+/// Adds `value` to a new input, now and then in place, as a residual connection does.
+std::int64_t add_residual(Sampler& s, RegionSample& region, std::int64_t value) {
+    constexpr auto plus = [](Value a, Value b) { return a + b; };
+    const std::int64_t stream =
+        region.input(s.tensor(s.floating(), region[value].shape(), {.specials = Specials::none, .writable = true}));
+    const Attributes& program = expression::formula_of<decltype(plus), 2>.program(s.floating()).attributes;
+    const std::int64_t total = region.step("map", {stream, value}, program)[0];
+    if (s.chance(0.4)) region.keep_in_place(total, stream);
+    return total;
+}
+
+/// A layer norm or its gradient, between the casts and residual connections of a transformer, or other maps.
+void add_layer_norm(Sampler& s, RegionSample& region) {
+    const std::int64_t length = s.size() == Sampler::Size::small ? s.between(1, 12) : s.pick({33, 64, 200, 768, 1028});
+    const Shape shape{s.between(1, s.by_size(60, 4000, 100'000) / length + 1), length};
+    const DType wide = compute_type(s.floating());
+    const auto optional_vector = [&] { return s.chance(0.8) ? channel_vector(s, region, shape) : -1; };
+    const bool is_centred = s.chance(0.8);
+
+    std::int64_t value = region.input(s.tensor(s.pick({s.floating(), DType::bf16}), shape, finite));
+    if (region[value].dtype() != s.floating()) value = add_cast(region, value, s.floating());
+    if (s.chance(0.6))
+        region.keep(value = s.chance(0.6) ? add_residual(s, region, value) : add_map(s, region, value, false));
+    const bool is_backward = s.chance(0.55);
+    Shape results;
+    if (is_backward) {
+        const auto statistic = [&] { return region.input(s.tensor(wide, shape[0], finite)); };
+        const std::int64_t x = region.input(s.tensor(s.floating(), shape, finite));
+        results = region.step("layer_norm_backward",
+                              {value, x, optional_vector(), is_centred ? statistic() : -1, statistic()},
+                              {{"weight_grad", s.chance(0.8)}, {"bias_grad", s.chance(0.7)}});
+    } else {
+        results = region.step("layer_norm", {value, optional_vector(), optional_vector()},
+                              {{"eps", s.pick({1e-5, 0.1})}, {"centred", is_centred}});
+    }
+    if (s.chance(0.85)) region.keep(results.part(1, 3));
+
+    value = results[0];
+    if (s.chance(0.6)) value = s.chance(0.6) ? add_residual(s, region, value) : add_map(s, region, value, false);
+    if (s.chance(0.5)) region.keep(value);
+    region.keep(value = add_cast(region, value, s.pick({s.floating(), DType::bf16, DType::f16})));
+    if (is_backward && s.chance(0.6) && compute_type(region[value].dtype()) == wide)
+        region.keep(region.step("reduce", value, {{"axes", Axes(0)}, {"kind", "sum"}}));
+}
+
 void add_loss(Sampler& s, RegionSample& region) {
-    const Shape shape = s.sizes(2, s.between(1, s.by_size(60, 3000, 60'000)));
+    // Rows as long as a vocabulary wait in shared memory, as far as that goes.
+    const bool has_long_rows = s.size() == Sampler::Size::large && s.chance(0.6);
+    const Shape shape = has_long_rows ? Shape{s.between(1, 3), s.pick({1025, 8200, 30'000, 60'008})}
+                                      : s.sizes(2, s.between(1, s.by_size(60, 3000, 60'000)));
+    const bool widens = s.chance(0.5);
     const Attributes attributes{{"reduction", s.pick({"mean", "mean", "sum", "none"})},
-                                {"ignore_index", s.pick({-100, 0})}};
-    const std::int64_t logits = region.input(s.tensor(s.floating(), shape, finite));
+                                {"ignore_index", s.pick({-100, 0})},
+                                {"widens", widens}};
+    const std::int64_t logits =
+        region.input(s.tensor(s.floating(), shape, {.specials = Specials::none, .writable = true}));
     const std::int64_t target = region.input(s.positions(shape[0], shape[1]));
     const Shape saved = region.step("cross_entropy", {logits, target}, attributes);
-    const Array grad =
-        s.chance(0.7) ? s.tensor(s.floating(), {}, finite).view(shape[0], 0) : s.tensor(s.floating(), shape[0], finite);
-    region.keep(region.step("cross_entropy_backward",
-                            {region.input(grad), logits, target, saved[1], saved[2], saved[3]}, attributes));
+    const DType loss = region[saved[0]].dtype();
+    const Array grad = s.chance(0.7) ? s.tensor(loss, {}, finite).view(shape[0], 0) : s.tensor(loss, shape[0], finite);
+    const std::int64_t gradient = region.step(
+        "cross_entropy_backward", {logits, target, region.input(grad), saved[1], saved[2], saved[3]}, attributes)[0];
+    s.chance(0.5) ? region.keep_in_place(gradient, logits) : region.keep(gradient);
     region.keep(s.chance(0.2) ? saved : saved.part(0, s.between(0, 4) > 0 ? 1 : 0));
 }
 
@@ -261,13 +319,13 @@ void add_loss(Sampler& s, RegionSample& region) {
 void sample_region(Sampler& s) {
     if (s.chance(0.8)) s.keep_tidy();
     RegionSample region(s);
-    const std::int64_t kind = s.between(0, 9);
+    const std::int64_t kind = s.between(0, 13);
     if (kind < 4) {
         const std::int64_t product = kind < 3 ? add_matmul(s, region) : add_convolution(s, region);
         if (s.chance(0.25)) region.keep(product);
         region.keep(add_map(s, region, product, true));
     } else {
-        (kind < 6 ? add_norm : kind < 9 ? add_norm_backward : add_loss)(s, region);
+        (kind < 6 ? add_norm : kind < 9 ? add_norm_backward : kind < 11 ? add_loss : add_layer_norm)(s, region);
     }
     region.finish();
 }
