@@ -7,7 +7,8 @@
 
 namespace tenon::cudnn {
 
-/// An op, alone or at the start of a region, whose one output is `relu(result + addend)` or a part of that.
+/// An op, alone or at the start of a region, whose one output is `relu(result + addend)` or a part of that. The output
+/// of a 16-bit matmul may be f32, and the result is then not rounded on the way.
 struct Fusion {
     /// What the kernel was asked, and the op within it.
     Problem whole;
@@ -20,10 +21,6 @@ struct Fusion {
 
     static Fusion alone(const Problem& problem) { return {problem, problem, {0, 1, 2}}; }
 };
-
-using PrepareFusion = std::unique_ptr<Plan>(const Fusion& fusion);
-
-PrepareFusion prepare_fused_matmul, prepare_fused_convolution;
 
 /// As `fastest`, but declines a relu that does not pass NaN and infinity on, which the libraries do not promise.
 std::unique_ptr<Plan> fastest_fusion(const Fusion& fusion, int limit, const Propose& propose);

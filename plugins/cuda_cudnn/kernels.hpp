@@ -12,6 +12,11 @@ std::unique_ptr<Plan> prepare_convolution(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution_backward_data(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution_backward_weight(const Problem& problem);
 
+struct Fusion;
+
+std::unique_ptr<Plan> prepare_fused_matmul(const Fusion& fusion);
+std::unique_ptr<Plan> prepare_fused_convolution(const Fusion& fusion);
+
 /// A matmul or a convolution with a map that is one of the library's epilogues.
 std::unique_ptr<Plan> prepare_region(const Problem& problem);
 

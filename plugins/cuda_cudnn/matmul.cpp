@@ -1,4 +1,4 @@
-// matmul and matmul_bias through cuBLASLt, alone or with an addend and a relu.
+// matmul and matmul_bias through cuBLASLt, alone or with an addend, a relu or a widening of the result.
 //
 // cuBLASLt is column-major. A row-major output is computed as its transpose, (a b)^T = b^T a^T, which moves no data.
 #include <tenon/plugin/loop.hpp>
@@ -22,6 +22,7 @@ constexpr int bias_input = 2;
 /// A batch of matrices, with strides in elements.
 struct Matrix {
     int operand;
+    DType dtype;
     std::int64_t rows;
     std::int64_t columns;
     std::int64_t row_stride;
@@ -30,7 +31,9 @@ struct Matrix {
     /// In bytes, of every matrix in the batch.
     std::uint32_t alignment;
 
-    Matrix transposed() const { return {operand, columns, rows, column_stride, row_stride, batch_stride, alignment}; }
+    Matrix transposed() const {
+        return {operand, dtype, columns, rows, column_stride, row_stride, batch_stride, alignment};
+    }
     bool is_column_major() const { return (rows == 1 || row_stride == 1) && (columns == 1 || column_stride >= rows); }
     /// The column-major matrix that lies in memory: this one or its transpose.
     Matrix stored() const { return is_column_major() ? *this : transposed(); }
@@ -55,6 +58,7 @@ Matrix matrix_of(const TensorInfo& tensor, int operand, std::int64_t batch_strid
     const int row = tensor.rank() - 2;
     const auto alignment = std::gcd<std::int64_t, std::int64_t>(tensor.alignment, batch_stride * size_of(tensor.dtype));
     return {operand,
+            tensor.dtype,
             tensor.shape[row],
             tensor.shape[row + 1],
             tensor.strides[row],
@@ -88,7 +92,7 @@ Product product_of(const Fusion& fusion) {
                            .coalesced();
     require(batch.rank() == 1 && batch.count() <= size_limit, "the batch axes do not merge into one");
 
-    Product product{.dtype = output.dtype,
+    Product product{.dtype = a.dtype,
                     .batch = batch.count(),
                     .left = matrix_of(a, number_of(0), batch.strides[0][0]),
                     .right = matrix_of(b, number_of(1), batch.strides[1][0]),
@@ -138,7 +142,7 @@ Layout layout_of(const Product& product, const Matrix& matrix) {
     const Matrix stored = matrix.stored();
     require(stored.is_column_major(), "an input is neither row-major nor column-major");
     require(std::max(stored.columns, stored.leading_dimension()) <= size_limit, "a size exceeds 32 bits");
-    auto layout = create<Layout>(cublasLtMatrixLayoutCreate, "cublasLtMatrixLayoutCreate", data_type(product.dtype),
+    auto layout = create<Layout>(cublasLtMatrixLayoutCreate, "cublasLtMatrixLayoutCreate", data_type(matrix.dtype),
                                  stored.rows, stored.columns, stored.leading_dimension());
     set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
     set(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stored.batch_stride);
@@ -165,7 +169,7 @@ Preference preference_of(const Product& product) {
     set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, product.right.alignment);
     set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, product.result.alignment);
     set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, product.result.alignment);
-    if (compute_type(product.dtype) != product.dtype) {
+    if (compute_type(product.dtype) != product.result.dtype) {
         // The other split-K schemes round partial sums to the output's 16 bits.
         set(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     }

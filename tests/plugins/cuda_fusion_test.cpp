@@ -160,6 +160,15 @@ TEST_P(CudaCudnnFusion, AddsToAProduct) {
                    expect_compiled_matches({whole({96, 640}), whole({72, 640}), whole(72), whole({96, 72})}, residual));
 }
 
+TEST_P(CudaCudnnFusion, WidensAProductAndAccumulatesIt) {
+    const auto gradients = [](const Tensors& in) {
+        return Tensors{matmul(in[0].t(), in[1]).to(DType::f32), in[2] + matmul(in[1].t(), in[1]).to(DType::f32)};
+    };
+    const std::string plan = expect_compiled_matches(
+        {whole({200, 72}, DType::bf16, 1), whole({200, 96}, DType::bf16, 1), whole({96, 96})}, gradients);
+    EXPECT_IN_PLAN("2 kernels from", plan);
+}
+
 // Whether a library's relu is used depends on its version, but the results must not.
 TEST_P(CudaCudnnFusion, KeepsNanThroughAProductsRelu) {
     set_tf32_allowed(true);

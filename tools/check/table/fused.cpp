@@ -136,6 +136,12 @@ std::int64_t add_map(Sampler& s, RegionSample& region, std::int64_t value, bool 
     return results[0];
 }
 
+/// Adds a map that gives `value` another dtype.
+std::int64_t add_cast(RegionSample& region, std::int64_t value, DType dtype) {
+    constexpr auto identity = [](Value x) { return x; };
+    return region.step("map", value, expression::formula_of<decltype(identity), 1>.program(dtype).attributes)[0];
+}
+
 Shape image_shape(Sampler& s) {
     const std::int64_t channels =
         s.size() == Sampler::Size::small ? s.between(1, 8) : s.pick({1, 5, 8, 16, 24, 32, 33, 64});
@@ -242,12 +248,6 @@ void add_norm_backward(Sampler& s, RegionSample& region) {
     region.keep(s.chance(0.85) ? grads : grads.part(1, 3));
 }
 
-/// Adds a map that gives `value` another dtype.
-std::int64_t add_cast(RegionSample& region, std::int64_t value, DType dtype) {
-    constexpr auto identity = [](Value x) { return x; };
-    return region.step("map", value, expression::formula_of<decltype(identity), 1>.program(dtype).attributes)[0];
-}
-
 /// Adds `value` to a new input, now and then in place, as a residual connection does.
 std::int64_t add_residual(Sampler& s, RegionSample& region, std::int64_t value) {
     constexpr auto plus = [](Value a, Value b) { return a + b; };
@@ -323,7 +323,8 @@ void sample_region(Sampler& s) {
     if (kind < 4) {
         const std::int64_t product = kind < 3 ? add_matmul(s, region) : add_convolution(s, region);
         if (s.chance(0.25)) region.keep(product);
-        region.keep(add_map(s, region, product, true));
+        const bool widens = size_of(s.floating()) == 2 && s.chance(0.4);
+        region.keep(widens ? add_cast(region, product, DType::f32) : add_map(s, region, product, true));
     } else {
         (kind < 6 ? add_norm : kind < 9 ? add_norm_backward : kind < 11 ? add_loss : add_layer_norm)(s, region);
     }
