@@ -84,6 +84,13 @@ TEST_P(Fusing, ProductsAreWrittenStraightIntoTheirConcatenation) {
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "2 kernels from 4", expect_as_eager(joined, randn({8, 8})));
 }
 
+TEST_P(Fusing, ATransposedWeightsGradientIsNotCopied) {
+    const Tensor weight = randn({6, 8}).t().detach().requires_grad_();
+    const auto step = compile([&](const Tensor& x, const Tensor& grad) { linear(x, weight.t()).backward(grad); });
+    step(randn({4, 8}), randn({4, 6}));
+    EXPECT_EQ(step.stats().recorded_kernels, 2) << step.plan();
+}
+
 TEST_P(Fusing, CopiesThatOverlapKeepTheirOrder) {
     const auto overwritten = [](const Tensor& x) {
         const Tensor first = matmul(x, x);

@@ -81,7 +81,11 @@ Tensor permute(const Tensor& input, const Axes& dims) {
     if (dims.size() != inverse.size() || inverse.contains(-1))
         fail("permute: ", dims, " is no order of the axes of shape ", input.shape());
     return record_view("permute", array.view(std::move(shape), std::move(strides)), input,
-                       [inverse](const Tensor& grad, const Shape&) { return permute(grad, inverse); });
+                       [inverse](const Tensor& grad, const Shape&) {
+                           // A view would hold on to `grad`, and so be copied before it could become a transposed
+                           // weight's gradient.
+                           return grad_enabled() ? permute(grad, inverse) : permute(grad, inverse).detach();
+                       });
 }
 
 Tensor transpose(const Tensor& input, std::int64_t dim0, std::int64_t dim1) {
