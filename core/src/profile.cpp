@@ -26,7 +26,7 @@ double microseconds_now() {
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-std::string quoted(std::string_view text) {
+std::string json_string(std::string_view text) {
     std::string json = "\"";
     for (const char letter : text) {
         if (letter == '"' || letter == '\\') json += '\\';
@@ -119,7 +119,7 @@ private:
             std::fprintf(file_.get(),
                          ",\n"
                          R"({"name": "thread_name", "ph": "M", "pid": 1, "tid": %d, "args": {"name": %s}})",
-                         entry->second, quoted(name).c_str());
+                         entry->second, json_string(name).c_str());
         }
         return entry->second;
     }
@@ -185,9 +185,9 @@ bool is_profiling() {
 void profile_kernel(const Op& op, const Call& call, const Prepared& kernel, Device device,
                     const std::function<void()>& launch) {
     const std::string fields =
-        concatenate(R"("name": )", quoted(title_of(op, call.attributes)), R"(, "args": {"kernel": )",
-                    quoted(kernel.kernel().name()), R"(, "inputs": )", quoted(describe(call.inputs)),
-                    R"(, "outputs": )", quoted(describe(call.outputs)), "}");
+        concatenate(R"("name": )", json_string(title_of(op, call.attributes)), R"(, "args": {"kernel": )",
+                    json_string(kernel.kernel().name()), R"(, "inputs": )", json_string(describe(call.inputs)),
+                    R"(, "outputs": )", json_string(describe(call.outputs)), "}");
     kernel.load();
     const DeviceState& state = device.state();
     Profiler& self = profiler();
