@@ -45,7 +45,7 @@ Plan::Plan(const Request& request)
     if (op.is_collective) outputs_.push_back(order_token(device_).layout_ptr());
     adopt_destinations(request);
 
-    bool has_work = false;
+    bool has_work = op.opaque_output == 0 && outputs_.size() == 1;  // only a kernel knows that output's size
     bool has_empty = false;
     for (const LayoutPtr& output : outputs_) {
         if (output) (output->numel() > 0 ? has_work : has_empty) = true;

@@ -148,10 +148,9 @@ void load_all(const std::vector<const Prepared*>& kernels) {
     for (std::future<void>& other : others) other.get();
 }
 
-void Prepared::launch(const Call& call, const Array& workspace, void* stream) const {
-    if (!is_loaded_.load(std::memory_order_acquire)) load();
-    SmallVector<void*, 16> buffers;
-    SmallVector<std::size_t, 16> offsets;
+Prepared::Places Prepared::places_of(const Call& call) const {
+    Places places;
+    auto& [buffers, offsets] = places;
     for (const List<ArrayRef>& operands : {call.inputs, call.outputs}) {
         for (const ArrayRef operand : operands) {
             const bool is_shown = operand && is_visible_to(kernel_, operand->layout());
@@ -161,10 +160,19 @@ void Prepared::launch(const Call& call, const Array& workspace, void* stream) co
             offsets.push_back(is_shown ? operand->offset() : 0);
         }
     }
+    return places;
+}
+
+void Prepared::launch(const Call& call, const Array& workspace, void* stream) const {
+    launch(places_of(call), workspace, stream);
+}
+
+void Prepared::launch(const Places& places, const Array& workspace, void* stream) const {
+    if (!is_loaded_.load(std::memory_order_acquire)) load();
     const DeviceState& device = device_.state();
     const tenon_launch launch{.struct_size = sizeof(tenon_launch),
-                              .buffers = buffers.data(),
-                              .offsets = offsets.data(),
+                              .buffers = places.buffers.data(),
+                              .offsets = places.offsets.data(),
                               .workspace = workspace.defined() ? workspace.storage()->buffer() : nullptr,
                               .workspace_offset = workspace.offset(),
                               .stream = stream != nullptr ? stream : device.stream(),

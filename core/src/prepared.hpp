@@ -27,8 +27,17 @@ public:
     /// Lets the kernel finish preparing, if it has not. `launch` does so too, which is too late inside a capture.
     void load() const;
 
+    /// Where a call's operands lie, as the ABI has it. It points into the call's immediates.
+    struct Places {
+        SmallVector<void*, 16> buffers;
+        SmallVector<std::size_t, 16> offsets;
+    };
+
+    Places places_of(const Call& call) const;
+
     /// Without a stream, the launch goes to the device's own.
     void launch(const Call& call, const Array& workspace, void* stream = nullptr) const;
+    void launch(const Places& places, const Array& workspace, void* stream = nullptr) const;
 
 private:
     const Kernel& kernel_;

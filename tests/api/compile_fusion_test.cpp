@@ -72,9 +72,9 @@ TEST_P(Fusing, KeepsApartWhatCrossesGroups) {
 
 TEST_P(Fusing, AProductTakesItsEpilogueAcrossAReshape) {
     const Untuned untuned;
-    const Tensor weight = randn({64, 32});
     const Tensor bias = randn(64);
-    const auto layer = [&](const Tensor& x) { return Tensors{relu(linear(x, weight, bias))}; };
+    // A weight that is the same in every call would be packed instead.
+    const auto layer = [&](const Tensor& x) { return Tensors{relu(linear(x, x.flatten(0, 1).slice(0, 0, 64), bias))}; };
     expect_in_plan("region[matmul_bias,map](", expect_as_eager(layer, randn({8, 16, 32})));
 }
 

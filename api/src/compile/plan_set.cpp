@@ -6,8 +6,9 @@
 #include <list>
 
 #include "../autograd/recomputation.hpp"
-#include "compile/executable.hpp"
+#include "compile/stages.hpp"
 #include "host_state.hpp"
+#include "layer_rewriting.hpp"
 #include "log.hpp"
 
 namespace tenon::internal {
@@ -30,23 +31,23 @@ struct CallSignature {
     Dispatch dispatch;
     bool records_gradients;
     std::optional<DType> autocast;
-    std::vector<std::int64_t> numbers;
+    SmallVector<std::int64_t, 32> numbers;
 
     bool operator==(const CallSignature& other) const = default;
 };
 
 CallSignature signature_of(const void* overload, const Flat& arguments) {
-    CallSignature signature{overload, Dispatch::on(Backend::current()), grad_enabled(), Autocast::current(),
-                            arguments.numbers};
-    std::vector<std::int64_t>& numbers = signature.numbers;
+    CallSignature signature{overload, Dispatch::on(Backend::current()), grad_enabled(), Autocast::current()};
+    auto& numbers = signature.numbers;
+    numbers.append(arguments.numbers);
     for (const Tensor& tensor : arguments.tensors) {
         numbers.push_back(tensor.defined() ? tensor.dim() : -1);
         if (!tensor.defined()) continue;
         numbers.push_back(static_cast<std::int64_t>(tensor.dtype()));
         numbers.push_back(reinterpret_cast<std::intptr_t>(&Backend::on(tensor.device())));
         numbers.push_back(tensor.requires_grad() ? reinterpret_cast<std::intptr_t>(tensor.data().get()) : 0);
-        numbers.insert(numbers.end(), tensor.shape().begin(), tensor.shape().end());
-        numbers.insert(numbers.end(), tensor.strides().begin(), tensor.strides().end());
+        numbers.append(tensor.shape());
+        numbers.append(tensor.strides());
     }
     return signature;
 }
@@ -64,7 +65,7 @@ struct CompiledPlan {
     HostState host;
     std::vector<ResultSlot> slots;
     std::vector<std::int64_t> result_numbers;
-    std::optional<Executable> executable;
+    std::optional<Stages> stages;
 };
 
 /// Runs the function on placeholders, and tells `recorder` its results. No tensor that it made is left when this
@@ -99,7 +100,7 @@ Flat without_history(Flat arguments) {
 
 /// Fills `externals`, which keeps alive for the first replay what the function has let go of.
 std::shared_ptr<CompiledPlan> record_plan(CallSignature signature, const Flat& arguments, const PlanSet::Body& body,
-                                          Executable::Externals& externals) {
+                                          Setups& setups, Executable::Externals& externals) {
     auto plan = std::make_shared<CompiledPlan>();
     plan->signature = std::move(signature);
     std::optional<Flat> detached = without_history(arguments);
@@ -110,8 +111,9 @@ std::shared_ptr<CompiledPlan> record_plan(CallSignature signature, const Flat& a
         detached.reset();
         plan->host = watcher.finish();
     }
-    plan->executable.emplace(recorder.finish());
-    if (!plan->executable->find_externals(externals))
+    // A step of training changes its weights all the time, and needs its memory for activations.
+    plan->stages.emplace(recorder.finish(), plan->host.touches_gradients() ? nullptr : rewrite_layers, setups);
+    if (!plan->stages->main()->find_externals(externals))
         fail("a tensor was given other data while a compiled function that uses it was recorded");
     return plan;
 }
@@ -123,7 +125,7 @@ void verify_recording(const CompiledPlan& plan, const Flat& arguments, const Pla
     Recorder recorder;
     const HostWatcher watcher(recorder);
     trace(detached, body, recorder, again);
-    if (recorder.fingerprint() != plan.executable->fingerprint() || again.result_numbers != plan.result_numbers) {
+    if (recorder.fingerprint() != plan.stages->main()->fingerprint() || again.result_numbers != plan.result_numbers) {
         fail(
             "TENON_VERIFY: a compiled function would now do other work than when it was recorded, so a C++ value that "
             "it "
@@ -138,16 +140,18 @@ void forbid_backward(const Tensor& result) {
     });
 }
 
-Flat replay(CompiledPlan& plan, std::vector<Array> arguments, const Executable::Externals& externals) {
+Flat replay(const CompiledPlan& plan, Executable& executable, std::vector<Array> arguments,
+            const Executable::Externals& externals) {
     plan.host.take_draws(arguments);
-    const std::vector<Array> arrays = plan.executable->run(arguments, externals);
+    Arrays arrays = executable.run(arguments, externals);
     plan.host.apply_effects();
 
     Flat results{{}, plan.result_numbers};
-    auto next = arrays.begin();
+    Array* next = arrays.begin();
     for (const ResultSlot& slot : plan.slots) {
         Tensor& result = results.tensors.emplace_back();
-        if (slot.layout) result = Tensor(slot.layout->numel() > 0 ? *next++ : Array::empty(slot.layout, *slot.device));
+        if (slot.layout)
+            result = Tensor(slot.layout->numel() > 0 ? std::move(*next++) : Array::empty(slot.layout, *slot.device));
         if (slot.had_history) forbid_backward(result);
     }
     return results;
@@ -157,6 +161,7 @@ Flat replay(CompiledPlan& plan, std::vector<Array> arguments, const Executable::
 
 struct PlanSet::State {
     std::mutex mutex;
+    Setups setups;
     std::list<std::shared_ptr<CompiledPlan>> plans;  // the most recently used first
     std::size_t calls = 0;
     std::size_t recordings = 0;
@@ -166,14 +171,14 @@ struct PlanSet::State {
         for (auto at = plans.begin(); at != plans.end();) {
             CompiledPlan& plan = **at;
             const HostState::Match match =
-                plan.executable->find_externals(externals) ? plan.host.matches() : HostState::Match::never_again;
+                plan.stages->main()->find_externals(externals) ? plan.host.matches() : HostState::Match::never_again;
             if (match == HostState::Match::yes && plan.signature == signature) {
                 plans.splice(plans.begin(), plans, at);
                 return plans.front();
             }
             at = match == HostState::Match::never_again ? plans.erase(at) : std::next(at);
         }
-        externals.clear();
+        externals.resize(0);
         return nullptr;
     }
 
@@ -199,34 +204,37 @@ Flat PlanSet::call(const void* overload, const Flat& arguments, const Body& body
     const CallSignature signature = signature_of(overload, arguments);
     Executable::Externals externals;
     std::shared_ptr<CompiledPlan> plan;
+    std::shared_ptr<Executable> executable;
     {
         // Held while recording too, since that runs the user's function, which need not be safe in two threads.
         const std::lock_guard lock(state_->mutex);
         ++state_->calls;
         plan = state_->find(signature, externals);
         if (plan && verification_enabled()) verify_recording(*plan, arguments, body);
-        if (!plan) state_->add(plan = record_plan(signature, arguments, body, externals));
+        if (!plan) state_->add(plan = record_plan(signature, arguments, body, state_->setups, externals));
+        plan->stages->update(externals);
+        executable = plan->stages->main();
     }
 
     std::vector<Array> copied;
     for (const Tensor& argument : arguments.tensors) {
         if (is_copied(argument)) copied.push_back(argument.array());
     }
-    if (plan->executable->is_confused_by(copied, externals)) return body(arguments);
-    return replay(*plan, std::move(copied), externals);
+    if (executable->is_confused_by(copied, externals)) return body(arguments);
+    return replay(*plan, *executable, std::move(copied), externals);
 }
 
 CompileStats PlanSet::stats() const {
     const std::lock_guard lock(state_->mutex);
     if (state_->plans.empty()) return {state_->recordings};
-    const Executable& latest = *state_->plans.front()->executable;
-    return {state_->recordings, latest.recorded_count(), latest.kernel_count(), latest.arena_bytes()};
+    const Stages& latest = *state_->plans.front()->stages;
+    return {state_->recordings, latest.recorded_count(), latest.main()->kernel_count(), latest.main()->arena_bytes()};
 }
 
 std::string PlanSet::describe() const {
     const std::lock_guard lock(state_->mutex);
     return state_->plans.empty() ? "no plan: the function has not been called\n"
-                                 : state_->plans.front()->executable->describe();
+                                 : state_->plans.front()->stages->describe();
 }
 
 }  // namespace tenon::internal

@@ -40,6 +40,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
     const Device device = tensor.device();
     if (!device.is_cpu() && device.kind() != "cuda") fail("to_dlpack: tensors on ", device, " cannot be shared");
     synchronize(device);
+    if (tensor.array().storage()) tensor.array().storage()->mark_exposed();
     auto* owner = new Export{tensor.array(), tensor.shape(), tensor.strides(), {}};
     owner->managed = {.dl_tensor = {.data = owner->array.address(),
                                     .device = {device.is_cpu() ? kDLCPU : kDLCUDA, device.index()},

@@ -89,7 +89,10 @@ void* Tensor::host_address(DType wanted, bool writes) const {
     if (!device().is_cpu()) fail("span: the tensor is on ", device(), "; use to(\"cpu\") first");
     if (dtype() != wanted) fail("span: the tensor holds ", dtype(), ", not ", wanted);
     if (!is_contiguous()) fail("span: shape ", shape(), " with strides ", strides(), " is not contiguous");
-    if (writes && array().storage()) array().storage()->mark_written();
+    if (writes && array().storage()) {
+        array().storage()->mark_written();
+        array().storage()->mark_exposed();
+    }
     return array().address();
 }
 

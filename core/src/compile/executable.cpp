@@ -17,7 +17,7 @@ bool may_share_memory(const Storage& a, const Storage& b) {
 
 }  // namespace
 
-Executable::Executable(Graph graph) : graph_(std::move(graph)), recorded_count_(graph_.nodes.size()) {
+Executable::Executable(Graph graph) : graph_(std::move(graph)) {
     remove_dead_work(graph_);
     remove_repeated_work(graph_);
     remove_copies(graph_);
@@ -30,7 +30,9 @@ Executable::Executable(Graph graph) : graph_(std::move(graph)), recorded_count_(
     allocate_arena();
     for (std::size_t number = 0; number < graph_.buffers.size(); ++number) {
         if (graph_.buffers[number].kind == GraphBuffer::Kind::external) external_numbers_.push_back(number);
+        writes_outside_ |= is_written_[number] && graph_.buffers[number].kind != GraphBuffer::Kind::temporary;
     }
+    for (const Array& argument : graph_.arguments) argument_numbers_.push_back(graph_.number_of(argument));
 }
 
 Executable::~Executable() = default;
@@ -61,8 +63,7 @@ void Executable::allocate_arena() {
 }
 
 bool Executable::find_externals(Externals& externals) const {
-    externals.clear();
-    externals.reserve(external_numbers_.size());
+    externals.resize(0);
     for (const std::size_t number : external_numbers_) {
         const GraphBuffer& buffer = graph_.buffers[number];
         externals.push_back(buffer.original.lock());
@@ -72,10 +73,10 @@ bool Executable::find_externals(Externals& externals) const {
 }
 
 bool Executable::is_confused_by(List<Array> arguments, const Externals& externals) const {
-    for (std::size_t at = 0; at < arguments.size(); ++at) {
+    for (std::size_t at = 0; writes_outside_ && at < arguments.size(); ++at) {
         const Storage* storage = arguments[at].storage().get();
         if (storage == nullptr) continue;
-        const bool is_written = is_written_[graph_.number_of(graph_.arguments[at])];
+        const bool is_written = is_written_[argument_numbers_[at]];
         for (std::size_t other = 0; is_written && other < arguments.size(); ++other) {
             if (other != at && arguments[other].storage() && may_share_memory(*storage, *arguments[other].storage()))
                 return true;
@@ -89,7 +90,7 @@ bool Executable::is_confused_by(List<Array> arguments, const Externals& external
     return false;
 }
 
-std::vector<Array> Executable::run(List<Array> arguments, const Externals& externals) {
+Arrays Executable::run(List<Array> arguments, const Externals& externals) {
     std::unique_ptr<Instance> instance;
     bool is_first = false;
     {
@@ -112,7 +113,7 @@ std::vector<Array> Executable::run(List<Array> arguments, const Externals& exter
         idle_.push_back(std::move(instance));
     };
     try {
-        std::vector<Array> results = instance->run(arguments);
+        Arrays results = instance->run(arguments);
         release();
         return results;
     } catch (...) {
@@ -122,8 +123,7 @@ std::vector<Array> Executable::run(List<Array> arguments, const Externals& exter
 }
 
 std::string Executable::describe() const {
-    std::string text = concatenate(kernel_count(), " kernels from ", recorded_count_, " recorded, in an arena of ",
-                                   memory_.bytes, " bytes\n");
+    std::string text;
     for (std::size_t at = 0; at < graph_.nodes.size(); ++at) {
         const GraphNode& node = graph_.nodes[at];
         const std::vector<ArrayRef> inputs(node.inputs.begin(), node.inputs.end());

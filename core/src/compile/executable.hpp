@@ -12,7 +12,7 @@ class Instance;
 class Executable {
 public:
     /// The storages that outlive a call, held for the length of one.
-    using Externals = std::vector<std::shared_ptr<Storage>>;
+    using Externals = SmallVector<std::shared_ptr<Storage>, 16>;
 
     explicit Executable(Graph graph);
     ~Executable();
@@ -25,13 +25,12 @@ public:
     bool is_confused_by(List<Array> arguments, const Externals& externals) const;
 
     /// Replays on the arguments, and returns copies of the results. Threads may call it at once.
-    std::vector<Array> run(List<Array> arguments, const Externals& externals);
+    Arrays run(List<Array> arguments, const Externals& externals);
 
     /// A line for each kernel.
     std::string describe() const;
 
     std::size_t fingerprint() const { return graph_.fingerprint; }
-    std::size_t recorded_count() const { return recorded_count_; }
     std::size_t kernel_count() const { return graph_.nodes.size(); }
     std::size_t arena_bytes() const { return memory_.bytes; }
 
@@ -42,14 +41,15 @@ private:
     void allocate_arena();
 
     Graph graph_;
-    std::size_t recorded_count_;
     std::vector<std::shared_ptr<const Plan>> plans_;
     std::vector<std::size_t> workspace_bytes_;
     ArenaLayout memory_;
     /// The arena of the first instance.
     std::shared_ptr<Storage> arena_;
     std::vector<bool> is_written_;
+    std::vector<std::size_t> argument_numbers_;
     std::vector<std::size_t> external_numbers_;
+    bool writes_outside_ = false;
 
     std::mutex mutex_;
     bool is_arena_taken_ = false;

@@ -4,6 +4,8 @@
 #include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
 
+#include <cstring>
+
 #include "../device_state.hpp"
 #include "../execute.hpp"
 #include "../log.hpp"
@@ -14,6 +16,9 @@ namespace {
 
 /// Batches from the pool take turns among a few addresses. Arguments at still others are copied.
 constexpr std::size_t most_captures = 8;
+
+/// Up to here a result on the CPU is copied sooner by memcpy than by a kernel.
+constexpr std::size_t most_plainly_copied_bytes = 64 << 10;
 
 bool can_be_captured(const Plan& plan) {
     return plan.action() == Plan::Action::kernel && !plan.prepared().is_blocking();
@@ -31,7 +36,13 @@ Call Instance::Step::call() const {
     return {all.part(0, node.inputs.size()), node.attributes, all.part(node.inputs.size(), node.outputs.size())};
 }
 
-void Instance::Step::run() const {
+void Instance::Step::find_places() {
+    if (plan.action() == Plan::Action::kernel) places = plan.prepared().places_of(call());
+}
+
+void Instance::Step::run(bool is_watched) const {
+    if (!is_watched && plan.action() == Plan::Action::kernel)
+        return named(node.op->name, [&] { plan.prepared().launch(places, workspace); });
     // An observer guards a workspace only if it has allocated it.
     const bool is_observed = workspace.defined() && ObserverScope::current() != nullptr;
     named(node.op->name, [&] {
@@ -44,27 +55,31 @@ Instance::Instance(const Executable& executable, const Executable::Externals& ex
       graph_(executable.graph_),
       homes_(graph_.buffers.size()),
       staging_(graph_.arguments.size()) {
-    if (graph_.buffers.empty()) return;
-    const Device device = graph_.buffers[0].stand_in->device();
+    const Device device = graph_.buffers.empty() ? Device::cpu() : graph_.buffers[0].stand_in->device();
     device_ = &device.state();
     extension_ = device_->capture_extension();
     arena_ = is_first ? executable.arena_ : std::make_shared<Storage>(device, executable.memory_.bytes);
     for (std::size_t at = 0; at < externals.size(); ++at)
         homes_[executable.external_numbers_[at]].first =
             borrow(device, externals[at]->buffer(), externals[at]->bytes());
+    results_.reserve(graph_.results.size());
+    for (const Array& result : graph_.results) {
+        bind(results_, result);
+        result_layouts_.push_back(Layout::ordered_like(result.dtype(), result.shape(), result.layout()));
+    }
 
     steps_.reserve(graph_.nodes.size());
     for (std::size_t at = 0; at < graph_.nodes.size(); ++at) {
         const GraphNode& node = graph_.nodes[at];
+        has_collective_ |= node.op->is_collective;
         Step& step = steps_.emplace_back(Step{node, *executable.plans_[at]});
         step.operands.reserve(node.inputs.size() + node.outputs.size());
+        const std::size_t earlier_uses = argument_uses_.size();
         for (const std::vector<Array>* arrays : {&node.inputs, &node.outputs}) {
-            for (const Array& array : *arrays) {
-                const bool is_argument = array.storage() && graph_.buffer_of(array).kind == GraphBuffer::Kind::argument;
-                step.references.emplace_back(step.operands.emplace_back(is_argument ? array : bound(array)));
-                if (is_argument) argument_uses_.emplace_back(&step.operands.back(), &array);
-            }
+            for (const Array& array : *arrays) step.references.emplace_back(bind(step.operands, array));
         }
+        if (argument_uses_.size() > earlier_uses) argument_steps_.push_back(&step);
+        step.find_places();
         if (step.plan.workspace())
             step.workspace =
                 Array(arena_, step.plan.workspace(), executable.memory_.offsets[graph_.buffers.size() + at]);
@@ -93,14 +108,23 @@ Array Instance::bound(const Array& array) const {
     return {homes_[number].first, array.layout_ptr(), homes_[number].second + array.offset()};
 }
 
+const Array& Instance::bind(std::vector<Array>& arrays, const Array& array) {
+    const bool is_argument = array.storage() && graph_.buffer_of(array).kind == GraphBuffer::Kind::argument;
+    arrays.push_back(is_argument ? array : bound(array));
+    if (is_argument) argument_uses_.emplace_back(&arrays.back(), &array);
+    return arrays.back();
+}
+
 Instance::Addresses Instance::addresses_of(List<Array> arguments) const {
-    Addresses addresses(arguments.size());
+    Addresses addresses;
+    addresses.resize(arguments.size());
+    if (has_collective_) return addresses;
     for (std::size_t at = 0; at < arguments.size(); ++at) {
         const Array& given = arguments[at];
         const Array& recorded = graph_.arguments[at];
         // One that the function has kept is an external, and needs the copy.
-        if (graph_.buffer_of(recorded).kind == GraphBuffer::Kind::argument && alignment_of(given) == 16 &&
-            given.layout().addresses_like(recorded.layout())) {
+        if (graph_.buffers[executable_.argument_numbers_[at]].kind == GraphBuffer::Kind::argument &&
+            alignment_of(given) == 16 && given.layout().addresses_like(recorded.layout())) {
             given.storage()->require_memory();
             addresses[at] = {given.storage()->buffer(), given.offset()};
         }
@@ -109,16 +133,17 @@ Instance::Addresses Instance::addresses_of(List<Array> arguments) const {
 }
 
 Instance::Capture& Instance::capture_for(Addresses addresses) {
-    if (extension_ == nullptr) captures_.clear();
+    if (extension_ == nullptr && !captures_.empty()) captures_.front().addresses = addresses;
     const auto find = [&] { return std::ranges::find(captures_, addresses, &Capture::addresses); };
-    if (find() == captures_.end() && captures_.size() >= most_captures) addresses = Addresses(addresses.size());
+    if (find() == captures_.end() && captures_.size() >= most_captures)
+        std::ranges::fill(addresses, Addresses::value_type());
     const auto found = find();
     return found != captures_.end() ? *found : captures_.emplace_back(Capture{std::move(addresses)});
 }
 
 void Instance::bind_arguments(const Addresses& addresses) {
     if (addresses == bound_addresses_) return;
-    bound_addresses_.clear();
+    bound_addresses_ = {};
     for (std::size_t at = 0; at < addresses.size(); ++at) {
         const Array& recorded = graph_.arguments[at];
         if (graph_.buffer_of(recorded).kind != GraphBuffer::Kind::argument) continue;
@@ -129,6 +154,7 @@ void Instance::bind_arguments(const Addresses& addresses) {
             buffer != nullptr ? borrow(recorded.device(), buffer, offset + bytes) : staging_[at], offset};
     }
     for (const auto& [operand, recorded] : argument_uses_) *operand = bound(*recorded);
+    for (Step* step : argument_steps_) step->find_places();
     bound_addresses_ = addresses;
 }
 
@@ -138,7 +164,7 @@ void* Instance::capture(const Segment& segment) const {
         find_waits(graph_, executable_.memory_, executable_.workspace_bytes_, segment.first, segment.stop),
         [&](std::size_t at, void* stream) {
             const Step& step = steps_[segment.first + at];
-            step.plan.prepared().launch(step.call(), step.workspace, stream);
+            step.plan.prepared().launch(step.places, step.workspace, stream);
         });
     if (graph != nullptr) return graph;
     log(TENON_LOG_WARNING,
@@ -147,7 +173,7 @@ void* Instance::capture(const Segment& segment) const {
     return nullptr;
 }
 
-void Instance::replay(Capture& capture) {
+void Instance::replay(Capture& capture, bool is_watched) {
     const bool uses_graphs = extension_ != nullptr && ObserverScope::current() == nullptr && !is_profiling();
     // The first replay is launched directly, so that libraries finish their lazy set-up outside a capture, and
     // addresses that never come again cost no graph.
@@ -160,30 +186,39 @@ void Instance::replay(Capture& capture) {
             continue;
         }
         for (const Step& step : List<Step>(steps_).part(segments_[at].first, segments_[at].stop - segments_[at].first))
-            step.run();
+            step.run(is_watched);
     }
 }
 
-std::vector<Array> Instance::run(List<Array> arguments) {
+Array Instance::copy_result(std::size_t at, bool is_watched) const {
+    const Array& result = results_[at];
+    const LayoutPtr& layout = result_layouts_[at];
+    if (is_watched || result.is_immediate() || !device_->is_cpu() ||
+        layout->extent_bytes() > most_plainly_copied_bytes || !layout->addresses_like(result.layout())) {
+        return base::copy_as(result, layout);
+    }
+    Array copy = Array::empty(layout, result.device());
+    std::memcpy(copy.address(), result.address(), layout->extent_bytes());
+    return copy;
+}
+
+Arrays Instance::run(List<Array> arguments) {
     Capture& capture = capture_for(addresses_of(arguments));
     bind_arguments(capture.addresses);
     const auto is_copied = [&](std::size_t at) { return capture.addresses[at].first == nullptr; };
-    const auto is_written = [&](std::size_t at) {
-        return executable_.is_written_[graph_.number_of(graph_.arguments[at])];
-    };
+    const auto is_written = [&](std::size_t at) { return executable_.is_written_[executable_.argument_numbers_[at]]; };
 
     for (std::size_t at = 0; at < arguments.size(); ++at) {
         if (is_copied(at)) base::copy(arguments[at], bound(graph_.arguments[at]));
         if (is_written(at)) arguments[at].storage()->mark_written();
     }
-    replay(capture);
+    const bool is_watched = ObserverScope::current() != nullptr || is_profiling() || logs(TENON_LOG_DEBUG);
+    replay(capture, is_watched);
     for (std::size_t at = 0; at < arguments.size(); ++at) {
         if (is_copied(at) && is_written(at)) base::copy(bound(graph_.arguments[at]), arguments[at]);
     }
-    std::vector<Array> results;
-    for (const Array& result : graph_.results)
-        results.push_back(
-            base::copy_as(bound(result), Layout::ordered_like(result.dtype(), result.shape(), result.layout())));
+    Arrays results;
+    for (std::size_t at = 0; at < results_.size(); ++at) results.push_back(copy_result(at, is_watched));
     return results;
 }
 

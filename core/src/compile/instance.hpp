@@ -15,7 +15,7 @@ public:
     ~Instance();
 
     /// Queues every step, and returns copies of the results.
-    std::vector<Array> run(List<Array> arguments);
+    Arrays run(List<Array> arguments);
 
 private:
     struct Step {
@@ -24,9 +24,13 @@ private:
         std::vector<Array> operands;
         std::vector<ArrayRef> references;
         Array workspace;
+        /// For a kernel, once its operands are bound.
+        Prepared::Places places;
 
         Call call() const;
-        void run() const;
+        void find_places();
+        /// `is_watched` if anything has to be told of it.
+        void run(bool is_watched) const;
     };
 
     /// Consecutive steps that can be one graph, or a single step that cannot.
@@ -36,7 +40,7 @@ private:
     };
 
     /// Where each argument is read. A null buffer means that it is copied to memory of the instance's.
-    using Addresses = std::vector<std::pair<void*, std::size_t>>;
+    using Addresses = SmallVector<std::pair<void*, std::size_t>, 4>;
 
     /// A device's graphs hold addresses, so each set of arguments' addresses has its own.
     struct Capture {
@@ -47,16 +51,21 @@ private:
     };
 
     Array bound(const Array& array) const;
+    /// Appends it, bound, to `arrays`, which must have room. A part of an argument is bound in each call.
+    const Array& bind(std::vector<Array>& arrays, const Array& array);
     Addresses addresses_of(List<Array> arguments) const;
     Capture& capture_for(Addresses addresses);
     void bind_arguments(const Addresses& addresses);
     void* capture(const Segment& segment) const;
-    void replay(Capture& capture);
+    void replay(Capture& capture, bool is_watched);
+    Array copy_result(std::size_t at, bool is_watched) const;
 
     const Executable& executable_;
     const Graph& graph_;
     DeviceState* device_ = nullptr;
     const tenon_capture_extension* extension_ = nullptr;
+    /// All ranks have to capture in the same call, so arguments are then copied, whatever their addresses.
+    bool has_collective_ = false;
 
     std::shared_ptr<Storage> arena_;
     /// By buffer number: the memory of each external and argument, and how far into it the buffer starts.
@@ -68,8 +77,13 @@ private:
     std::vector<Step> steps_;
     /// The operands that lie in an argument, each with the graph's array for it.
     std::vector<std::pair<Array*, const Array*>> argument_uses_;
+    std::vector<Step*> argument_steps_;
     std::vector<Segment> segments_;
     std::list<Capture> captures_;
+
+    /// The results where the steps leave them, and the layouts of their copies.
+    std::vector<Array> results_;
+    std::vector<LayoutPtr> result_layouts_;
 };
 
 }  // namespace tenon::internal

@@ -1,0 +1,256 @@
+#include "layer_rewriting.hpp"
+
+#include <tenon/core/base_ops.hpp>
+
+#include <optional>
+
+#include "../ops/convolution.hpp"
+#include "../ops/packed_layer.hpp"
+#include "../tensor/axes.hpp"
+#include "compile/group.hpp"
+#include "program_words.hpp"
+#include "view_strides.hpp"
+
+namespace tenon::internal {
+namespace {
+
+using plugin::Instruction;
+
+const Op& matmul_bias_op() {
+    static const Op& op = *find_op("matmul_bias");
+    return op;
+}
+
+bool is_linear(const GraphNode& node) {
+    return node.op == &matmul_bias_op() || (node.op == &base::matmul_op && node.outputs[0].shape().size() == 2);
+}
+
+/// Turns a matmul's second operand into a weight, `[out, in]`, or back. A convolution's is one already.
+Array turned(const GraphNode& layer, const Array& weight) {
+    if (!is_linear(layer)) return weight;
+    return weight.view({weight.shape()[1], weight.shape()[0]}, {weight.strides()[1], weight.strides()[0]});
+}
+
+Array bias_of(const GraphNode& layer) {
+    return layer.inputs.size() > 2 ? layer.inputs[2] : Array();
+}
+
+/// If a map only multiplies and shifts its input number `input`, the program that leaves out the shifts.
+std::optional<Attributes> without_shifts(const GraphNode& map, std::size_t input, Axes& used) {
+    std::vector<Instruction> steps = decode_program(map.attributes.integers("program"));
+    // For each step that depends on the input, the one that gives its value without shifts.
+    std::vector<std::int64_t> unshifted(steps.size(), -1);
+    for (std::int64_t at = 0; at < std::ssize(steps); ++at) {
+        Instruction& step = steps[at];
+        const std::int64_t operands[] = {step.a, step.b, step.c};
+        const auto count =
+            std::count_if(operands, operands + step.arity(), [&](auto of) { return unshifted[of] >= 0; });
+        const bool is_input = step.opcode == TENON_OP_INPUT && step.a == input;
+        if (step.is_positional()) return std::nullopt;
+        if (count == 0 && !is_input) continue;
+        const bool shifts = step.opcode == TENON_OP_ADD || (step.opcode == TENON_OP_SUB && unshifted[step.a] >= 0);
+        if (count > 1 || step.dtype != map.inputs[input].dtype() ||
+            !(is_input || shifts || step.opcode == TENON_OP_MUL))
+            return std::nullopt;
+        unshifted[at] = at;
+        if (is_input) continue;
+        std::int64_t& operand = unshifted[step.a] >= 0 ? step.a : step.b;
+        (shifts ? unshifted[at] : operand) = unshifted[operand];
+    }
+    Shape results = unshifted[map.attributes.integer("results")];
+    if (results[0] < 0) return std::nullopt;
+    const Shape words = encode_program(steps, results, used);
+    return Attributes{{"program", words}, {"results", results}};
+}
+
+template <std::size_t arity, class Lambda>
+bool computes(const GraphNode& map, Lambda /*formula*/) {
+    const Attributes& wanted = expression::formula_of<Lambda, arity>.program(map.outputs[0].dtype()).attributes;
+    return map.attributes.integers("program") == wanted.integers("program") &&
+           map.attributes.integers("results") == wanted.integers("results");
+}
+
+/// Goes through the nodes in order. A layer moves down to the place of each map that it takes in.
+class Rewriter {
+public:
+    Rewriter(Graph& graph, const Steady& steady)
+        : graph_(graph), fixed_(find_fixed(graph, steady)), added_(graph.nodes.size()) {}
+
+    void run() {
+        std::vector<GraphNode> rewritten;
+        for (std::size_t at = 0; at < graph_.nodes.size(); ++at) {
+            GraphNode& node = graph_.nodes[at];
+            const bool is_folded = has_fixed_weight(node) && fold(at);
+            if (!is_folded && has_fixed_weight(node)) pack(at);
+            std::ranges::move(added_[at], std::back_inserter(rewritten));
+            if (is_folded || (node.op == &packed_layer_op && take_in_ending(at))) continue;
+            rewritten.push_back(std::move(node));
+        }
+        graph_.nodes = std::move(rewritten);
+    }
+
+private:
+    /// The only reader of a layer's result, in the result's shape.
+    struct Follower {
+        std::size_t place;
+        GraphNode map;
+        /// Which input the result is.
+        std::size_t input;
+    };
+
+    bool is_fixed(const Array& array) const { return !array.storage() || fixed_[graph_.number_of(array)]; }
+
+    bool has_fixed_weight(const GraphNode& node) const {
+        return (is_linear(node) || node.op == &convolution_ops.forward) && is_floating(node.inputs[1].dtype()) &&
+               is_fixed(node.inputs[1]) && !is_fixed(node.inputs[0]);
+    }
+
+    bool meets(const std::vector<Array>& first, const std::vector<Array>& second) const {
+        return std::ranges::any_of(first, [&](const Array& a) {
+            return a.storage() && std::ranges::any_of(second, [&](const Array& b) {
+                       return b.storage() && graph_.region_of(a) == graph_.region_of(b);
+                   });
+        });
+    }
+
+    /// Nothing unless the layer could write that map's output itself, in the map's place.
+    std::optional<Follower> follower_of(std::size_t at) const {
+        const std::vector<GraphNode>& nodes = graph_.nodes;
+        const GraphNode& layer = nodes[at];
+        const Array& result = layer.outputs[0];
+        const auto reads_result = [&](const GraphNode& node) { return meets(node.inputs, layer.outputs); };
+        auto next = nodes.begin() + static_cast<std::ptrdiff_t>(at) + 1;
+        for (; next != nodes.end(); ++next) {
+            if (meets(next->outputs, layer.inputs)) return std::nullopt;
+            if (reads_result(*next)) break;
+            if (meets(next->outputs, layer.outputs)) return std::nullopt;
+        }
+        if (next == nodes.end() || next->op != &base::map_op || next->outputs.size() != 1 ||
+            next->dispatch != layer.dispatch || graph_.buffer_of(result).kind != GraphBuffer::Kind::temporary) {
+            return std::nullopt;
+        }
+        const auto is_result = [&](const Array& input) { return input.storage() == result.storage(); };
+        const auto link = std::ranges::find_if(next->inputs, is_result);
+        std::optional<GraphNode> map = reshape_map(*next, *link, result);
+        if (!map || std::ranges::count_if(map->inputs, is_result) > 1 || !is_laid_out_alike(map->outputs[0], result))
+            return std::nullopt;
+        const bool is_read_later = std::any_of(next + 1, nodes.end(), reads_result) || meets(graph_.results, {result});
+        if (is_read_later && !is_same_view(map->outputs[0], result)) return std::nullopt;
+        return Follower{static_cast<std::size_t>(next - nodes.begin()), std::move(*map),
+                        static_cast<std::size_t>(link - next->inputs.begin())};
+    }
+
+    static bool is_laid_out_alike(const Array& a, const Array& b) {
+        return a.storage() && a.dtype() == b.dtype() && a.layout().addresses_like(b.layout());
+    }
+
+    /// A temporary for something that is computed from `weight`.
+    Array add_fixed(LayoutPtr layout, const Array& weight) {
+        fixed_.push_back(true);
+        return add_temporary(graph_, std::move(layout), weight.device());
+    }
+
+    /// The follower's inputs with `value` for the layer's result, and the others along axis 0 of that rank.
+    static std::vector<Array> along_filters(const Follower& follower, const Array& value, std::int64_t rank) {
+        std::vector<Array> inputs = follower.map.inputs;
+        for (Array& input : inputs) {
+            if (input.storage())
+                input = input.view(along_axis(rank, 0, input.shape()[1]), Strides::filled(rank, input.strides()[1]));
+        }
+        inputs[follower.input] = value;
+        return inputs;
+    }
+
+    bool has_fixed_channel_operands(const Follower& follower) const {
+        return std::ranges::all_of(follower.map.inputs, [&](const Array& input) {
+            if (!input.storage() || &input == &follower.map.inputs[follower.input]) return true;
+            const Array distinct = without_repeats(input);
+            return is_fixed(input) && distinct.numel() == distinct.shape()[1];
+        });
+    }
+
+    /// 16-bit weights are left alone, since they would be rounded a second time.
+    bool fold(std::size_t at) {
+        GraphNode layer = graph_.nodes[at];
+        const Array weight = turned(layer, layer.inputs[1]), bias = bias_of(layer);
+        if (weight.dtype() != compute_type(weight.dtype()) || !is_fixed(bias)) return false;
+        const std::optional<Follower> follower = follower_of(at);
+        if (!follower || !has_fixed_channel_operands(*follower)) return false;
+        Axes used;
+        const std::optional<Attributes> scaling = without_shifts(follower->map, follower->input, used);
+        if (!scaling) return false;
+
+        const std::vector<Array> operands = along_filters(*follower, weight, weight.layout().rank());
+        GraphNode scale{&base::map_op, *scaling, {}, {}, layer.dispatch};
+        for (const std::int64_t input : used) scale.inputs.push_back(operands[input]);
+        // A mere number or shift is not worth a copy of the weight.
+        if (std::ranges::count_if(scale.inputs, std::not_fn(&Array::is_immediate)) < 2) return false;
+        scale.outputs = {add_fixed(Layout::ordered_like(weight.dtype(), weight.shape(), weight.layout()), weight)};
+        GraphNode shift = follower->map;
+        shift.inputs = along_filters(*follower, bias.defined() ? bias : Array::immediate(0.0), 1);
+        shift.outputs = {add_fixed(Layout::contiguous(weight.dtype(), weight.shape()[0]), weight)};
+
+        layer.inputs = {layer.inputs[0], turned(layer, scale.outputs[0]), shift.outputs[0]};
+        layer.outputs = follower->map.outputs;
+        if (is_linear(layer)) layer.op = &matmul_bias_op();
+        if (plugin_of(plan_for(layer)).empty()) return false;  // as where no kernel takes a bias
+        added_[follower->place] = {std::move(scale), std::move(shift)};
+        graph_.nodes[follower->place] = std::move(layer);
+        return true;
+    }
+
+    /// The plugin whose kernel would run the node, if any.
+    static std::string plugin_of(const std::shared_ptr<const Plan>& plan) {
+        return plan && plan->action() == Plan::Action::kernel ? plan->prepared().kernel().info.plugin : "";
+    }
+
+    void pack(std::size_t at) {
+        GraphNode& layer = graph_.nodes[at];
+        const Array x = layer.inputs[0], weight = turned(layer, layer.inputs[1]);
+        if (layer.dispatch.backend->candidates(pack_weight_op.name).empty() || !x.layout().is_channels_last() ||
+            !layer.outputs[0].layout().is_channels_last()) {
+            return;
+        }
+        // Winograd's method is otherwise reached only by timing, so what turns that off has to turn it off here.
+        const Attributes attributes = layer.attributes.with({"winograd", layer.dispatch.tunes});
+        GraphNode packing{&pack_weight_op, attributes.with({"shape", x.shape()}), {weight}, {}, layer.dispatch};
+        const std::shared_ptr<const Plan> plan = plan_for(packing);
+        if (!plan->outputs()[0] || plugin_of(plan) != plugin_of(plan_for(layer))) return;
+        packing.outputs = {add_fixed(plan->outputs()[0], weight)};
+        layer.inputs = {x, weight, bias_of(layer), Array(), packing.outputs[0]};
+        added_[at].push_back(std::move(packing));
+        layer.attributes = attributes.with({"relu", 0});
+        layer.op = &packed_layer_op;
+    }
+
+    bool take_in_ending(std::size_t at) {
+        GraphNode layer = graph_.nodes[at];
+        const std::optional<Follower> follower = follower_of(at);
+        if (!follower || layer.attributes.integer("relu") != 0) return false;
+        const GraphNode& map = follower->map;
+        if (computes<1>(map, [](Value x) { return maximum(x, 0); })) {
+            layer.attributes = layer.attributes.with({"relu", 1});
+        } else if (!layer.inputs[3].defined() && computes<2>(map, [](Value x, Value y) { return x + y; })) {
+            layer.inputs[3] = map.inputs[1 - follower->input];
+            if (!is_laid_out_alike(layer.inputs[3], map.outputs[0]) || meets(layer.inputs, map.outputs)) return false;
+        } else {
+            return false;
+        }
+        layer.outputs = map.outputs;
+        graph_.nodes[follower->place] = std::move(layer);
+        return true;
+    }
+
+    Graph& graph_;
+    std::vector<bool> fixed_;
+    /// For each node, the new ones that go before it.
+    std::vector<std::vector<GraphNode>> added_;
+};
+
+}  // namespace
+
+void rewrite_layers(Graph& graph, const Steady& steady) {
+    Rewriter(graph, steady).run();
+}
+
+}  // namespace tenon::internal

@@ -1,0 +1,91 @@
+#include "setup.hpp"
+
+#include <tenon/core/error.hpp>
+
+#include "fixed_work.hpp"
+
+namespace tenon::internal {
+namespace {
+
+/// Pairs the buffers of a graph from `split_off_fixed_work` with those of a setup's, if the two do the same work.
+class Matching {
+public:
+    Matching(const Graph& wanted, const Graph& known) : wanted_(wanted), known_(known) {}
+
+    bool holds() {
+        return std::ranges::equal(wanted_.nodes, known_.nodes, [&](const GraphNode& a, const GraphNode& b) {
+            const auto are_paired = [&](const Array& x, const Array& y) { return pair(x, y); };
+            // The bytes that a kernel makes for its partner depend on that kernel and on its inputs alone.
+            const bool is_private = a.op->opaque_output == 0 && a.outputs.size() == 1;
+            return a.op == b.op && a.dispatch == b.dispatch && (is_private || a.attributes == b.attributes) &&
+                   std::ranges::equal(a.inputs, b.inputs, are_paired) &&
+                   std::ranges::equal(a.outputs, b.outputs, are_paired);
+        });
+    }
+
+    const GraphBuffer& partner_of(std::size_t number) const { return known_.buffers[partners_.at(number)]; }
+
+private:
+    bool pair(const Array& a, const Array& b) {
+        if (!a.storage() || !b.storage()) return is_same_view(a, b);
+        const GraphBuffer &x = wanted_.buffer_of(a), &y = known_.buffer_of(b);
+        const std::size_t ours = wanted_.number_of(a), theirs = known_.number_of(b);
+        return a.layout() == b.layout() && a.offset() == b.offset() && a.storage()->bytes() == b.storage()->bytes() &&
+               x.kind == y.kind &&
+               (lacks_memory(x) ? is_owned(known_, y) : x.original.lock() == y.original.lock() && x.epoch == y.epoch) &&
+               partners_.try_emplace(ours, theirs).first->second == theirs &&
+               inverse_.try_emplace(theirs, ours).first->second == ours;
+    }
+
+    const Graph& wanted_;
+    const Graph& known_;
+    std::unordered_map<std::size_t, std::size_t> partners_;
+    std::unordered_map<std::size_t, std::size_t> inverse_;
+};
+
+void give_memory(Graph& graph, std::size_t number, const std::shared_ptr<Storage>& storage) {
+    graph.constants.emplace_back(storage, Layout::contiguous(DType::u8, storage->bytes()));
+    graph.buffers[number].original = storage;
+}
+
+}  // namespace
+
+std::shared_ptr<Setup> Setup::find_or_make(Setups& known, Graph work, Graph& rest) {
+    std::vector<std::size_t> kept;
+    for (std::size_t number = 0; number < work.buffers.size(); ++number) {
+        if (lacks_memory(work.buffers[number])) kept.push_back(number);
+    }
+    std::erase_if(known, [](const std::weak_ptr<Setup>& each) { return each.expired(); });
+    for (const std::weak_ptr<Setup>& each : known) {
+        // Another thread may be letting go of a plan.
+        std::shared_ptr<Setup> setup = each.lock();
+        if (!setup) continue;
+        Matching matching(work, setup->work_);
+        if (!matching.holds()) continue;
+        for (const std::size_t number : kept) give_memory(rest, number, matching.partner_of(number).original.lock());
+        return setup;
+    }
+    for (const std::size_t number : kept) {
+        const Storage& stand_in = *work.buffers[number].stand_in;
+        const auto storage = std::make_shared<Storage>(stand_in.device(), stand_in.bytes());
+        for (Graph* graph : {&work, &rest}) give_memory(*graph, number, storage);
+    }
+    auto setup = std::make_shared<Setup>(work);
+    known.push_back(setup);
+    return setup;
+}
+
+void Setup::refresh() {
+    Executable::Externals externals;
+    if (!executable_.find_externals(externals)) fail("a tensor was given other data during a call that uses it");
+    const auto versions = [&] {
+        std::vector<std::uint64_t> all;
+        for (const std::shared_ptr<Storage>& storage : externals) all.push_back(storage->version());
+        return all;
+    };
+    if (versions() == versions_) return;
+    executable_.run({}, externals);
+    versions_ = versions();
+}
+
+}  // namespace tenon::internal
