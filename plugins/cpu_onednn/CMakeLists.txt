@@ -42,6 +42,8 @@ tenon_add_plugin(cpu_onednn
   simd/arithmetic.cpp simd/block_copy.cpp simd/block_reduce.cpp simd/channel_passes.cpp simd/conversion.cpp
   simd/outer_products.cpp simd/pool_lines.cpp simd/positions.cpp simd/softmax_rows.cpp
   group_norm.cpp interpolate.cpp layer_norm.cpp simd/blend.cpp simd/norm_rows.cpp)
+target_sources(tenon_cpu_onednn PRIVATE attention_one_query.cpp packed_direct.cpp packed_layer.cpp packed_winograd.cpp
+               simd/cache_rows.cpp simd/packed_products.cpp)
 target_include_directories(tenon_cpu_onednn PRIVATE .)
 target_include_directories(tenon_cpu_onednn SYSTEM PRIVATE ${TENON_DNNL_INCLUDE} ${TENON_OPENBLAS_INCLUDE})
 target_link_libraries(tenon_cpu_onednn PRIVATE ${TENON_DNNL_LIBRARY} ${TENON_OPENBLAS_LIBRARY} hwy::hwy

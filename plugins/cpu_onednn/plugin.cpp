@@ -4,8 +4,10 @@
 
 #include <cstdlib>
 
+#include "attention_one_query.hpp"
 #include "gemm.hpp"
 #include "kernels.hpp"
+#include "packed_layer.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -85,6 +87,13 @@ constexpr Entry entries[] = {
     {"softmax_backward", "simd", prepare_softmax},
     {"cross_entropy", "simd", prepare_cross_entropy},
     {"cross_entropy_backward", "simd", prepare_cross_entropy_backward},
+    {"attention", "one_query", prepare_one_query_attention, f32_only, specialised},
+    {"pack_weight", "direct", prepare_packed<0>},
+    {"pack_weight", "winograd2", prepare_packed<2>, f32_only, specialised},
+    {"pack_weight", "winograd4", prepare_packed<4>, f32_only, specialised},
+    {"packed_layer", "direct", prepare_packed<0>},
+    {"packed_layer", "winograd2", prepare_packed<2>},
+    {"packed_layer", "winograd4", prepare_packed<4>},
 };
 
 std::string environment(const char* name) {

@@ -2,7 +2,7 @@ add_library(
   tenon_check STATIC
   arguments.cpp command.cpp evaluate.cpp sampler.cpp shrink.cpp table.cpp trial.cpp
   table/creation.cpp table/fused.cpp table/image.cpp table/in_place.cpp table/indexing.cpp table/internal.cpp table/loss.cpp
-  table/math.cpp table/normalization.cpp table/product.cpp table/random.cpp table/reduction.cpp
+  table/math.cpp table/normalization.cpp table/inference.cpp table/product.cpp table/random.cpp table/reduction.cpp
   table/sequence.cpp table/shape.cpp)
 target_link_libraries(tenon_check PUBLIC tenon::tenon)
 tenon_precompile(tenon_check)

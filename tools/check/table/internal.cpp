@@ -121,6 +121,8 @@ constexpr Row rows[] = {
     {"internal.map_each", apply_internal, sample_map_each, heavy},
     {"internal.map_reduce", apply_internal, sample_map_reduce, layer},
     {"internal.region", apply_internal, sample_region, layer},
+    {"internal.packed_layer", apply_internal, sample_packed_layer, layer},
+    {"internal.attention", apply_internal, sample_cached_attention},
     {"internal.reduce", apply_internal, sample_reduce, heavy},
     {"internal.matmul", apply_internal, sample_matmul},
     {"internal.gather", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), false); }},

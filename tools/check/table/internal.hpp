@@ -124,4 +124,8 @@ private:
 void sample_map_reduce(Sampler& s);
 void sample_region(Sampler& s);
 
+/// Those of inference.
+void sample_packed_layer(Sampler& s);
+void sample_cached_attention(Sampler& s);
+
 }  // namespace tenon::check

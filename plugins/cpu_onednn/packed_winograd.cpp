@@ -1,0 +1,241 @@
+// A packed 3 x 3 convolution by Winograd's method, with the filters transformed ahead:
+// `[panel][point][channel][column]`. They then take 16/9 or 4 times the memory, so with few tiles it is bound by
+// fetching them, and else by the FMA units. With many tiles each thread transforms a *block* of them at a time and runs
+// all panels on it. With few, all are transformed first, and the threads share the panels, so that each filter is
+// fetched once.
+//
+// A result that is not finite is computed again directly, since the transforms would spread it over a tile.
+#include <atomic>
+
+#include "kernels.hpp"
+#include "packed_layer.hpp"
+#include "simd/winograd_transforms.hpp"
+
+namespace tenon::onednn {
+namespace {
+
+constexpr int taps = 9;
+constexpr int most_points = 36;
+constexpr std::int64_t most_block_tiles = 4 * packed_tile_rows;
+constexpr std::int64_t most_shared_tiles = 11 * packed_tile_rows;
+
+std::int64_t count_tiles(const Layer& layer, int side) {
+    return layer.result[0] * divide_up(layer.result[2], side) * divide_up(layer.result[3], side);
+}
+
+/// In multiply-adds for each pair of channels. A side of 0 is the direct method.
+double estimate_time(const Layer& layer, int side) {
+    constexpr double multiply_adds_per_transform = 40;
+    if (side == 0) return taps * static_cast<double>(std::max(layer.rows, rows_per_fetch));
+    const auto tiles = static_cast<double>(count_tiles(layer, side));
+    const double transforms = 1 / static_cast<double>(layer.image[1]) + 1 / static_cast<double>(layer.columns);
+    return (side + 2) * (side + 2) *
+           (std::max<double>(tiles, rows_per_fetch) + tiles * transforms * multiply_adds_per_transform);
+}
+
+class WinogradMethod : public LayerMethod {
+public:
+    WinogradMethod(const Problem& problem, const Layer& layer, int side)
+        : layer_(layer),
+          direct_(direct_method(problem, layer)),
+          transforms_(winograd_transforms(side)),
+          side_(side),
+          points_((side + 2) * (side + 2)),
+          padding_(problem.integers("padding")),
+          channels_(layer.image[1]),
+          tiles_(count_tiles(layer, side)),
+          grid_(layer, tiles_),
+          shares_tiles_(tiles_ <= most_shared_tiles),
+          block_tiles_(shares_tiles_ ? tiles_ : most_block_tiles),
+          source_step_(point_step(block_tiles_ * channels_)),
+          result_step_(point_step(block_tiles_ * layer.kernel.width)),
+          spare_size_(round_up(std::max(channels_, layer.columns), 16)) {
+        for (std::int64_t tile = 0; tile < block_tiles_; ++tile) row_offsets_.push_back(tile * channels_);
+    }
+
+    std::int64_t packed_size() const override { return points_ * channels_ * layer_.columns; }
+
+    std::int64_t workspace_size() const override {
+        return std::max({layer_.threads * thread_size() + (shares_tiles_ ? points_ * source_step_ : 0),
+                         layer_.threads * layer_.depth * layer_.kernel.width,
+                         direct_->packed_size() + direct_->workspace_size()});
+    }
+
+    void pack(const float* weight, float* packed, float* workspace) const override {
+        parallel(layer_.threads, [&](int part) {
+            float* filters = workspace + part * layer_.depth * layer_.kernel.width;
+            const Range panels = share(layer_.panel_count(), part, layer_.threads);
+            for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
+                const Range columns = layer_.panel_columns(panel);
+                const std::int64_t size = channels_ * columns.size();
+                layer_.copy_panel(weight, panel, {0, layer_.depth}, filters);
+                transforms_.from_filter({filters, size}, {packed + columns.begin * points_ * channels_, size}, size);
+            }
+        });
+    }
+
+    void run(const LayerOperands& operands) const override {
+        if (shares_tiles_ ? run_on_shared_tiles(operands) : run_on_blocks(operands)) return;
+        LayerOperands again = operands;
+        again.packed = operands.workspace;
+        again.workspace += direct_->packed_size();
+        direct_->pack(operands.weight, operands.workspace, again.workspace);
+        direct_->run(again);
+    }
+
+private:
+    /// A thread's part of the workspace.
+    struct Scratch {
+        /// What is read outside the image, and where results outside it are dropped.
+        float* zeros;
+        float* outside;
+        /// `[point][tile][column]` and `[point][tile][channel]`.
+        EvenSquare results;
+        EvenSquare sources;
+    };
+
+    /// An odd number of cache lines, so that the points fall into different sets.
+    static std::int64_t point_step(std::int64_t floats) { return round_up(floats, 32) + 16; }
+
+    std::int64_t thread_size() const {
+        return 2 * spare_size_ + points_ * (result_step_ + (shares_tiles_ ? 0 : source_step_));
+    }
+
+    Scratch start_thread(float* workspace, int part) const {
+        float* own = workspace + part * thread_size();
+        float* results = own + 2 * spare_size_;
+        float* sources = shares_tiles_ ? workspace + layer_.threads * thread_size() : results + points_ * result_step_;
+        std::fill_n(own, spare_size_, 0.0F);
+        return {own, own + spare_size_, {results, result_step_}, {sources, source_step_}};
+    }
+
+    // These return whether all results are finite.
+
+    bool run_on_shared_tiles(const LayerOperands& operands) const {
+        parallel(layer_.threads, [&](int part) {
+            transform(operands.x, share(tiles_, part, layer_.threads), 0, start_thread(operands.workspace, part));
+        });
+        std::atomic<bool> is_finite = true;
+        parallel(layer_.threads, [&](int part) {
+            const Scratch scratch = start_thread(operands.workspace, part);
+            if (!write(operands, grid_.rows_of(part), 0, grid_.panels_of(part), scratch)) is_finite = false;
+        });
+        return is_finite;
+    }
+
+    bool run_on_blocks(const LayerOperands& operands) const {
+        std::atomic<bool> is_finite = true;
+        parallel(layer_.threads, [&](int part) {
+            const Scratch scratch = start_thread(operands.workspace, part);
+            const Range mine = grid_.rows_of(part);
+            const std::int64_t blocks = divide_up(mine.size(), block_tiles_);
+            for (std::int64_t block = 0; block < blocks; ++block) {
+                const Range within = share(mine.size(), block, blocks, packed_tile_rows);
+                const Range tiles{mine.begin + within.begin, mine.begin + within.end};
+                transform(operands.x, tiles, tiles.begin, scratch);
+                if (!write(operands, tiles, tiles.begin, grid_.panels_of(part), scratch)) is_finite = false;
+            }
+        });
+        return is_finite;
+    }
+
+    /// Writes the addresses of a square of pixels, which starts `margin` before a tile, in images of that shape.
+    void find_pixels(float* images, const Dims& shape, std::int64_t tile, int side, const std::int64_t* margin,
+                     float* outside, float** pixels) const {
+        const std::int64_t across = divide_up(layer_.result[3], side_), down = divide_up(layer_.result[2], side_);
+        const std::int64_t channels = shape[1], height = shape[2], width = shape[3];
+        const std::int64_t top = tile / across % down * side_ - margin[0], left = tile % across * side_ - margin[1];
+        float* image = images + tile / (across * down) * height * width * channels;
+        for (std::int64_t row = top; row < top + side; ++row) {
+            for (std::int64_t column = left; column < left + side; ++column) {
+                const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
+                *pixels++ = is_inside ? image + (row * width + column) * channels : outside;
+            }
+        }
+    }
+
+    /// `first` is the tile with which the scratch's sources start.
+    void transform(const float* x, Range tiles, std::int64_t first, const Scratch& scratch) const {
+        for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+            float* pixels[most_points];
+            find_pixels(const_cast<float*>(x), layer_.image, tile, side_ + 2, padding_.data(), scratch.zeros, pixels);
+            transforms_.from_image({pixels, 0}, {scratch.sources.data + (tile - first) * channels_, source_step_},
+                                   channels_);
+        }
+    }
+
+    bool write(const LayerOperands& operands, Range tiles, std::int64_t first, Range panels,
+               const Scratch& scratch) const {
+        const Stretch whole{0, channels_};
+        bool is_finite = true;
+        for (std::int64_t panel = panels.begin; panel < panels.end && tiles.size() > 0; ++panel) {
+            const Range columns = layer_.panel_columns(panel);
+            for (int point = 0; point < points_; ++point) {
+                const float* filters = operands.packed + (columns.begin * points_ + point * columns.size()) * channels_;
+                layer_.kernel.multiply({tiles.size(),
+                                        columns.size(),
+                                        scratch.sources.at(point) + (tiles.begin - first) * channels_,
+                                        row_offsets_.data(),
+                                        {&whole, 1},
+                                        filters,
+                                        scratch.results.at(point),
+                                        columns.size()});
+            }
+            EvenSquare from = scratch.results;
+            for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, from.data += columns.size())
+                is_finite &= write_tile(operands, tile, columns, from, scratch);
+        }
+        return is_finite;
+    }
+
+    bool write_tile(const LayerOperands& operands, std::int64_t tile, Range columns, EvenSquare from,
+                    const Scratch& scratch) const {
+        constexpr std::int64_t no_margin[2] = {};
+        float* pixels[most_points];
+        find_pixels(operands.y, layer_.result, tile, side_, no_margin, scratch.outside, pixels);
+        const auto [bias, addend, relu] = operands.ending;
+        const bool is_finite = transforms_.to_result(from, {pixels, columns.begin}, columns.size(),
+                                                     bias != nullptr ? bias + columns.begin : scratch.zeros);
+        for (int at = 0; (relu || addend != nullptr) && at < side_ * side_; ++at) {
+            if (pixels[at] == scratch.outside) continue;
+            float* values = pixels[at] + columns.begin;
+            layer_.kernel.finish(values, columns.size(), Ending{nullptr, addend, relu}.at(0, values - operands.y));
+        }
+        return is_finite;
+    }
+
+    Layer layer_;
+    std::unique_ptr<LayerMethod> direct_;
+    WinogradTransforms transforms_;
+    int side_;
+    int points_;
+    Dims padding_;
+    std::int64_t channels_;
+    std::int64_t tiles_;
+    ProductGrid grid_;
+    bool shares_tiles_;
+    std::int64_t block_tiles_;
+    /// From one point to the next.
+    std::int64_t source_step_;
+    std::int64_t result_step_;
+    std::int64_t spare_size_;
+    Dims row_offsets_;
+};
+
+}  // namespace
+
+std::unique_ptr<LayerMethod> winograd_method(const Problem& problem, const Layer& layer, int tile_side) {
+    const Dims ones{1, 1};
+    const Dims& shape = layer.weight.shape;
+    if (shape.size() != 4 || shape[2] != 3 || shape[3] != 3 || problem.integer("winograd") == 0 ||
+        problem.integers("stride") != ones || problem.integers("dilation") != ones ||
+        shape[0] % layer.kernel.lanes != 0 || shape[1] % layer.kernel.lanes != 0) {
+        return nullptr;
+    }
+    const int fastest =
+        std::min({0, 2, 4}, [&](int a, int b) { return estimate_time(layer, a) < estimate_time(layer, b); });
+    if (fastest != tile_side && !has_preferred_variant()) return nullptr;
+    return std::make_unique<WinogradMethod>(problem, layer, tile_side);
+}
+
+}  // namespace tenon::onednn
