@@ -101,6 +101,8 @@ template <int tile_side>
 std::unique_ptr<Plan> prepare_packed(const Problem& problem) {
     const Layer layer(problem);
     if (layer.weight.rank() > 2 && problem.integer("groups") != 1) return nullptr;
+    // Many rows by a single column would leave all lanes idle but one, where a plain matmul fills them along the depth.
+    if (layer.weight.rank() == 2 && layer.columns == 1 && layer.rows > packed_tile_rows) return nullptr;
     if (!is_packing(problem) && !has_plain_operands(problem)) return nullptr;
     auto method = tile_side == 0 ? direct_method(problem, layer) : winograd_method(problem, layer, tile_side);
     if (!method) return nullptr;

@@ -33,6 +33,47 @@ double estimate_time(const Layer& layer, int side) {
            (std::max<double>(tiles, rows_per_fetch) + tiles * transforms * multiply_adds_per_transform);
 }
 
+/// The tiles, in the order in which they are multiplied. The last row of points serves only a tile's last row of
+/// results, and so is of no use to one that overhangs the image; columns likewise. Sorting puts those that overhang on
+/// the right first, and those that do below last, so that each point is needed by one range of tiles.
+class TileOrder {
+public:
+    struct Tile {
+        std::int64_t image;
+        std::int64_t top;
+        std::int64_t left;
+    };
+
+    TileOrder(const Dims& result, int side, bool sorts) : side_(side) {
+        for (std::int64_t image = 0; image < result[0]; ++image) {
+            for (std::int64_t top = 0; top < result[2]; top += side) {
+                for (std::int64_t left = 0; left < result[3]; left += side) tiles_.push_back({image, top, left});
+            }
+        }
+        const auto kind_of = [&](const Tile& tile) {
+            const bool is_right = tile.left + side > result[3], is_below = tile.top + side > result[2];
+            return !sorts ? whole : is_below ? (is_right ? corner : below) : (is_right ? right : whole);
+        };
+        std::ranges::stable_sort(tiles_, {}, kind_of);
+        for (const Kind kind : {right, whole, below, corner})
+            ends_[kind] = std::ranges::upper_bound(tiles_, kind, {}, kind_of) - tiles_.begin();
+    }
+
+    const Tile& operator[](std::int64_t index) const { return tiles_[index]; }
+
+    Range tiles_needing(int point) const {
+        const bool is_last_row = point / (side_ + 2) == side_ + 1, is_last_column = point % (side_ + 2) == side_ + 1;
+        return {is_last_column ? ends_[right] : 0, ends_[is_last_row ? whole : is_last_column ? below : corner]};
+    }
+
+private:
+    enum Kind { right, whole, below, corner };
+
+    int side_;
+    std::vector<Tile> tiles_;
+    std::int64_t ends_[4] = {};
+};
+
 class WinogradMethod : public LayerMethod {
 public:
     WinogradMethod(const Problem& problem, const Layer& layer, int side)
@@ -46,6 +87,7 @@ public:
           tiles_(count_tiles(layer, side)),
           grid_(layer, tiles_),
           shares_tiles_(tiles_ <= most_shared_tiles),
+          order_(layer.result, side, shares_tiles_),
           block_tiles_(shares_tiles_ ? tiles_ : most_block_tiles),
           source_step_(point_step(block_tiles_ * channels_)),
           result_step_(point_step(block_tiles_ * layer.kernel.width)),
@@ -142,10 +184,9 @@ private:
     /// Writes the addresses of a square of pixels, which starts `margin` before a tile, in images of that shape.
     void find_pixels(float* images, const Dims& shape, std::int64_t tile, int side, const std::int64_t* margin,
                      float* outside, float** pixels) const {
-        const std::int64_t across = divide_up(layer_.result[3], side_), down = divide_up(layer_.result[2], side_);
         const std::int64_t channels = shape[1], height = shape[2], width = shape[3];
-        const std::int64_t top = tile / across % down * side_ - margin[0], left = tile % across * side_ - margin[1];
-        float* image = images + tile / (across * down) * height * width * channels;
+        const std::int64_t top = order_[tile].top - margin[0], left = order_[tile].left - margin[1];
+        float* image = images + order_[tile].image * height * width * channels;
         for (std::int64_t row = top; row < top + side; ++row) {
             for (std::int64_t column = left; column < left + side; ++column) {
                 const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
@@ -164,22 +205,32 @@ private:
         }
     }
 
+    void multiply(const float* filters, int point, Range tiles, std::int64_t first, std::int64_t columns,
+                  const Scratch& scratch) const {
+        const Range wanted = order_.tiles_needing(point);
+        const std::int64_t begin = std::clamp(wanted.begin, tiles.begin, tiles.end);
+        const std::int64_t end = std::clamp(wanted.end, begin, tiles.end);
+        const auto results_of = [&](std::int64_t tile) {
+            return scratch.results.at(point) + (tile - tiles.begin) * columns;
+        };
+        // What the other tiles make of this point is dropped, but has to be finite.
+        std::fill(results_of(tiles.begin), results_of(begin), 0.0F);
+        std::fill(results_of(end), results_of(tiles.end), 0.0F);
+        if (begin == end) return;
+        const Stretch whole{0, channels_};
+        const float* sources = scratch.sources.at(point) + (begin - first) * channels_;
+        layer_.kernel.multiply(
+            {end - begin, columns, sources, row_offsets_.data(), {&whole, 1}, filters, results_of(begin), columns});
+    }
+
     bool write(const LayerOperands& operands, Range tiles, std::int64_t first, Range panels,
                const Scratch& scratch) const {
-        const Stretch whole{0, channels_};
         bool is_finite = true;
         for (std::int64_t panel = panels.begin; panel < panels.end && tiles.size() > 0; ++panel) {
             const Range columns = layer_.panel_columns(panel);
             for (int point = 0; point < points_; ++point) {
                 const float* filters = operands.packed + (columns.begin * points_ + point * columns.size()) * channels_;
-                layer_.kernel.multiply({tiles.size(),
-                                        columns.size(),
-                                        scratch.sources.at(point) + (tiles.begin - first) * channels_,
-                                        row_offsets_.data(),
-                                        {&whole, 1},
-                                        filters,
-                                        scratch.results.at(point),
-                                        columns.size()});
+                multiply(filters, point, tiles, first, columns.size(), scratch);
             }
             EvenSquare from = scratch.results;
             for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, from.data += columns.size())
@@ -214,6 +265,7 @@ private:
     std::int64_t tiles_;
     ProductGrid grid_;
     bool shares_tiles_;
+    TileOrder order_;
     std::int64_t block_tiles_;
     /// From one point to the next.
     std::int64_t source_step_;

@@ -18,7 +18,7 @@ TEST_F(CpuOnednnPacked, EachMethodConvolvesAndKeepsWhatIsNotFinite) {
     set_tuning_enabled(true);  // without which Winograd's method is not used
     const Convolution convolutions[] = {
         {{2, 3, 40, 37}, 70, 7, 2, "direct"},     {{1, 70, 6, 5}, 200, 3, 2, "direct"},
-        {{1, 96, 7, 8}, 208, 3, 1, "winograd2"},  {{1, 48, 14, 15}, 144, 3, 1, "winograd4"},
+        {{1, 128, 7, 7}, 208, 3, 1, "winograd2"}, {{2, 48, 14, 15}, 144, 3, 1, "winograd4"},
         {{2, 32, 31, 28}, 80, 3, 1, "winograd4"},
     };
     for (const auto& [image, filters, window, stride, variant] : convolutions) {

@@ -40,10 +40,18 @@ HWY_INLINE Vector ended(Vector sum, const Ending& ending, std::int64_t column, s
 }
 
 /// For a last vector that reaches beyond the columns.
-HWY_NOINLINE void store_part(const PackedProduct& product, Vector vector, std::int64_t column, std::int64_t offset) {
-    float sums[lanes];
-    hn::StoreU(vector, Tag(), sums);
+HWY_INLINE void store_part(const PackedProduct& product, Vector vector, std::int64_t column, std::int64_t offset) {
+    const Tag d;
     const Ending& ending = product.ending;
+#if !HWY_MEM_OPS_MIGHT_FAULT
+    const auto is_inside = hn::FirstN(d, product.columns - column);
+    if (product.accumulates) vector += hn::MaskedLoad(is_inside, d, product.c + offset);
+    if (ending.bias != nullptr) vector += hn::MaskedLoad(is_inside, d, ending.bias + column);
+    if (ending.addend != nullptr) vector += hn::MaskedLoad(is_inside, d, ending.addend + offset);
+    hn::BlendedStore(ended(vector, {.relu = ending.relu}, 0, 0), is_inside, d, product.c + offset);
+#else
+    float sums[lanes];
+    hn::StoreU(vector, d, sums);
     for (std::int64_t at = 0; at < product.columns - column; ++at) {
         float sum = sums[at];
         if (product.accumulates) sum += product.c[offset + at];
@@ -51,6 +59,7 @@ HWY_NOINLINE void store_part(const PackedProduct& product, Vector vector, std::i
         if (ending.addend != nullptr) sum += ending.addend[offset + at];
         product.c[offset + at] = ending.relu && sum < 0 ? 0 : sum;
     }
+#endif
 }
 
 template <int rows, int vectors>

@@ -43,7 +43,7 @@ LayerSample winograd_layer(Sampler& s) {
     const bool is_small = s.chance(0.5);
     const std::int64_t channels = is_small ? 96 : s.pick({32, 48}), filters = is_small ? 80 : s.pick({32, 48, 80});
     const std::int64_t height = is_small ? s.between(7, 8) : s.between(14, 16), padding = s.between(0, 1);
-    const std::int64_t width = (is_small ? 8 : s.between(14, s.by_size(16, 16, 70))) + 2 - 2 * padding;
+    const std::int64_t width = (is_small ? s.between(7, 8) : s.between(14, s.by_size(16, 16, 70))) + 2 - 2 * padding;
     return {{1, channels, height, width},
             {filters, channels, 3, 3},
             {{"stride", Shape(1, 1)}, {"padding", Shape(1, padding)}, {"dilation", Shape(1, 1)}, {"groups", 1}}};
