@@ -1,4 +1,5 @@
 #include <tenon/testing/memory_guard.hpp>
+#include <tenon/testing/winograd_bound.hpp>
 
 #include <cmath>
 #include <cstdlib>
@@ -46,6 +47,25 @@ TEST(Verify, NamesTheOpAndKernelOfAWrongValue) {
 
 TEST(Verify, RecomputesAnInPlaceCallFromItsOldValues) {
     expect_caught("skips_last_element", [] { matrix().add_(2); }, {"1 of 6", "it is 6, but should be 8"});
+}
+
+TEST(Verify, HoldsWinogradToItsOwnBound) {
+    const BackendScope reference("cpu_reference");
+    const Tensor x = full({1, 2, 3, 3}, 4.0), weight = full({1, 2, 3, 3}, 0.5), y = empty({1, 1, 1, 1});
+    const Attributes attributes{{"stride", {1, 1}}, {"padding", {0, 0}}, {"dilation", {1, 1}}, {"groups", 1}};
+    const ArrayRef inputs[] = {x.array(), weight.array(), {}}, output = y.array();
+    const auto settle = [&](const char* variant, double result) {
+        y.fill_(result);
+        differential::settle_winograd(*find_op("convolution"), {{inputs, 3}, attributes, {&output, 1}},
+                                      {.op = "convolution", .variant = variant});
+        return y.item();
+    };
+    // The bounds are 16 and 176 times (2 + 32) * 4 * 9 / 2^24.
+    EXPECT_EQ(settle("winograd2", 36.0011), 36);
+    EXPECT_ERROR(settle("winograd2", 36.0013), "winograd2 is wrong");
+    EXPECT_EQ(settle("winograd4", 36.012), 36);
+    EXPECT_ERROR(settle("winograd4", 36.014), "winograd4 is wrong");
+    EXPECT_EQ(settle("onednn", 37), 37);
 }
 
 TEST(Verify, CatchesStrayWritesAndUnreportedFaults) {

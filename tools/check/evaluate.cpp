@@ -6,6 +6,7 @@
 #include <tenon/testing/host_array.hpp>
 #include <tenon/testing/memory_guard.hpp>
 #include <tenon/testing/oracle.hpp>
+#include <tenon/testing/winograd_bound.hpp>
 
 namespace tenon::check {
 namespace {
@@ -33,6 +34,7 @@ public:
         outcome_.kernels.insert(differential::describe(kernel));
         outcome_.left_the_reference |= kernel.plugin != "cpu_reference";
         MemoryGuard::run(op, call, kernel, launch);
+        differential::settle_winograd(op, call, kernel);
     }
 
 private:

@@ -5,6 +5,7 @@
 #include <tenon/testing/memory_guard.hpp>
 #include <tenon/testing/oracle.hpp>
 #include <tenon/testing/verify.hpp>
+#include <tenon/testing/winograd_bound.hpp>
 
 #include <cstdlib>
 #include <filesystem>
@@ -45,7 +46,8 @@ void excuse_spreading(std::string_view ops, const std::vector<Array>& inputs, co
 }
 
 /// Fills in what the reference makes of the call, and says how the kernel's outputs differ from that, if they do.
-std::optional<std::string> recompute(const Op& op, const Call& call, const std::vector<Array>& before, Case& record) {
+std::optional<std::string> recompute(const Op& op, const Call& call, const KernelInfo& kernel,
+                                     const std::vector<Array>& before, Case& record) {
     const std::size_t input_count = call.inputs.size();
     const std::vector<Array> scratch = download(std::vector<ArrayRef>(before.begin(), before.end()));
     const std::vector<ArrayRef> operands(scratch.begin(), scratch.end());
@@ -65,6 +67,7 @@ std::optional<std::string> recompute(const Op& op, const Call& call, const std::
         Estimate expected = oracle.estimate(scratch[input_count + at]);
         excuse_spreading(&op == &base::region_op ? call.attributes.text("ops") : op.name,
                          {before.begin(), before.begin() + input_count}, *call.outputs[at], expected);
+        allow_for_winograd(kernel, call, expected);
         const auto mismatch = find_mismatch(*call.outputs[at], expected);
         if (mismatch && !first) first = concatenate("in output ", at, ", ", *mismatch);
         record.expected.push_back({concatenate("outputs/", record.expected.size()), std::move(expected)});
@@ -110,7 +113,7 @@ public:
             fault = error.what();
         }
         Case record{.op = concatenate(internal_prefix, op.name), .tf32 = tf32_allowed()};
-        const std::optional<std::string> mismatch = recompute(op, call, before, record);
+        const std::optional<std::string> mismatch = recompute(op, call, kernel, before, record);
         if (!fault && !mismatch) return;
         record.args = internal_arguments(before, call.inputs.size(), call.attributes);
         record.note = fault ? *fault : concatenate("kernel ", describe(kernel), " is wrong: ", *mismatch);

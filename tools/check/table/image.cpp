@@ -69,7 +69,17 @@ struct Filters {
     Windows windows;
 };
 
+/// 3 x 3 with a stride of 1, and channels that fill vectors, as Winograd's method needs.
+Filters draw_plain_filters(Sampler& s) {
+    const std::int64_t longest = s.by_size(3, 5, 11);
+    const Shape padding{s.pick({0, 1, 1, 2}), s.pick({0, 1, 1})}, ones{1, 1};
+    const Shape image{s.between(3, longest), s.between(3, longest)};
+    return {
+        s.between(1, 2), 1, {s.pick({32, 32, 64}), s.pick({32, 32, 48}), 3, 3}, {{3, 3}, ones, padding, ones, image}};
+}
+
 Filters draw_filters(Sampler& s, int rank) {
+    if (rank == 2 && s.size() != Sampler::Size::small && s.chance(0.25)) return draw_plain_filters(s);
     const bool is_depthwise = s.chance(0.15);
     const std::int64_t groups = is_depthwise ? draw_channels(s) : s.chance(0.25) ? s.between(2, 3) : 1;
     const std::int64_t inputs = is_depthwise ? 1 : (draw_channels(s) + groups - 1) / groups;
