@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <tenon/core/backend.hpp>
 #include <tenon/core/error.hpp>
+#include <tenon/core/settings.hpp>
 
 #include <cstdio>
 
@@ -40,6 +41,7 @@ Json describe(const PluginInfo& plugin) {
 struct Selection {
     std::string device;
     std::vector<std::string> plugins;
+    int threads = 0;
     std::string error;
 };
 
@@ -47,6 +49,7 @@ Selection current_selection() {
     Selection selection;
     try {
         selection.device = to_string(current_device());
+        selection.threads = num_threads();
         for (const PluginInfo& plugin : current_plugins()) selection.plugins.push_back(plugin.name);
     } catch (const Error& error) {
         selection.error = error.what();
@@ -64,7 +67,9 @@ void print_json(const Inventory& found, const Selection& selection) {
     for (const PluginInfo& plugin : found.plugins) report["plugins"].push_back(describe(plugin));
     for (const Rejection& file : found.rejected)
         report["rejected"].push_back({{"path", file.path}, {"reason", file.reason}});
-    if (selection.error.empty()) report["selected"] = {{"device", selection.device}, {"plugins", selection.plugins}};
+    if (selection.error.empty())
+        report["selected"] = {
+            {"device", selection.device}, {"plugins", selection.plugins}, {"threads", selection.threads}};
     // File names need not be UTF-8.
     std::puts(report.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
@@ -85,7 +90,8 @@ void print_text(const Inventory& found, const Selection& selection) {
     if (!found.rejected.empty()) std::puts("\nrejected");
     for (const Rejection& file : found.rejected) std::printf("  %s: %s\n", file.path.c_str(), file.reason.c_str());
     if (selection.error.empty())
-        std::printf("\nselected: %s, with %s\n", selection.device.c_str(), joined(selection.plugins).c_str());
+        std::printf("\nselected: %s, with %s\nCPU threads: %d\n", selection.device.c_str(),
+                    joined(selection.plugins).c_str(), selection.threads);
 }
 
 }  // namespace

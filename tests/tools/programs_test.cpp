@@ -1,4 +1,6 @@
 // The programs and libraries, as a user's shell sees them.
+#include <sched.h>
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -31,6 +33,13 @@ TEST(Backends, NameAMissingDriverInsteadOfUsingTheCpu) {
     fs::copy(program_folder() + "/../lib/core_tests/libtenon_needs_driver.so", folder.path());
     expect_failure("TENON_PLUGIN_PATH=" + folder.path() + " TENON_BACKEND=needs_driver ./tenon bench mlp",
                    "needs_driver was rejected: libtoy_driver.so not found");
+}
+
+TEST(Environment, ThreadsFollowTheAffinityMask) {
+    const std::string pinned =
+        "TENON_BACKEND=cpu taskset -c " + std::to_string(sched_getcpu()) + " ./tenon backends --json";
+    EXPECT_EQ(nlohmann::json::parse(shell("TENON_NUM_THREADS= " + pinned).output)["selected"]["threads"], 1);
+    EXPECT_EQ(nlohmann::json::parse(shell("TENON_NUM_THREADS=5 " + pinned).output)["selected"]["threads"], 5);
 }
 
 TEST(Environment, BadValuesAreErrors) {
