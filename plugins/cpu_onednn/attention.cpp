@@ -7,6 +7,7 @@
 
 #include "gemm.hpp"
 #include "kernels.hpp"
+#include "simd/panel_products.hpp"
 #include "simd/score_rows.hpp"
 #include "threads.hpp"
 
@@ -38,10 +39,32 @@ struct Block {
     }
 };
 
-void product(const Block& a, const Block& b, const Block& c, bool accumulates) {
-    multiply({DType::f32, c.rows, c.columns, a.columns, a.layout, b.layout, c.layout, accumulates}, a.data, b.data,
-             c.data);
-}
+/// One thread's products, which meanwhile fetch the next head: rows so short and far apart are not foreseen.
+struct Multiplier {
+    const PanelKernel& kernel;
+    /// Room for the panels of any `b`.
+    float* panels;
+    Lookahead lookahead;
+
+    void operator()(const Block& a, const Block& b, const Block& c, bool accumulates) {
+        // Packing pays only for a few rows or more, and our products only with vectors.
+        if (c.rows < 8 || kernel.width < 16) {
+            return multiply({DType::f32, c.rows, c.columns, a.columns, a.layout, b.layout, c.layout, accumulates},
+                            a.data, b.data, c.data);
+        }
+        kernel.pack(panels, b.rows * kernel.width, b.data, b.layout.steps(), b.rows, b.columns);
+        kernel.multiply({.rows = c.rows,
+                         .depth = b.rows,
+                         .a = a.data,
+                         .a_steps = a.layout.steps(),
+                         .panel = panels,
+                         .c = c.data,
+                         .c_step = c.layout.leading,
+                         .accumulates = accumulates,
+                         .columns = c.columns,
+                         .lookahead = &lookahead});
+    }
+};
 
 /// An operand of `[batch, heads, ...]`.
 struct Heads {
@@ -59,6 +82,13 @@ struct Heads {
 
     Block matrix(const Launch& launch, std::int64_t head) const {
         return {launch.operand<float>(launch_index) + offset(head), tensor.shape[2], tensor.shape[3], *layout()};
+    }
+
+    /// As much of a head as is worth fetching early; nothing for the one after the last.
+    Stretch stretch(const Launch& launch, std::int64_t head) const {
+        if (head == tensor.shape[0] * tensor.shape[1]) return {};
+        return {launch.operand<float>(launch_index) + offset(head), tensor.shape[3],
+                std::min(tensor.shape[2], tile_keys), tensor.strides[2]};
     }
 
     /// The start of a row, or for the logsumexp the one number of that query.
@@ -86,10 +116,10 @@ struct Tile {
 /// What both ways share: which tiles there are, and their scores.
 class AttentionPlan : public Plan {
 public:
-    std::size_t workspace_size() const override { return threads_ * tiles_per_thread_ * tile_size * sizeof(float); }
+    std::size_t workspace_size() const override { return threads_ * floats_per_thread_ * sizeof(float); }
 
 protected:
-    AttentionPlan(const Problem& problem, int tiles_per_thread)
+    AttentionPlan(const Problem& problem, int tile_count)
         : query_(input_heads(problem, query_in)),
           key_(input_heads(problem, key_in)),
           value_(input_heads(problem, value_in)),
@@ -98,7 +128,8 @@ protected:
           key_count_(key_.tensor.shape[2]),
           scale_(static_cast<float>(problem.real("scale"))),
           is_causal_(problem.integer("causal") != 0),
-          tiles_per_thread_(tiles_per_thread) {
+          panel_floats_(tile_keys * round_up(std::max(key_.tensor.shape[3], value_.tensor.shape[3]), widest_panel)),
+          floats_per_thread_(panel_floats_ + tile_count * tile_size) {
         if (problem.has_input(mask_in)) mask_ = input_heads(problem, mask_in);
         const double multiply_adds = static_cast<double>(query_.tensor.numel()) * static_cast<double>(key_count_);
         threads_ = threads_for(2 * multiply_adds, problem.thread_count());
@@ -109,7 +140,14 @@ protected:
     }
 
     float* tile_memory(const Launch& launch, int part, int index) const {
-        return launch.workspace<float>() + (part * tiles_per_thread_ + index) * tile_size;
+        return launch.workspace<float>() + part * floats_per_thread_ + panel_floats_ + index * tile_size;
+    }
+
+    /// For the products of one head.
+    Multiplier multiplier(const Launch& launch, int part, std::initializer_list<Stretch> next_head,
+                          int products) const {
+        const std::int64_t multiply_adds = products * query_.tensor.shape[2] * query_.tensor.shape[3] * key_count_;
+        return {kernel_, launch.workspace<float>() + part * floats_per_thread_, {next_head, multiply_adds / 2}};
     }
 
     static Block tile_block(float* memory, const Tile& tile) {
@@ -173,7 +211,9 @@ private:
     std::int64_t key_count_;
     float scale_;
     bool is_causal_;
-    std::int64_t tiles_per_thread_;
+    std::int64_t panel_floats_;
+    std::int64_t floats_per_thread_;
+    PanelKernel kernel_ = panel_kernel();
 };
 
 class ForwardPlan : public AttentionPlan {
@@ -184,17 +224,22 @@ public:
     void run(const Launch& launch) const override {
         parallel(threads_, [&](int part) {
             const Range tasks = share(head_count_ * query_tiles_, part, threads_);
-            for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
-                // Early and late tiles take turns, which evens out the shares under a causal mask.
-                const std::int64_t turn = task % query_tiles_;
-                const std::int64_t tile = turn % 2 == 0 ? turn / 2 : query_tiles_ - 1 - turn / 2;
-                attend(launch, task / query_tiles_, queries_of(tile), tile_memory(launch, part, 0));
+            for (std::int64_t task = tasks.begin; task < tasks.end;) {
+                const std::int64_t head = task / query_tiles_;
+                const auto next = [&](const Heads& each) { return each.stretch(launch, head + 1); };
+                Multiplier product =
+                    multiplier(launch, part, {next(query_), next(key_), next(value_), next(result_)}, 2);
+                for (std::int64_t turn = task % query_tiles_; turn < query_tiles_ && task < tasks.end; ++turn, ++task) {
+                    // Early and late tiles take turns, which evens out the shares under a causal mask.
+                    const std::int64_t tile = turn % 2 == 0 ? turn / 2 : query_tiles_ - 1 - turn / 2;
+                    attend(launch, head, queries_of(tile), tile_memory(launch, part, 0), product);
+                }
             }
         });
     }
 
 private:
-    void attend(const Launch& launch, std::int64_t head, Range queries, float* memory) const {
+    void attend(const Launch& launch, std::int64_t head, Range queries, float* memory, Multiplier& product) const {
         const Block query = query_.matrix(launch, head).part(queries);
         const Block result = result_.matrix(launch, head).part(queries);
         RunningSoftmax softmaxes[tile_queries];
@@ -236,14 +281,19 @@ public:
             const Range heads = share(head_count_, part, threads_);
             for (std::int64_t head = heads.begin; head < heads.end; ++head) {
                 for (const Heads* each : {&query_grad_, &key_grad_, &value_grad_}) each->matrix(launch, head).clear();
+                const auto next = [&](const Heads& each) { return each.stretch(launch, head + 1); };
+                Multiplier product = multiplier(launch, part,
+                                                {next(query_), next(key_), next(value_), next(result_), next(grad_),
+                                                 next(query_grad_), next(key_grad_), next(value_grad_)},
+                                                5);
                 for (std::int64_t tile = 0; tile < query_tiles_; ++tile)
-                    add_gradients(launch, head, queries_of(tile), part);
+                    add_gradients(launch, head, queries_of(tile), part, product);
             }
         });
     }
 
 private:
-    void add_gradients(const Launch& launch, std::int64_t head, Range queries, int part) const {
+    void add_gradients(const Launch& launch, std::int64_t head, Range queries, int part, Multiplier& product) const {
         const Block query = query_.matrix(launch, head).part(queries);
         const Block grad = grad_.matrix(launch, head).part(queries);
         const Block result = result_.matrix(launch, head).part(queries);

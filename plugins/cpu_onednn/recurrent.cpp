@@ -70,7 +70,7 @@ protected:
         return offset;
     }
 
-    std::int64_t history_floats() const { return round_up(steps_ * batch_ * sums_, 16) + 2 * state_floats(); }
+    std::int64_t history_floats() const { return round_up(steps_ * batch_ * row_step_, 16) + 2 * state_floats(); }
 
     History history_in(float* memory, int direction) const {
         float* const h = memory + history_floats() - 2 * state_floats();
@@ -88,7 +88,7 @@ protected:
         const std::int64_t after = ((time + 1 - history.direction) * batch_ + sequence) * hidden_ + units.begin;
         return {.count = units.size(),
                 .gate_step = hidden_,
-                .gates = history.gates + (time * batch_ + sequence) * sums_ + units.begin,
+                .gates = history.gates + (time * batch_ + sequence) * row_step_ + units.begin,
                 .h_before = history.h + before,
                 .h_after = history.h + after,
                 .c_before = history.c + before,
@@ -120,6 +120,11 @@ protected:
         }
     }
 
+    /// For a step's product. Threads that share the hidden units share these rows too, and so leave them alone.
+    Lookahead look_ahead(const Share& mine, std::initializer_list<Stretch> rows) const {
+        return {shares_sequences_ ? rows : std::initializer_list<Stretch>(), mine.sequences.size() * sums_ * hidden_};
+    }
+
     /// Thread `part`'s rows of a product.
     void multiply_share(Gemm gemm, int part, const float* a, const float* b, float* c,
                         const float* bias = nullptr) const {
@@ -140,6 +145,8 @@ protected:
     const std::int64_t hidden_;
     /// The gates times the hidden units.
     const std::int64_t sums_;
+    /// From one row of them to the next: an odd number of cache lines, so that rows fall into different sets.
+    const std::int64_t row_step_ = round_up(sums_, 32) + 16;
     const int threads_;
     const int step_threads_;
     const bool shares_sequences_;
@@ -156,7 +163,7 @@ public:
     explicit ForwardPlan(const Problem& problem)
         : RecurrentPlan(problem),
           is_training_(problem.integer("training") != 0),
-          hidden_sums_at_(reserve(batch_ * sums_)),
+          hidden_sums_at_(reserve(batch_ * row_step_)),
           history_at_(reserve(is_training_ ? 0 : history_floats())) {}
 
     std::size_t opaque_size() const override { return is_training_ ? history_bytes() : 0; }
@@ -177,8 +184,8 @@ private:
         if (cell_ == Cell::lstm) {
             std::copy_n(launch.input<float>(c0_in) + own, states, history.c + first_states(direction));
         }
-        const Gemm gemm{DType::f32,         steps_ * batch_,   sums_,         features_,
-                        {false, features_}, {true, features_}, {false, sums_}};
+        const Gemm gemm{DType::f32,        steps_ * batch_,   sums_, features_, {false, features_},
+                        {true, features_}, {false, row_step_}};
         parallel(threads_, [&](int part) {
             multiply_share(gemm, part, launch.input<float>(x_in), launch.input<float>(of_direction(w_ih_in, direction)),
                            history.gates,
@@ -209,24 +216,32 @@ private:
     }
 
     float* hidden_sums(const Launch& launch, std::int64_t sequence) const {
-        return launch.workspace<float>() + hidden_sums_at_ + sequence * sums_;
+        return launch.workspace<float>() + hidden_sums_at_ + sequence * row_step_;
     }
 
     void multiply_states(const Launch& launch, const History& history, std::int64_t time, const Share& mine) const {
-        const float* const h = state_of(history, time, mine.sequences.begin, {}).h_before;
         const float* const bias = launch.input<float>(of_direction(b_hh_in, history.direction));
+        const CellState first = state_of(history, time, mine.sequences.begin, {});
+        const std::int64_t rows = mine.sequences.size();
+        Lookahead for_cells =
+            look_ahead(mine, {{first.gates, rows * row_step_},
+                              {first.h_after, rows * hidden_},
+                              {first.c_after, rows * hidden_},
+                              {launch.output<float>(y_out) + y_offset(time, mine.sequences.begin, history.direction),
+                               hidden_, rows, directions_ * hidden_}});
         for (std::int64_t unit = mine.units.begin; unit < mine.units.end; unit += kernel_.width) {
             for (std::int64_t gate = 0; gate < sums_; gate += hidden_) {
-                kernel_.multiply({.rows = mine.sequences.size(),
+                kernel_.multiply({.rows = rows,
                                   .depth = hidden_,
-                                  .a = h,
+                                  .a = first.h_before,
                                   .a_steps = {hidden_, 1},
                                   .panel = panel_of(launch, gate, unit),
                                   .c = hidden_sums(launch, mine.sequences.begin) + gate + unit,
-                                  .c_step = sums_,
+                                  .c_step = row_step_,
                                   .accumulates = false,
                                   .columns = std::min(kernel_.width, hidden_ - unit),
-                                  .bias = has_biases_ ? bias + gate + unit : nullptr});
+                                  .bias = has_biases_ ? bias + gate + unit : nullptr,
+                                  .lookahead = &for_cells});
             }
         }
     }
@@ -272,7 +287,7 @@ public:
                 history_in(launch.operand<float>(reserve_in) + direction * history_floats(), direction);
             parallel(threads_, [&](int part) { pack_weights(launch, direction, units_of(part, threads_)); });
             for_each_step(steps_ + 1, [&](std::int64_t done, const Share& mine) {
-                if (done > 0) multiply_slopes(launch, direction, time_of(steps_ - done, direction), mine);
+                if (done > 0) multiply_slopes(launch, history, steps_ - done, mine);
                 if (done < steps_) undo_cells(launch, history, steps_ - 1 - done, mine);
             });
             parallel(threads_, [&](int part) { write_gradients(launch, history, x, part); });
@@ -286,7 +301,7 @@ private:
         std::int64_t totals;
     };
 
-    Slopes reserve_slopes() { return {reserve(steps_ * batch_ * sums_), reserve(batch_ * sums_)}; }
+    Slopes reserve_slopes() { return {reserve(steps_ * batch_ * row_step_), reserve(batch_ * row_step_)}; }
 
     /// x with zeros for padding, which may hold NaN.
     const float* without_padding(const Launch& launch) const {
@@ -308,18 +323,29 @@ private:
                      units.size());
     }
 
-    void multiply_slopes(const Launch& launch, int direction, std::int64_t time, const Share& mine) const {
-        const std::int64_t first = mine.sequences.begin;
+    void multiply_slopes(const Launch& launch, const History& history, std::int64_t step, const Share& mine) const {
+        const int direction = history.direction;
+        const std::int64_t first = mine.sequences.begin, rows = mine.sequences.size(), time = time_of(step, direction);
+        const std::int64_t next_time = time_of(std::max<std::int64_t>(step - 1, 0), direction);
+        const CellState next = state_of(history, next_time, first, {});
+        Lookahead for_cells =
+            look_ahead(mine, {{next.gates, rows * row_step_},
+                              {next.c_before, rows * hidden_},
+                              {launch.workspace<float>() + input_slopes_.all + (next_time * batch_ + first) * row_step_,
+                               rows * row_step_},
+                              {launch.input<float>(y_grad_in) + y_offset(next_time, first, direction), hidden_, rows,
+                               directions_ * hidden_}});
         for (std::int64_t unit = mine.units.begin; unit < mine.units.end; unit += kernel_.width) {
-            kernel_.multiply({.rows = mine.sequences.size(),
+            kernel_.multiply({.rows = rows,
                               .depth = sums_,
-                              .a = launch.workspace<float>() + hidden_slopes_.all + (time * batch_ + first) * sums_,
-                              .a_steps = {sums_, 1},
+                              .a = launch.workspace<float>() + hidden_slopes_.all + (time * batch_ + first) * row_step_,
+                              .a_steps = {row_step_, 1},
                               .panel = panel_of(launch, unit),
                               .c = launch.output<float>(h0_in) + (direction * batch_ + first) * hidden_ + unit,
                               .c_step = hidden_,
                               .accumulates = true,
-                              .columns = std::min(kernel_.width, hidden_ - unit)});
+                              .columns = std::min(kernel_.width, hidden_ - unit),
+                              .lookahead = &for_cells});
         }
     }
 
@@ -327,7 +353,7 @@ private:
         const std::int64_t time = time_of(step, history.direction), unit = mine.units.begin, count = mine.units.size();
         float* const workspace = launch.workspace<float>() + unit;
         for (std::int64_t sequence = mine.sequences.begin; sequence < mine.sequences.end; ++sequence) {
-            const std::int64_t row = (time * batch_ + sequence) * sums_;
+            const std::int64_t row = (time * batch_ + sequence) * row_step_;
             const std::int64_t state = (history.direction * batch_ + sequence) * hidden_ + unit;
             const bool is_real = !is_padding(launch, time, sequence);
             if (is_real) {
@@ -342,7 +368,7 @@ private:
             for (const Slopes& slopes : {input_slopes_, hidden_slopes_}) {
                 for (std::int64_t gate = 0; gate < sums_; gate += hidden_) {
                     float* const now = workspace + slopes.all + row + gate;
-                    float* const total = workspace + slopes.totals + sequence * sums_ + gate;
+                    float* const total = workspace + slopes.totals + sequence * row_step_ + gate;
                     if (!is_real) std::fill_n(now, count, 0.0F);
                     if (step + 1 == steps_) std::fill_n(total, count, 0.0F);
                     add_(total, total, now, nullptr, nullptr, count);
@@ -358,23 +384,29 @@ private:
         const std::int64_t rows = steps_ * batch_;
         const auto write_parameters = [&](const Slopes& slopes, const float* factor, std::int64_t width, Input weight,
                                           Input bias) {
-            multiply_share({DType::f32, sums_, width, rows, {true, sums_}, {false, width}, {false, width}}, part,
+            multiply_share({DType::f32, sums_, width, rows, {true, row_step_}, {false, width}, {false, width}}, part,
                            workspace + slopes.all, factor, launch.output<float>(of_direction(weight, direction)));
             if (!has_biases_) return;
             const Range mine = share(sums_, part, threads_, 16);
             float* const total = launch.output<float>(of_direction(bias, direction)) + mine.begin;
             std::fill_n(total, mine.size(), 0.0F);
             for (std::int64_t sequence = 0; sequence < batch_; ++sequence) {
-                add_(total, total, workspace + slopes.totals + sequence * sums_ + mine.begin, nullptr, nullptr,
+                add_(total, total, workspace + slopes.totals + sequence * row_step_ + mine.begin, nullptr, nullptr,
                      mine.size());
             }
         };
         write_parameters(input_slopes_, x, features_, w_ih_in, b_ih_in);
         write_parameters(hidden_slopes_, state_of(history, 0, 0, {}).h_before, hidden_, w_hh_in, b_hh_in);
-        multiply_share(
-            {DType::f32, rows, features_, sums_, {false, sums_}, {false, features_}, {false, features_}, direction > 0},
-            part, workspace + input_slopes_.all, launch.input<float>(of_direction(w_ih_in, direction)),
-            launch.output<float>(x_in));
+        multiply_share({DType::f32,
+                        rows,
+                        features_,
+                        sums_,
+                        {false, row_step_},
+                        {false, features_},
+                        {false, features_},
+                        direction > 0},
+                       part, workspace + input_slopes_.all, launch.input<float>(of_direction(w_ih_in, direction)),
+                       launch.output<float>(x_in));
     }
 
     Slopes input_slopes_;

@@ -19,7 +19,7 @@ public:
     /// The work between two calls of `advance`, roughly.
     static constexpr std::int64_t multiply_adds_per_turn = 4096;
 
-    /// Spreads up to four stretches, in order, over that much work.
+    /// Spreads up to eight stretches, in order, over that much work.
     Lookahead(std::initializer_list<Stretch> stretches, std::int64_t multiply_adds) {
         std::int64_t lines = 0;
         for (const Stretch& each : stretches) {
@@ -27,7 +27,7 @@ public:
             stretches_[count_++] = each;
             lines += each.rows * ((each.columns + line - 1) / line);
         }
-        rate_ = std::min(lines * multiply_adds_per_turn / multiply_adds + 1, most_lines_per_turn);
+        rate_ = std::min(lines * multiply_adds_per_turn / (multiply_adds + 1) + 1, most_lines_per_turn);
     }
 
     /// Inlined, since a call would make the product save its registers.
@@ -50,7 +50,7 @@ private:
     /// More would fill the queue of misses, which the product needs too.
     static constexpr std::int64_t most_lines_per_turn = 10;
 
-    Stretch stretches_[4];
+    Stretch stretches_[8];
     int count_ = 0;
     int index_ = 0;
     std::int64_t column_ = 0;

@@ -26,6 +26,8 @@ constexpr std::int64_t lanes = hn::MaxLanes(Tag());
 constexpr std::int64_t width = 2 * lanes;
 constexpr int tile_rows = lanes == 16 ? 8 : 6;
 constexpr std::int64_t line = 16;
+/// Far enough for a panel to come from L3.
+constexpr std::int64_t panel_ahead = 12 * width;
 constexpr std::int64_t turn_depth = Lookahead::multiply_adds_per_turn / (8 * width);
 
 /// Finishes a tile that is narrower than its vectors.
@@ -74,6 +76,7 @@ HWY_FLATTEN void multiply_tile(const PanelProduct& product, const float* a, Step
                 sums[row][vector] =
                     hn::MulAdd(hn::Set(d, a[row * row_step]), hn::LoadU(d, panel + vector * lanes), sums[row][vector]);
             });
+            for (std::int64_t at = 0; at < vectors * lanes; at += line) hwy::Prefetch(panel + panel_ahead + at);
             a += depth_step;
             panel += width;
         } while (panel != turn_end);
