@@ -36,7 +36,7 @@ tenon_add_plugin(cpu_onednn
   map.cpp map_loop.cpp matmul.cpp patches.cpp plugin.cpp pooling.cpp reduce.cpp softmax.cpp threads.cpp tile_graph.cpp
   tile_program.cpp
   attention.cpp recurrent.cpp simd/score_rows.cpp
-  convolution_by_panels.cpp panel_gemm.cpp simd/recurrent_cells.cpp
+  convolution_by_panels.cpp matmul_bf16.cpp panel_gemm.cpp rectified_norm.cpp simd/rectified_passes.cpp simd/recurrent_cells.cpp
   block_map.cpp convolution_winograd.cpp epilogue.cpp map_reduce.cpp map_reduce_stages.cpp norm_regions.cpp
   region_parts.cpp simd/panel_products.cpp simd/winograd_transforms.cpp
   simd/arithmetic.cpp simd/block_copy.cpp simd/block_reduce.cpp simd/channel_passes.cpp simd/conversion.cpp

@@ -128,8 +128,12 @@ void NormGradientPlan::add(const Launch& launch, int part, Range pixels) const {
 }
 
 void NormGradientPlan::finish(const Launch& launch) const {
-    float *mean = array<float>(launch, 0), *mean_grad = array<float>(launch, 1);
-    float *slope = array<float>(launch, 2), *scale = array<float>(launch, 3);
+    conclude(launch);
+    write_input_gradient(launch, launch.input<float>(0));
+}
+
+void NormGradientPlan::conclude(const Launch& launch) const {
+    float *mean_grad = array<float>(launch, 1), *slope = array<float>(launch, 2), *scale = array<float>(launch, 3);
     for (std::int64_t channel = 0; channel < channels_; ++channel) {
         const Sums totals = sums_of(launch, channel);
         const double rstd = launch.input<float>(4)[channel];
@@ -139,11 +143,15 @@ void NormGradientPlan::finish(const Launch& launch) const {
         set_constant(slope, channel, totals.second * rstd * rstd / static_cast<double>(pixels_));
         set_constant(scale, channel, rstd * launch.input<float>(2)[channel]);
     }
+}
+
+void NormGradientPlan::write_input_gradient(const Launch& launch, const float* grad) const {
     parallel(threads(), [&](int part) {
         const Range pixels = pixels_of(part);
         const std::int64_t offset = pixels.begin * channels_;
-        passes_.input_gradient(rows_of(pixels), launch.input<float>(0) + offset, launch.input<float>(1) + offset, mean,
-                               mean_grad, slope, scale, launch.output<float>(0) + offset);
+        passes_.input_gradient(rows_of(pixels), grad + offset, launch.input<float>(1) + offset, array<float>(launch, 0),
+                               array<float>(launch, 1), array<float>(launch, 2), array<float>(launch, 3),
+                               launch.output<float>(0) + offset);
     });
 }
 

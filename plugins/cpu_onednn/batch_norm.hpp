@@ -91,6 +91,11 @@ public:
     void start(const plugin::Launch& launch) const;
     void add(const plugin::Launch& launch, int part, Range pixels) const;
     void finish(const plugin::Launch& launch) const;
+
+protected:
+    /// The two halves of `finish`. The first writes the other gradients and the constants of the second.
+    void conclude(const plugin::Launch& launch) const;
+    void write_input_gradient(const plugin::Launch& launch, const float* grad) const;
 };
 
 }  // namespace tenon::onednn

@@ -11,7 +11,10 @@ namespace tenon::onednn {
 namespace {
 
 using Descriptor = dnnl::memory::desc;
-constexpr auto f32 = dnnl::memory::data_type::f32;
+
+dnnl::memory::data_type type_of(const TensorInfo& tensor) {
+    return tensor.dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
 
 Dims channels_last_strides(Dims shape) {
     std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
@@ -32,6 +35,8 @@ struct Operands {
     TensorInfo image;
     TensorInfo weight;
     TensorInfo result;
+    /// Whether the operand after the result is added to it.
+    bool has_addend = false;
 };
 
 Operands operands_of(const Problem& problem) {
@@ -55,22 +60,27 @@ Descriptor weight_descriptor(const TensorInfo& weight, std::int64_t groups) {
         strides.insert(strides.begin(), strides[0] * shape[0]);
         shape.insert(shape.begin(), groups);
     }
-    return {shape, f32, strides};
+    return {shape, type_of(weight), strides};
 }
 
 /// Empty if oneDNN has no kernel.
 dnnl::primitive_desc describe(const Problem& problem, const Operands& all, const Dims& weight_shape) {
-    const Descriptor image(all.image.shape, f32, channels_last_strides(all.image.shape));
-    const Descriptor result(all.result.shape, f32, channels_last_strides(all.result.shape));
-    const Descriptor weight(weight_shape, f32, dnnl::memory::format_tag::any);
-    const Descriptor bias = all.has_bias ? Descriptor({all.weight.shape[0]}, f32, Dims{1}) : Descriptor();
+    const auto type = type_of(all.image);
+    const Descriptor image(all.image.shape, type, channels_last_strides(all.image.shape));
+    const Descriptor result(all.result.shape, type, channels_last_strides(all.result.shape));
+    const Descriptor weight(weight_shape, type, dnnl::memory::format_tag::any);
+    const Descriptor bias = all.has_bias ? Descriptor({all.weight.shape[0]}, type, Dims{1}) : Descriptor();
     const Dims stride = problem.integers("stride"), padding = problem.integers("padding");
     Dims gaps = problem.integers("dilation");
     for (std::int64_t& gap : gaps) --gap;
+    dnnl::post_ops post_ops;
+    if (all.has_addend) post_ops.append_binary(dnnl::algorithm::binary_add, result);
+    dnnl::primitive_attr with_post_ops = attributes();
+    with_post_ops.set_post_ops(post_ops);
     constexpr auto direct = dnnl::algorithm::convolution_direct;
     const dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, direct, image,
                                                             weight, bias, result, stride, gaps, padding, padding,
-                                                            attributes(), true);
+                                                            with_post_ops, true);
     if (!forward || all.direction == Operands::forward) return forward;
     if (all.direction == Operands::backward_data) {
         return dnnl::convolution_backward_data::primitive_desc(engine(), direct, image, weight, result, stride, gaps,
@@ -89,6 +99,10 @@ public:
         add_argument(description, all.direction == Operands::forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
                      all.result_index);
         if (all.has_bias) add_argument(description, DNNL_ARG_BIAS, 2);
+        if (all.has_addend) {
+            arguments_.push_back(
+                {DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, description.dst_desc(), all.result_index + 1});
+        }
 
         const int weight_name = writes_weight_ ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS;
         const Descriptor packed = description.query_md(dnnl::query::exec_arg_md, weight_name);
@@ -248,8 +262,17 @@ private:
     int threads_;
 };
 
+/// oneDNN 3.12 multiplies bf16 in pairs, and fills them up with what may be NaN: channels that are odd, volumes, and
+/// the pixels of a weight's gradient. Those problems are widened to f32.
+bool suits_bf16(const Problem& problem, const Operands& all) {
+    return all.image.dtype == DType::bf16 && has_native_bf16() && all.direction != Operands::backward_weight &&
+           all.image.rank() == 4 && problem.integer("groups") == 1 && all.weight.shape[0] % 8 == 0 &&
+           all.weight.shape[1] % 8 == 0;
+}
+
 bool suits_onednn(const Problem& problem, const Operands& all) {
-    return all.image.dtype == DType::f32 && all.image.is_channels_last() && all.result.is_channels_last() &&
+    const bool has_type = all.image.dtype == DType::f32 || suits_bf16(problem, all);
+    return has_type && all.image.is_channels_last() && all.result.is_channels_last() &&
            (all.weight.is_channels_last() || all.weight.is_contiguous()) &&
            (!all.has_bias || problem.input(2).is_contiguous()) && every_window_meets_the_image(problem, all);
 }
@@ -278,6 +301,12 @@ std::unique_ptr<BlockwisePlan> prepare_blockwise_convolution(const Problem& prob
     all.image.shape[0] = all.result.shape[0] = size;
     std::unique_ptr<ConvolutionPlan> slab = plan_for(problem, all, 1);
     return slab ? std::make_unique<SlabPlan>(std::move(slab), all.result, images / size, threads) : nullptr;
+}
+
+std::unique_ptr<Plan> prepare_convolution_with_addend(const Problem& problem) {
+    Operands all = operands_of(problem);
+    all.has_addend = true;
+    return suits_onednn(problem, all) ? plan_for(problem, all, threads_of(problem, all)) : nullptr;
 }
 
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem) {

@@ -1,8 +1,10 @@
 // A matmul or convolution and the map after it, which runs on each block of the result while that is in the cache, and
-// in place where it can. oneDNN's post-ops are not used: they know few programs, and their relu loses NaN.
+// in place where it can. Only a tensor that is added to a convolution can be oneDNN's post-op instead: those know few
+// programs, and their relu loses NaN.
 #include "blockwise_plan.hpp"
 #include "kernels.hpp"
 #include "region_parts.hpp"
+#include "step_formula.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -31,7 +33,41 @@ private:
     StepMap map_;
 };
 
+class PostOpPlan : public Plan {
+public:
+    PostOpPlan(const Problem& region, const Region::Step& step, std::unique_ptr<Plan> convolution)
+        : memory_(region), convolution_(std::move(convolution)), operands_(step, *convolution_, memory_) {}
+
+    std::size_t workspace_size() const override { return memory_.workspace_size(); }
+    void run(const Launch& launch) const override { convolution_->run(StepLaunch(operands_, memory_, launch)); }
+
+private:
+    RegionMemory memory_;
+    std::unique_ptr<Plan> convolution_;
+    StepOperands operands_;
+};
+
 }  // namespace
+
+std::unique_ptr<Plan> prepare_post_op(const Problem& problem) {
+    if (problem.text("ops") != "convolution,map" || problem.output_count() != 1 || problem.output(0).alias >= 0)
+        return nullptr;
+    const Region region(problem);
+    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
+    const StepFormula formula(map);
+    if (formula.result(TENON_OP_ADD) == nullptr || problem.output(0).dtype != DType::f32) return nullptr;
+    std::int64_t result = formula.input(formula.result(TENON_OP_ADD)->a),
+                 addend = formula.input(formula.result(TENON_OP_ADD)->b);
+    if (addend == first.outputs[0]) std::swap(result, addend);
+    if (result != first.outputs[0] || !region.is_internal(result) || !region.is_input(addend) ||
+        !has_images_of(first.problem().output(0).shape, map))
+        return nullptr;
+    std::unique_ptr<Plan> convolution = prepare_convolution_with_addend(first.problem());
+    if (!convolution) return nullptr;
+    Region::Step both = first;
+    both.outputs = {map.outputs[0], addend};
+    return std::make_unique<PostOpPlan>(problem, both, std::move(convolution));
+}
 
 std::unique_ptr<Plan> prepare_epilogue(const Problem& problem) {
     const std::string_view ops = problem.text("ops");

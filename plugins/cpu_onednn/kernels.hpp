@@ -16,12 +16,17 @@ std::unique_ptr<Plan> prepare_map(const Problem& problem);
 std::unique_ptr<Plan> prepare_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_map_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_norm_region(const Problem& problem);
+std::unique_ptr<Plan> prepare_rectified_norm(const Problem& problem);
 std::unique_ptr<Plan> prepare_epilogue(const Problem& problem);
+std::unique_ptr<Plan> prepare_post_op(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary library);
+std::unique_ptr<Plan> prepare_bf16_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem);
+/// Its launch has one more output, which is laid out as the first and is added to it.
+std::unique_ptr<Plan> prepare_convolution_with_addend(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution_by_panels(const Problem& problem);
 template <int tile_side>
 std::unique_ptr<Plan> prepare_winograd(const Problem& problem);

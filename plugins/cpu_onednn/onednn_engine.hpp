@@ -10,6 +10,12 @@ inline const dnnl::engine& engine() {
     return *cpu;
 }
 
+/// Whether the processor multiplies bf16 itself. ONEDNN_MAX_CPU_ISA can deny it.
+inline bool has_native_bf16() {
+    constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
 /// Scratch memory from the workspace lets several threads run one primitive.
 inline dnnl::primitive_attr attributes() {
     dnnl::primitive_attr result;

@@ -13,6 +13,7 @@ namespace tenon::onednn {
 namespace {
 
 constexpr std::uint32_t f32_only = dtype_mask({DType::f32});
+constexpr std::uint32_t bf16_only = dtype_mask({DType::bf16});
 
 /// A kernel for a class of problems on which it beats the general one is asked first. One that is asked last runs
 /// only where it has been timed and has won.
@@ -38,7 +39,9 @@ constexpr Entry entries[] = {
     {"map_each", "simd", prepare_map, all_dtypes},
     {"map_reduce", "simd", prepare_map_reduce, all_dtypes},
     {"region", "norm", prepare_norm_region, all_dtypes},
+    {"region", "rectified", prepare_rectified_norm, all_dtypes, specialised},
     {"region", "epilogue", prepare_epilogue, all_dtypes},
+    {"region", "post_op", prepare_post_op, f32_only, specialised},
     {"reduce", "simd", prepare_reduce, all_dtypes},
     {"gather", "simd", prepare_gather, all_dtypes},
     {"scatter", "simd", prepare_scatter, all_dtypes},
@@ -47,12 +50,14 @@ constexpr Entry entries[] = {
     {"matmul", "onednn", prepare_gemm<GemmLibrary::onednn>, floating_dtypes, if_faster},
     {"matmul", "openblas", prepare_gemm<GemmLibrary::openblas>, floating_dtypes, if_faster},
     {"matmul", "panels", prepare_gemm<GemmLibrary::panels>, floating_dtypes, if_faster},
+    {"matmul", "bf16", prepare_bf16_matmul, bf16_only, specialised},
+    {"matmul_bias", "bf16", prepare_bf16_matmul, bf16_only, specialised},
     {"matmul_bias", "gemm", prepare_matmul, floating_dtypes},
     {"matmul_bias", "onednn", prepare_gemm<GemmLibrary::onednn>, floating_dtypes, if_faster},
     {"matmul_bias", "openblas", prepare_gemm<GemmLibrary::openblas>, floating_dtypes, if_faster},
     {"matmul_bias", "panels", prepare_gemm<GemmLibrary::panels>, floating_dtypes, if_faster},
-    {"convolution", "onednn", prepare_convolution},
-    {"convolution_backward_data", "onednn", prepare_convolution},
+    {"convolution", "onednn", prepare_convolution, f32_only | bf16_only},
+    {"convolution_backward_data", "onednn", prepare_convolution, f32_only | bf16_only},
     {"convolution_backward_data", "few_channels", prepare_few_channels_backward_data, f32_only, specialised},
     {"convolution_backward_weight", "onednn", prepare_convolution},
     {"convolution_backward_weight", "avx2", prepare_weight_gradient, f32_only, specialised},

@@ -114,14 +114,38 @@ TEST_F(CpuOnednnBaseOps, AFaultOnAnotherThreadIsAnError) {
 TEST_F(CpuOnednnBaseOps, LeavesTheProgramsOpenMpSettingsAlone) {
     const auto set_threads = openmp<void(int)>("omp_set_num_threads");
     const auto get_threads = openmp<int()>("omp_get_max_threads");
-    const int before = get_threads();
+    const auto set_dynamic = openmp<void(int)>("omp_set_dynamic");
+    const auto get_dynamic = openmp<int()>("omp_get_dynamic");
+    const int threads_before = get_threads(), dynamic_before = get_dynamic();
     set_threads(7);
-    for (const DType dtype : {DType::f32, DType::f64}) {
-        const Array matrix = random_array(dtype, {100, 100}, false);
-        apply(base::matmul_op, {matrix, matrix});
+    set_dynamic(1);
+    for (const DType dtype : {DType::f32, DType::f64, DType::bf16}) {
+        matmul(ones({20, 200}).to(dtype), ones({200, 200}).to(dtype));
+        conv2d(ones({2, 8, 9, 9}).to(dtype), ones({8, 8, 3, 3}).to(dtype));
         EXPECT_EQ(get_threads(), 7);
+        EXPECT_EQ(get_dynamic(), 1);
     }
-    set_threads(before);
+    set_threads(threads_before);
+    set_dynamic(dynamic_before);
+}
+
+TEST_F(CpuOnednnBaseOps, SmallOpsStayOnOneThread) {
+    const auto threads = [] {
+        std::set<std::filesystem::path> all;
+        for (const auto& entry : std::filesystem::directory_iterator("/proc/self/task")) all.insert(entry.path());
+        return all;
+    };
+    // OpenMP starts a team anew for each thread of the program.
+    std::jthread([&] {
+        const BackendScope backend("cpu_onednn");
+        const auto before = threads();
+        const Tensor x = ones({2, 8, 6, 6}), weight = ones({8, 8, 3, 3}).requires_grad_();
+        const Tensor features = max_pool2d(relu(batch_norm(conv2d(x, weight), {}, {}, {.training = true})), 2);
+        softmax(matmul(features.flatten(1), ones({32, 16})), 1).sum().backward();
+        EXPECT_TRUE(std::ranges::includes(before, threads()));
+        ones({1000, 1000});
+        EXPECT_FALSE(std::ranges::includes(before, threads()));
+    }).join();
 }
 
 TEST_F(CpuOnednnBaseOps, SeveralThreadsRunOnePlan) {

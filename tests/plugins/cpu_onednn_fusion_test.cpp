@@ -56,7 +56,7 @@ TEST_F(CpuOnednnFusion, NormReluAndPooling) {
         std::int64_t window, stride, padding, dilation;
         bool ceil_mode;
     };
-    const Sample samples[] = {{{5, 32, 18, 16}, 2, 2, 0, 1, false},   {{2, 19, 41, 29}, 3, 2, 1, 1, true},
+    const Sample samples[] = {{{5, 20, 18, 16}, 2, 2, 0, 1, false},   {{2, 19, 41, 29}, 3, 2, 1, 1, true},
                               {{1, 300, 17, 9}, 3, 1, 1, 2, false},   {{7, 3, 43, 40}, 2, 3, 0, 1, false},
                               {{2, 5, 9, 30, 14}, 3, 2, 1, 1, false}, {{3, 6, 37}, 2, 2, 1, 1, true},
                               {{2, 2, 2, 2}, 2, 2, 0, 1, false}};
@@ -74,6 +74,33 @@ TEST_F(CpuOnednnFusion, NormReluAndPooling) {
         inputs.push_back(whole(stage(inputs)[0].shape()));
         expect_fused(inputs, with_gradients(stage), "region/norm",
                      {"batch_norm", "max_pool", "max_pool_backward", "batch_norm_backward"}, 2e-6);
+    }
+}
+
+TEST_F(CpuOnednnFusion, NormAndReluAsOneLoop) {
+    const char* cap = std::getenv("TENON_MAX_SIMD");
+    if (cap != nullptr && std::string_view(cap) == "baseline") GTEST_SKIP() << "the kernel needs vectors";
+    // As in a network, a layer follows. It keeps the channels apart, and so the NaN in the first.
+    const auto layer = [](const Tensor& x, const Tensor& weight) {
+        return conv2d(x, weight, {}, {.groups = x.size(1)});
+    };
+    const Function pooled = [&](const Tensors& in) {
+        return Tensors{layer(max_pool2d(relu(normalized(in)), {3, 2}), in[3])};
+    };
+    const Function block = [&](const Tensors& in) {
+        const Tensor y = relu(normalized(in) + in[4]);
+        return Tensors{layer(y, in[3]) + layer(y, in[3] + 1)};
+    };
+    // Only the first has channels that fill words of bits.
+    for (const Shape& shape : {Shape{5, 64, 12, 14}, Shape{2, 16, 3, 6}}) {
+        for (const Function* stage : {&pooled, &block}) {
+            Tensors inputs{spoiled(whole(shape, 9)), whole(shape[1]), whole(shape[1]), whole({shape[1], 1, 1, 1})};
+            if (stage == &block) inputs.push_back(whole(shape));
+            expect_fused(inputs, *stage, "region/rectified", {"batch_norm", "max_pool"});
+            inputs.push_back(whole((*stage)(inputs)[0].shape()));
+            expect_fused(inputs, with_gradients(*stage), "region/rectified", {"batch_norm", "batch_norm_backward"},
+                         2e-6);
+        }
     }
 }
 
@@ -134,6 +161,9 @@ TEST_F(CpuOnednnFusion, ConvolutionEpilogues) {
         expect_fused(
             {whole(shape), whole({24, shape[1], 3, 3}), whole(24), spoiled(whole({shape[0], 24, shape[2], shape[3]}))},
             layer, "region/epilogue", {"convolution"});
+        const Function shortcut = [](const Tensors& in) { return Tensors{in[2] + conv2d(in[0], in[1])}; };
+        expect_fused({whole(shape), whole({24, shape[1], 1, 1}), spoiled(whole({shape[0], 24, shape[2], shape[3]}))},
+                     shortcut, "region/post_op", {"convolution"});
     }
 }
 

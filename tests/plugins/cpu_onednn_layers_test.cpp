@@ -69,7 +69,7 @@ TEST_F(CpuOnednnLayers, Convolution) {
     }
 }
 
-// The next four depend on variables that the plugin reads when it loads, and with which ctest runs them again.
+// The next five depend on variables that the plugin reads when it loads, and with which ctest runs them again.
 
 std::string variable(const char* name) {
     return std::getenv(name) != nullptr ? std::getenv(name) : "";
@@ -130,12 +130,33 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
     }
 }
 
-TEST_F(CpuOnednnLayers, BaselineRunsNoAvx2Kernel) {
-    if (variable("TENON_MAX_SIMD") != "baseline") GTEST_SKIP() << "TENON_MAX_SIMD is not baseline";
+#ifdef __x86_64__
+TEST_F(CpuOnednnLayers, RunsTheBestInstructionSetThatIsAllowed) {
+    const std::string cap = variable("TENON_MAX_SIMD");
+    const bool has_avx512 = __builtin_cpu_supports("avx512vl") && cap != "avx2";
+    const bool is_avx2 = __builtin_cpu_supports("avx2") && cap != "baseline" && !has_avx512;
     const auto kernels = expect_matches({whole({2, 3, 5, 5}), whole({16, 3, 3, 3})},
                                         [](const Tensors& in) { return conv2d(in[0], in[1]); }, {});
-    EXPECT_FALSE(kernels.contains("convolution_backward_weight/avx2"));
+    EXPECT_EQ(kernels.contains("convolution_backward_weight/avx2"), is_avx2);
 }
+
+TEST_F(CpuOnednnLayers, AutocastUsesNativeBf16WhereThereIsAny) {
+    const bool is_native = __builtin_cpu_supports("avx512bf16") && variable("ONEDNN_MAX_CPU_ISA").empty();
+    const Layer product = [](const Tensors& in) {
+        const Autocast autocast(in[0].dtype() == DType::f32 ? std::optional(DType::bf16) : std::nullopt);
+        return (in[0].dim() == 2 ? linear(in[0], in[1], in[2]) : conv2d(in[0], in[1], in[2])).to(in[0].dtype());
+    };
+    constexpr double one_rounding = 0x1p-8;
+    const auto kernels = expect_matches({whole({70, 300}), whole({45, 300}), whole(45)}, product, {}, one_rounding);
+    EXPECT_EQ(kernels.contains("matmul_bias/bf16"), is_native);
+    EXPECT_EQ(kernels.contains("matmul/bf16"), is_native);
+    expect_matches({whole({3, 24, 9, 8}), whole({40, 24, 3, 3}), whole(40)}, product, {"convolution"},
+                   2 * one_rounding);
+
+    const Tensor x = whole({3, 24, 9, 8}).to(DType::bf16), weight = whole({40, 24, 3, 3}).to(DType::bf16);
+    EXPECT_EQ(has_op(kernels_of([&] { conv2d(x, weight); }), "map"), !is_native) << "a map widens the operands";
+}
+#endif
 
 TEST_F(CpuOnednnLayers, ConvolutionAvoidsTheShapesThatCrashOnednn) {
     const Layer padded = [](const Tensors& in) {
