@@ -85,7 +85,7 @@ struct Heads {
     }
 
     /// As much of a head as is worth fetching early; nothing for the one after the last.
-    Stretch stretch(const Launch& launch, std::int64_t head) const {
+    StridedRows rows_of(const Launch& launch, std::int64_t head) const {
         if (head == tensor.shape[0] * tensor.shape[1]) return {};
         return {launch.operand<float>(launch_index) + offset(head), tensor.shape[3],
                 std::min(tensor.shape[2], tile_keys), tensor.strides[2]};
@@ -144,7 +144,7 @@ protected:
     }
 
     /// For the products of one head.
-    Multiplier multiplier(const Launch& launch, int part, std::initializer_list<Stretch> next_head,
+    Multiplier multiplier(const Launch& launch, int part, std::initializer_list<StridedRows> next_head,
                           int products) const {
         const std::int64_t multiply_adds = products * query_.tensor.shape[2] * query_.tensor.shape[3] * key_count_;
         return {kernel_, launch.workspace<float>() + part * floats_per_thread_, {next_head, multiply_adds / 2}};
@@ -226,7 +226,7 @@ public:
             const Range tasks = share(head_count_ * query_tiles_, part, threads_);
             for (std::int64_t task = tasks.begin; task < tasks.end;) {
                 const std::int64_t head = task / query_tiles_;
-                const auto next = [&](const Heads& each) { return each.stretch(launch, head + 1); };
+                const auto next = [&](const Heads& each) { return each.rows_of(launch, head + 1); };
                 Multiplier product =
                     multiplier(launch, part, {next(query_), next(key_), next(value_), next(result_)}, 2);
                 for (std::int64_t turn = task % query_tiles_; turn < query_tiles_ && task < tasks.end; ++turn, ++task) {
@@ -281,7 +281,7 @@ public:
             const Range heads = share(head_count_, part, threads_);
             for (std::int64_t head = heads.begin; head < heads.end; ++head) {
                 for (const Heads* each : {&query_grad_, &key_grad_, &value_grad_}) each->matrix(launch, head).clear();
-                const auto next = [&](const Heads& each) { return each.stretch(launch, head + 1); };
+                const auto next = [&](const Heads& each) { return each.rows_of(launch, head + 1); };
                 Multiplier product = multiplier(launch, part,
                                                 {next(query_), next(key_), next(value_), next(result_), next(grad_),
                                                  next(query_grad_), next(key_grad_), next(value_grad_)},

@@ -131,7 +131,7 @@ protected:
     }
 
     /// For the products of one layer of one panel.
-    Lookahead during_layer(Stretch weights) const {
+    Lookahead during_layer(StridedRows weights) const {
         return {{weights}, points_ * block_tiles_ * layer_channels_ * kernel_.width};
     }
 
@@ -226,7 +226,7 @@ private:
     }
 
     /// Has a row for each tap of each filter.
-    Stretch weights_of(const Launch& launch, std::int64_t panel, Range channels) const {
+    StridedRows weights_of(const Launch& launch, std::int64_t panel, Range channels) const {
         const Range own{panel * kernel_.width, (panel + 1) * kernel_.width};
         const Range filters = is_backward_ ? channels : own, inputs = is_backward_ ? own : channels;
         const std::int64_t step = (is_backward_ ? narrow_ : wide_).channels;
@@ -237,7 +237,7 @@ private:
     void transform_filters(const Launch& launch, std::int64_t panel, Range channels, EvenSquare to) const {
         constexpr std::int64_t chunk = 16;
         const std::int64_t width = kernel_.width;
-        const Stretch weights = weights_of(launch, panel, channels);
+        const StridedRows weights = weights_of(launch, panel, channels);
         const Steps steps = is_backward_ ? Steps{taps * weights.step, 1} : Steps{1, taps * weights.step};
         alignas(64) float packed[taps * (chunk * widest_panel + 16)];
         const EvenSquare from{packed, chunk * width + 16};

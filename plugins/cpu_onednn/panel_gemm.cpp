@@ -34,11 +34,11 @@ struct Matrix {
         return data + row * layout.steps().row + column * layout.steps().column;
     }
 
-    Stretch stretch(Range rows, Range columns) const {
+    StridedRows part(Range rows, Range columns) const {
         if (data == nullptr) return {};
         const float* first = at(rows.begin, columns.begin);
-        return layout.is_transposed ? Stretch{first, rows.size(), columns.size(), layout.leading}
-                                    : Stretch{first, columns.size(), rows.size(), layout.leading};
+        return layout.is_transposed ? StridedRows{first, rows.size(), columns.size(), layout.leading}
+                                    : StridedRows{first, columns.size(), rows.size(), layout.leading};
     }
 };
 
@@ -88,10 +88,10 @@ private:
         const Block& coming = band + 1 < bands_ ? block : next;
         const Range rows = rows_of(band + 1 < bands_ ? band + 1 : 0);
         const std::int64_t turns = std::min<std::int64_t>(bands_, 3), turn = band - (bands_ - turns);
-        Stretch of_b = turn >= 0 ? b_.stretch(next.depth, next.columns) : Stretch{};
+        StridedRows of_b = turn >= 0 ? b_.part(next.depth, next.columns) : StridedRows{};
         const Range runs = share(of_b.rows, std::max<std::int64_t>(turn, 0), turns);
         of_b = {of_b.first + runs.begin * of_b.step, of_b.columns, runs.size(), of_b.step};
-        return {{a_.stretch(rows, coming.depth), Matrix{c_, gemm_.c}.stretch(rows, coming.columns), of_b},
+        return {{a_.part(rows, coming.depth), Matrix{c_, gemm_.c}.part(rows, coming.columns), of_b},
                 rows_of(band).size() * block.depth.size() * block.columns.size()};
     }
 

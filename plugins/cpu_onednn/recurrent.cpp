@@ -121,8 +121,9 @@ protected:
     }
 
     /// For a step's product. Threads that share the hidden units share these rows too, and so leave them alone.
-    Lookahead look_ahead(const Share& mine, std::initializer_list<Stretch> rows) const {
-        return {shares_sequences_ ? rows : std::initializer_list<Stretch>(), mine.sequences.size() * sums_ * hidden_};
+    Lookahead look_ahead(const Share& mine, std::initializer_list<StridedRows> rows) const {
+        return {shares_sequences_ ? rows : std::initializer_list<StridedRows>(),
+                mine.sequences.size() * sums_ * hidden_};
     }
 
     /// Thread `part`'s rows of a product.

@@ -62,7 +62,7 @@ public:
     }
 
     /// Roughly the rows of pixels that `tiles` are the first to need.
-    Stretch rows_of(const TiledImages& images, const float* data, Range tiles) const {
+    StridedRows rows_of(const TiledImages& images, const float* data, Range tiles) const {
         const auto start = [&](std::int64_t tile) {
             const std::int64_t band = divide_up(tile, columns_), within = band % rows_;
             const std::int64_t row = within == 0 ? 0 : (within - 1) * side_ - images.top + images.side;

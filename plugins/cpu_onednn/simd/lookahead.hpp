@@ -7,7 +7,7 @@
 namespace tenon::onednn {
 
 /// `rows` runs of `columns` elements, `step` apart.
-struct Stretch {
+struct StridedRows {
     const float* first = nullptr;
     std::int64_t columns = 0;
     std::int64_t rows = 1;
@@ -19,12 +19,12 @@ public:
     /// The work between two calls of `advance`, roughly.
     static constexpr std::int64_t multiply_adds_per_turn = 4096;
 
-    /// Spreads up to eight stretches, in order, over that much work.
-    Lookahead(std::initializer_list<Stretch> stretches, std::int64_t multiply_adds) {
+    /// Spreads up to eight blocks, in order, over that much work.
+    Lookahead(std::initializer_list<StridedRows> blocks, std::int64_t multiply_adds) {
         std::int64_t lines = 0;
-        for (const Stretch& each : stretches) {
+        for (const StridedRows& each : blocks) {
             if (each.rows <= 0 || each.columns <= 0) continue;
-            stretches_[count_++] = each;
+            blocks_[count_++] = each;
             lines += each.rows * ((each.columns + line - 1) / line);
         }
         rate_ = std::min(lines * multiply_adds_per_turn / (multiply_adds + 1) + 1, most_lines_per_turn);
@@ -34,7 +34,7 @@ public:
     [[gnu::always_inline]] void advance() {
         std::int64_t column = column_;
         for (std::int64_t left = rate_; left > 0 && index_ < count_; --left) {
-            Stretch& now = stretches_[index_];
+            StridedRows& now = blocks_[index_];
             __builtin_prefetch(now.first + column, 0, 2);
             column += line;
             if (column < now.columns) continue;
@@ -50,7 +50,7 @@ private:
     /// More would fill the queue of misses, which the product needs too.
     static constexpr std::int64_t most_lines_per_turn = 10;
 
-    Stretch stretches_[8];
+    StridedRows blocks_[8];
     int count_ = 0;
     int index_ = 0;
     std::int64_t column_ = 0;
