@@ -4,6 +4,6 @@ if(NOT MPI_C_FOUND)
   return()
 endif()
 
-tenon_add_plugin(cpu_mpi job.cpp plugin.cpp)
+tenon_add_plugin(cpu_mpi job.cpp plugin.cpp shared_reduction.cpp)
 target_compile_definitions(tenon_cpu_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_link_libraries(tenon_cpu_mpi PRIVATE MPI::MPI_C)

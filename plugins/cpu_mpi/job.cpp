@@ -52,6 +52,7 @@ Job::Job() : process_(getpid()) {
     check(MPI_Comm_rank(host, &local_rank), "MPI_Comm_rank");
     check(MPI_Comm_size(host, &local_size), "MPI_Comm_size");
     check(MPI_Comm_free(&host), "MPI_Comm_free");
+    if (size > 1 && local_size == size) shared_reduction = SharedReduction::create(ranks);
 
     // A program that starts MPI also ends it.
     if (was_started == 0) on_exit([](int status, void* job) { static_cast<Job*>(job)->leave(status); }, this);
@@ -89,6 +90,7 @@ void Job::leave(int exit_status) {
     if (exit_status == 0) {
         try {
             begin("the end of its program");
+            shared_reduction.reset();
             MPI_Finalize();
             return;
         } catch (const std::exception& error) {

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <string>
 
+#include "shared_reduction.hpp"
+
 namespace tenon::mpi {
 
 /// Throws unless `status` is success.
@@ -25,6 +27,8 @@ public:
     int size = 1;
     int local_rank = 0;
     int local_size = 1;
+    /// Null unless there are several ranks, all on this host.
+    std::unique_ptr<SharedReduction> shared_reduction;
 
 private:
     Job();

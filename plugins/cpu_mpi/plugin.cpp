@@ -14,9 +14,6 @@ namespace {
 
 using namespace plugin;
 
-/// Tensors go in pieces, since MPI counts in `int`, and since a reduction's scratch memory should stay in the cache.
-constexpr std::int64_t piece_bytes = 1 << 20;
-
 template <class Visit>
 void for_each_piece(std::int64_t count, std::size_t element_bytes, Visit&& visit) {
     const auto most = static_cast<std::int64_t>(piece_bytes / element_bytes);
@@ -83,10 +80,11 @@ private:
         }
     }
 
-    void reduce(const Job& job, const void* source, void* target, int count) const {
-        check(MPI_Allreduce(source == target ? MPI_IN_PLACE : source, target, count, element_type(), operation_,
-                            job.ranks),
-              "MPI_Allreduce");
+    void reduce(const Job& job, std::byte* data, int count) const {
+        constexpr int fewest_shared = 4096;  // below that, its three barriers cost more than it saves
+        if (job.shared_reduction && count >= fewest_shared)
+            return job.shared_reduction->run(data, count, element_type(), operation_);
+        check(MPI_Allreduce(MPI_IN_PLACE, data, count, element_type(), operation_, job.ranks), "MPI_Allreduce");
     }
 
     template <class Half>
@@ -95,7 +93,7 @@ private:
         for_each_piece(count_, sizeof(float), [&](std::int64_t first, int count) {
             const Half* source = launch.input<Half>(0) + first;
             std::transform(source, source + count, wide, convert<float, Half>);
-            reduce(job, wide, wide, count);
+            reduce(job, launch.workspace(), count);
             std::transform(wide, wide + count, launch.output<Half>(0) + first, convert<Half, float>);
         });
     }
@@ -105,7 +103,9 @@ private:
         if (dtype_ == DType::f16) return exchange_widened<Float16>(job, launch);
         const std::size_t size = size_of(dtype_);
         for_each_piece(count_, size, [&](std::int64_t first, int count) {
-            reduce(job, launch.input(0) + first * size, launch.output(0) + first * size, count);
+            std::byte* piece = launch.output(0) + first * size;
+            if (launch.input(0) != launch.output(0)) std::copy_n(launch.input(0) + first * size, count * size, piece);
+            reduce(job, piece, count);
         });
     }
 

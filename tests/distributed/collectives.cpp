@@ -8,13 +8,13 @@ using Collectives = OnRanks;
 using ShardedLoader = OnRanks;
 
 /// What rank `rank` contributes. Every dtype holds these numbers and their sums exactly.
-Tensor part_of(int rank, std::int64_t count = 3) {
-    return (remainder(arange(2 * count), 7) * (rank % 2 + 1) + rank).reshape({2, count}).t();
+Tensor part_of(int rank) {
+    return (remainder(arange(6), 4) * (rank % 2 + 1) + rank).reshape({2, 3}).t();
 }
 
-Tensor all_parts(std::int64_t count = 3) {
+Tensor all_parts() {
     Tensors parts;
-    for (int rank = 0; rank < world_size(); ++rank) parts.push_back(part_of(rank, count));
+    for (int rank = 0; rank < world_size(); ++rank) parts.push_back(part_of(rank));
     return stack(parts);
 }
 
@@ -39,17 +39,15 @@ TEST_F(Collectives, TakeEveryDtype) {
 }
 
 TEST_F(Collectives, SendLargeTensorsInPieces) {
-    const Tensor own = full(140'001, rank + 1, {.dtype = DType::f64, .device = "cpu"});
-    own.set(140'000, -rank);
-    const Tensor on_device = own.to(current_device());
-    const Tensor total = all_reduce(on_device);
-    const Tensor all = all_gather(on_device);
-    for (const std::int64_t at : {0, 131'071, 131'072}) {
-        EXPECT_EQ(total.get(at), size * (size + 1) / 2);
-        EXPECT_EQ(all.get({size - 1, at}), size);
-    }
-    EXPECT_EQ(total.get(140'000), -size * (size - 1) / 2);
-    EXPECT_EQ(broadcast(on_device, size - 1).get(140'000), 1 - size);
+    // A whole piece of cpu_mpi's and a short one, neither of which three ranks can share evenly.
+    const Tensor ramp = arange(131'072 + 5'003).to(DType::f64);
+    const Tensor own = ramp * (rank + 1);
+    const int factor = size * (size + 1) / 2;
+    EXPECT_CLOSE(all_reduce(own), ramp * factor, {0, 0});
+    EXPECT_CLOSE(all_gather(own)[size - 1], ramp * size, {0, 0});
+    EXPECT_CLOSE(broadcast(own, size - 1), ramp * size, {0, 0});
+    const Tensor narrow = own.slice(0, 0, 5'003).to(DType::bf16);
+    EXPECT_CLOSE(all_reduce(narrow, ReduceOp::max), broadcast(narrow, size - 1), {0, 0});
 }
 
 TEST_F(Collectives, AreNeitherDroppedNorMergedNorReorderedByCompile) {

@@ -1,6 +1,6 @@
 // Averaging gradients during backward. First the hosts agree on which parameters any rank will reach. Those are cut
-// into buckets, last parameter first, and each bucket is sent when it and all before it are complete, so that all
-// ranks send in one order.
+// into buckets, last parameter first, and on a GPU each bucket is sent when it and all before it are complete, so that
+// all ranks send in one order.
 #include <mutex>
 #include <unordered_map>
 
@@ -97,6 +97,10 @@ public:
 
     void finish() override {
         while (sent_ < transfers_.size()) send(transfers_[sent_++]);
+        // On the CPU backward would have stood still meanwhile, each time for the slowest rank.
+        for (const Transfer& transfer : transfers_) {
+            if (transfer.bucket.array().device().is_cpu()) start_sum(transfer.bucket.array());
+        }
         side_work_.join();
         for (const Transfer& transfer : transfers_) transfer.bucket.unpack(transfer.earlier_gradients);
         copy_from_first_rank(buffers_, distributed::DataParallelOptions().bucket_bytes);
@@ -122,9 +126,13 @@ private:
                 earlier = Tensor();
             if (!earlier.defined()) bucket.members()[at].grad() = Tensor(bucket.place(at));
         }
-        connect(bucket.array().device());
-        const std::string call = concatenate("averaging gradients, ", bucket.array().layout());
-        side_work_.start(all_reduce_op, bucket.array(), {{"reduction", "sum"}, {"call", call.c_str()}});
+        if (!bucket.array().device().is_cpu()) start_sum(bucket.array());
+    }
+
+    void start_sum(const Array& array) {
+        connect(array.device());
+        const std::string call = concatenate("averaging gradients, ", array.layout());
+        side_work_.start(all_reduce_op, array, {{"reduction", "sum"}, {"call", call.c_str()}});
     }
 
     std::vector<Transfer> transfers_;
