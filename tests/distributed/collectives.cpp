@@ -67,6 +67,15 @@ TEST_F(Collectives, AreNeitherDroppedNorMergedNorReorderedByCompile) {
         EXPECT_CLOSE(function(x.fill_(call)), full(4, 1.0 * call * (size + 2 * size - 1 + call + 1)));
 }
 
+TEST_F(Collectives, OfACapturedTensorRunInEveryCall) {
+    const Tensor captured = zeros(4);
+    const auto function = compile([&](const Tensor& x) { return x + all_reduce(captured * 2); });
+    for (int call = 1; call <= 3; ++call) {
+        if (rank == size - 1) captured += 1;
+        EXPECT_CLOSE(function(ones(4)), full(4, 1 + 2 * call));
+    }
+}
+
 TEST_F(Collectives, ThatDifferBetweenRanksAreErrorsOnAll) {
     if (size == 1) GTEST_SKIP();
     EXPECT_ERROR(all_reduce(ones(rank == 1 ? 0 : 3)), "out of step", "all_reduce (sum) of f32[3]", "rank 1", "f32[0]");

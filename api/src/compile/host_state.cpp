@@ -39,8 +39,11 @@ HostState::Match HostState::matches() const {
     return std::any_of(draws_.begin(), draws_.end(), is_gone) ? Match::never_again : Match::yes;
 }
 
-void HostState::take_draws(std::vector<Array>& arguments) const {
+void HostState::run_preludes() const {
     for (const std::function<void()>& prelude : preludes_) prelude();
+}
+
+void HostState::take_draws(std::vector<Array>& arguments) const {
     for (const Draws& draws : draws_) {
         const auto generator = draws.generator.lock();
         const Generator::State start =

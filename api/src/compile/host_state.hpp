@@ -29,7 +29,8 @@ public:
     /// Whether the function reads or sets a gradient, as a step of training does.
     bool touches_gradients() const { return !gradients_.empty() || !new_gradients_.empty(); }
 
-    /// Runs the preludes, takes this call's draws from the generators, and appends the arguments that carry them.
+    void run_preludes() const;
+    /// Takes this call's draws from the generators, and appends the arguments that carry them.
     void take_draws(std::vector<Array>& arguments) const;
     void apply_effects() const;
 

@@ -142,6 +142,7 @@ void forbid_backward(const Tensor& result) {
 
 Flat replay(const CompiledPlan& plan, Executable& executable, std::vector<Array> arguments,
             const Executable::Externals& externals) {
+    plan.host.run_preludes();
     plan.host.take_draws(arguments);
     Arrays arrays = executable.run(arguments, externals);
     plan.host.apply_effects();
