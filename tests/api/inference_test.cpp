@@ -91,7 +91,7 @@ TEST_P(Inference, FoldsBatchNormAndPacksWeightsOnce) {
     EXPECT_EQ(count_of(each_call, "packed_layer("), 4) << each_call;
     EXPECT_EQ(infer.stats().kernels, 5) << each_call;
     model.head.weight.detach().mul_(2);
-    EXPECT_EQ(kernels_of(infer, x).counts["pack_weight"], 4);
+    EXPECT_EQ(kernels_of(infer, x).counts["pack_weight"], 1);
     EXPECT_EQ(kernels_of(infer, x).counts["pack_weight"], 0);
 }
 
@@ -145,6 +145,22 @@ TEST_P(Inference, SeesEveryWayInWhichAWeightChanges) {
         EXPECT_NE(stages_of(infer).second, "") << name;
     }
     EXPECT_EQ(infer.stats().recordings, 2);
+}
+
+TEST_P(Inference, RedoesAllThatAChangedTensorNeeds) {
+    const Tensor tensors[] = {randn({4, 4}), randn({4, 4}), randn({4, 4})};
+    const auto function = [&](const Tensor& x) {
+        // One product is only an intermediate, and the other is kept, in memory that two steps write.
+        const Tensor first = matmul(matmul(tensors[0], tensors[0]), tensors[1]);
+        return matmul(matmul(x, first), matmul(tensors[1], tensors[1]).add_(tensors[2]));
+    };
+    const auto compiled = compile(function);
+    const Tensor x = randn({2, 4});
+    for (const Tensor& each : tensors) {
+        compiled(x);
+        each.mul_(0.5);
+        EXPECT_CLOSE(compiled(x), function(x), folded) << compiled.plan();
+    }
 }
 
 TEST_P(Inference, KeepsNothingThatAPointerCanOutdate) {

@@ -30,6 +30,8 @@ public:
     /// A line for each kernel.
     std::string describe() const;
 
+    /// As the passes have left it.
+    const Graph& graph() const { return graph_; }
     std::size_t fingerprint() const { return graph_.fingerprint; }
     std::size_t kernel_count() const { return graph_.nodes.size(); }
     std::size_t arena_bytes() const { return memory_.bytes; }

@@ -190,6 +190,12 @@ void Instance::replay(Capture& capture, bool is_watched) {
     }
 }
 
+void Instance::run_steps(const std::vector<bool>& is_chosen) const {
+    for (std::size_t at = 0; at < steps_.size(); ++at) {
+        if (is_chosen[at]) steps_[at].run(true);
+    }
+}
+
 Array Instance::copy_result(std::size_t at, bool is_watched) const {
     const Array& result = results_[at];
     const LayoutPtr& layout = result_layouts_[at];

@@ -17,6 +17,9 @@ public:
     /// Queues every step, and returns copies of the results.
     Arrays run(List<Array> arguments);
 
+    /// Queues the chosen steps of a graph without arguments.
+    void run_steps(const std::vector<bool>& is_chosen) const;
+
 private:
     struct Step {
         const GraphNode& node;

@@ -3,6 +3,7 @@
 #include <tenon/core/error.hpp>
 
 #include "fixed_work.hpp"
+#include "instance.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -43,6 +44,29 @@ private:
     std::unordered_map<std::size_t, std::size_t> inverse_;
 };
 
+/// For each node, whether it is linked to a changed buffer. Links run both ways, since temporaries are not kept.
+std::vector<bool> find_affected(const Graph& graph, std::vector<bool> is_changed) {
+    const auto has_changed = [&](const Array& array) { return array.storage() && is_changed[graph.number_of(array)]; };
+    std::vector<bool> is_affected(graph.nodes.size());
+    for (bool spreads = true; std::exchange(spreads, false);) {
+        for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
+            const GraphNode& node = graph.nodes[at];
+            if (is_affected[at] ||
+                (std::ranges::none_of(node.inputs, has_changed) && std::ranges::none_of(node.outputs, has_changed)))
+                continue;
+            is_affected[at] = spreads = true;
+            for (const Array& output : node.outputs) {
+                if (output.storage()) is_changed[graph.number_of(output)] = true;
+            }
+            for (const Array& input : node.inputs) {
+                if (input.storage() && graph.buffer_of(input).kind == GraphBuffer::Kind::temporary)
+                    is_changed[graph.number_of(input)] = true;
+            }
+        }
+    }
+    return is_affected;
+}
+
 void give_memory(Graph& graph, std::size_t number, const std::shared_ptr<Storage>& storage) {
     graph.constants.emplace_back(storage, Layout::contiguous(DType::u8, storage->bytes()));
     graph.buffers[number].original = storage;
@@ -78,14 +102,17 @@ std::shared_ptr<Setup> Setup::find_or_make(Setups& known, Graph work, Graph& res
 void Setup::refresh() {
     Executable::Externals externals;
     if (!executable_.find_externals(externals)) fail("a tensor was given other data during a call that uses it");
-    const auto versions = [&] {
-        std::vector<std::uint64_t> all;
-        for (const std::shared_ptr<Storage>& storage : externals) all.push_back(storage->version());
-        return all;
-    };
-    if (versions() == versions_) return;
-    executable_.run({}, externals);
-    versions_ = versions();
+    const Graph& graph = executable_.graph();
+    std::vector<std::uint64_t> versions(graph.buffers.size());
+    std::vector<bool> is_changed(graph.buffers.size(), versions_.empty());
+    for (std::size_t number = 0, next = 0; number < versions.size(); ++number) {
+        if (graph.buffers[number].kind != GraphBuffer::Kind::external) continue;
+        versions[number] = externals[next++]->version();
+        if (!versions_.empty()) is_changed[number] = versions[number] != versions_[number];
+    }
+    if (versions == versions_) return;
+    Instance(executable_, externals, true).run_steps(find_affected(graph, std::move(is_changed)));
+    versions_ = std::move(versions);
 }
 
 }  // namespace tenon::internal

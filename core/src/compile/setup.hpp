@@ -20,7 +20,7 @@ public:
 
     explicit Setup(const Graph& work) : work_(work), executable_(work) {}
 
-    /// Runs, unless nothing that it reads has changed since the last time.
+    /// Does the work that depends on what has changed since the last time.
     void refresh();
 
     std::string describe() const { return executable_.describe(); }
@@ -29,6 +29,7 @@ private:
     /// As it was before any pass, for comparing.
     Graph work_;
     Executable executable_;
+    /// By buffer number; empty before the first run.
     std::vector<std::uint64_t> versions_;
 };
 
