@@ -198,6 +198,9 @@ bool every_window_meets_the_image(const Problem& problem, const Operands& all) {
 
 bool is_usable(std::string_view implementation, const Problem& problem, const Operands& all) {
     if (implementation.find("ref") != std::string_view::npos) return false;
+    // In oneDNN 3.12 these give wrong numbers for a single channel with a stride along a result that is one pixel wide.
+    const bool is_narrow = all.result.shape.back() == 1 && problem.integers("stride").back() > 1;
+    if (implementation.starts_with("brg") && is_narrow && all.weight.shape[1] == 1) return false;
     // In oneDNN 3.12 this kernel overruns its scratchpad when it gathers strided pixels whose channels end mid-vector.
     const bool gathers = implementation.starts_with("jit_1x1") && std::ranges::max(problem.integers("stride")) > 1;
     return !gathers || all.weight.shape[1] % 16 == 0;

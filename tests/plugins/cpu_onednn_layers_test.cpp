@@ -158,7 +158,10 @@ TEST_F(CpuOnednnLayers, AutocastUsesNativeBf16WhereThereIsAny) {
 }
 #endif
 
-TEST_F(CpuOnednnLayers, ConvolutionAvoidsTheShapesThatCrashOnednn) {
+TEST_F(CpuOnednnLayers, ConvolutionAvoidsTheShapesThatOnednnGetsWrong) {
+    expect_matches({whole({2, 1, 4, 4}), whole({17, 1, 2, 3})},
+                   [](const Tensors& in) { return conv2d(in[0], in[1], {}, {.stride = {1, 2}}); }, {});
+
     const Layer padded = [](const Tensors& in) {
         return conv2d(in[0], in[1], {}, {.stride = 2, .padding = 1, .dilation = {3, 2}});
     };
