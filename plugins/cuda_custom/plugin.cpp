@@ -31,7 +31,7 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
                       .prepare = prepare<plan>};
         if (planner.plan == plan_matmul) {
             Kernel special = kernel;
-            special.variant = "thin_or_tf32";
+            special.variant = "thin_or_tensor_cores";
             special.prepare = prepare<plan_product>;
             plugin.add(special);
             // The general kernel beats no library, so it is not compiled just to be timed against one.

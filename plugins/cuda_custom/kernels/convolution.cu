@@ -1,9 +1,8 @@
 // Ordinary and local-share convolution and their gradients, as the implicit matrix products of convolution_cells.cuh.
-// A block makes a tile of `tile_rows` x `tile_columns` from slices that are copied asynchronously through `stages`
-// shared buffers. Where each row and each step of the depth lies is worked out once, into tables, so a copy costs a few
-// additions. The limit is the bandwidth of the L2 cache on tensor cores, and else the rate of multiply-adds.
+// sliced_product.cuh has the tiling. Where each row and each step of the depth lies is worked out once, into tables, so
+// a copy costs a few additions.
 #include "convolution_cells.cuh"
-#include "warp_sums.cuh"
+#include "sliced_product.cuh"
 
 struct Buffers {
     const Element* source;
@@ -13,22 +12,6 @@ struct Buffers {
     Element* result;
     /// If the depth is split, this takes the result's place, once for each split.
     Wide* partials;
-};
-
-using Left = Slice<tile_rows, !is_for_weight>;
-using Right = Slice<tile_columns, right_runs_along_depth>;
-using Sums = Choose<uses_tensor_cores, TensorSums<Left, Right>, ScalarSums<Left, Right>>;
-
-/// A finished tile has its lines as the result does.
-constexpr int result_lines = result_runs_along_rows ? tile_columns : tile_rows;
-constexpr int result_length = result_runs_along_rows ? tile_rows : tile_columns;
-
-union Shared {
-    struct {
-        Left left;
-        Right right;
-    } slices[stages];
-    Wide tile[result_lines][result_length + tile_padding];
 };
 
 /// A pack across the depth spans several rows, and only its first needs a site.
@@ -55,33 +38,6 @@ struct Tables {
         const Entry entry = tile.depth(problem, tile.split * problem.chunk + number);
         depth_sites[number % (2 * block_size)] = entry.site;
         depth_offsets[number % (2 * block_size)] = entry.offset;
-    }
-};
-
-/// A thread's copies into a slice: `count` packs of `Width` at one depth.
-template <class Factor, int Width>
-struct Copies {
-    static constexpr bool is_along = Factor::is_along_depth;
-    static constexpr int depths = is_along ? slice_depth / Width : slice_depth;
-    static constexpr int threads_per_depth = block_size / depths;
-    static constexpr int step = threads_per_depth * (is_along ? 1 : Width);
-    static constexpr int count = (Factor::outer_count + step - 1) / step;
-
-    u32 depth = is_along ? threadIdx.x % depths * Width : threadIdx.x / threads_per_depth;
-    u32 first = is_along ? threadIdx.x / depths : threadIdx.x % threads_per_depth * Width;
-
-    bool is_idle() const { return step > Factor::outer_count && first >= Factor::outer_count; }
-
-    /// Nothing is read unless `is_inside`.
-    void start(Factor& slice, int at, const Element* source, bool is_inside) const {
-        Element* target = slice.elements + Factor::offset(first, depth) + at * step * Factor::outer_pitch;
-        if constexpr (Width == full_width) {
-            start_copy(target, source, is_inside);
-        } else if constexpr (sizeof(Element) >= 4) {
-            start_small_copy<sizeof(Element)>(target, source, is_inside);
-        } else {
-            *target = is_inside ? *source : Element{};
-        }
     }
 };
 
@@ -120,39 +76,17 @@ inline void fetch_right(Right& slice, const Element* right, const Convolution& p
     }
 }
 
-inline int warp_row() {
-    return threadIdx.x / 32 / (tile_columns / warp_columns) * warp_rows;
-}
-
-inline int warp_column() {
-    return threadIdx.x / 32 % (tile_columns / warp_columns) * warp_columns;
-}
-
-inline void multiply(Sums& sums, Shared& shared, Tables& tables, const Buffers& buffers, const Convolution& problem) {
+inline void multiply(Shared& shared, Tables& tables, const Buffers& buffers, const Convolution& problem) {
     const u32 total = tables.tile.depth_count(problem);
     const u32 depth = min(total - min(tables.tile.split * problem.chunk, total), problem.chunk);
     const u32 count = (depth + slice_depth - 1) / slice_depth;
     const u32 first_column = tables.tile.first_column;
-
-    // Each turn starts to copy one slice, and multiplies the one that it started `stages - 1` turns before.
-    u32 stage = 0;
-#pragma unroll 1
-    for (u32 turn = 0; turn < count + stages - 1; ++turn) {
-        if (turn >= stages - 1) {
-            await_copies<stages - 2>();
-            __syncthreads();  // that slice has arrived for all threads, and all have done with the one before
-        }
-        if (turn < count) {
-            const u32 first_depth = turn % (2 * slices_per_half) * slice_depth;
-            fetch_left(shared.slices[stage].left, buffers.source, problem, tables, first_depth);
-            fetch_right(shared.slices[stage].right, buffers.right, problem, tables, first_column, first_depth);
-            if (turn % slices_per_half == stages - 1) tables.list_depths(problem, turn / slices_per_half + 1);
-        }
-        close_copies();
-        stage = stage == stages - 1 ? 0 : stage + 1;
-        if (turn >= stages - 1)
-            sums.add(shared.slices[stage].left, warp_row(), shared.slices[stage].right, warp_column());
-    }
+    multiply_slices(shared, count, [&](Left& left, Right& right, u32 number) {
+        const u32 first_depth = number % (2 * slices_per_half) * slice_depth;
+        fetch_left(left, buffers.source, problem, tables, first_depth);
+        fetch_right(right, buffers.right, problem, tables, first_column, first_depth);
+        if (number % slices_per_half == stages - 1) tables.list_depths(problem, number / slices_per_half + 1);
+    });
 }
 
 inline void write_tile(const Shared& shared, const Tables& tables, const Buffers& buffers, const Convolution& problem) {
@@ -193,16 +127,6 @@ KERNEL_SHARING(resident_blocks) convolution(CONSTANT Buffers buffers, CONSTANT C
     tables.list_depths(problem, 0);
     __syncthreads();
 
-    Sums sums;
-    multiply(sums, shared, tables, buffers, problem);
-    __syncthreads();
-    sums.for_each([&](int row, int column, Wide sum) {
-        if constexpr (result_runs_along_rows) {
-            shared.tile[warp_column() + column][warp_row() + row] = sum;
-        } else {
-            shared.tile[warp_row() + row][warp_column() + column] = sum;
-        }
-    });
-    __syncthreads();
+    multiply(shared, tables, buffers, problem);
     write_tile(shared, tables, buffers, problem);
 }

@@ -86,6 +86,7 @@ struct SingleProduct {
     u64 rows;
     u64 depth;
     u64 chunk;
+    u64 splits;
     Divisor blocks_per_chunk;
     FactorStrides left;
     FactorStrides right;

@@ -12,7 +12,9 @@ using Sums = Pack<Wide, width>;
 struct Buffers {
     const Element* left;
     const Element* right;
-    /// [split][row][column]
+    /// Null unless the kernel, and not the map, adds it.
+    const Element* bias;
+    /// [split][row][column], or the sums of the map's COLUMN_TERM over groups of rows: [group][column].
     Wide* partials;
     MapBuffers maps;
 };
@@ -39,9 +41,10 @@ inline bool is_inside(const SingleProduct& product, Place place) {
 }
 
 /// Runs the map on `sums`, with all its loads in flight at once. Places beyond the matrix are left out.
-template <int Count>
+/// `visit` sees each item that has been evaluated.
+template <int Count, class Visit>
 void finish(const Buffers& buffers, const SingleProduct& product, const Sums (&sums)[Count],
-            const Place (&places)[Count]) {
+            const Place (&places)[Count], Visit visit) {
     Item items[Count];
 #pragma unroll
     for (int at = 0; at < Count; ++at) {
@@ -54,20 +57,21 @@ void finish(const Buffers& buffers, const SingleProduct& product, const Sums (&s
         if (!is_inside(product, places[at])) continue;
         evaluate(items[at], buffers.maps.errors);
         write_item(items[at], buffers.maps, places[at]);
+        visit(items[at]);
     }
 }
 
 template <int Count>
-void deliver(const Buffers& buffers, const SingleProduct& product, const Chunk& chunk, const Sums (&sums)[Count],
+void deliver(const Buffers& buffers, const SingleProduct& product, Index split, const Sums (&sums)[Count],
              const Place (&places)[Count]) {
     if constexpr (IS_SPLIT) {
 #pragma unroll
         for (int at = 0; at < Count; ++at) {
-            const Index row = chunk.split * Index(product.rows) + places[at].row;
+            const Index row = split * Index(product.rows) + places[at].row;
             if (is_inside(product, places[at])) store(buffers.partials + row * columns + places[at].column, sums[at]);
         }
     } else {
-        finish(buffers, product, sums, places);
+        finish(buffers, product, sums, places, [](const Item&) {});
     }
 }
 
@@ -84,6 +88,6 @@ KERNEL join(CONSTANT Buffers buffers, CONSTANT SingleProduct product, CONSTANT L
     };
     const Sums sums[] = {sum_team(sum_over(seat.member, lines.team_size, seat.end, partial), lines)};
     const Place places[] = {{seat.line / columns, seat.line % columns}};
-    if (seat.leads()) finish(buffers, product, sums, places);
+    if (seat.leads()) finish(buffers, product, sums, places, [](const Item&) {});
 }
 #endif

@@ -1,11 +1,15 @@
 // The PTX behind kernels on tensor cores, for Ampere and later.
 #pragma once
 
+/// Starts to fill 16 bytes of shared memory with a copy of `bytes`, and zeros after them.
+inline void start_partial_copy(void* shared, const void* global, u32 bytes) {
+    const auto address = u32(__cvta_generic_to_shared(shared));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
+}
+
 /// Starts a copy of 16 bytes to shared memory, or of zeros unless `is_inside`.
 inline void start_copy(void* shared, const void* global, bool is_inside) {
-    const auto address = u32(__cvta_generic_to_shared(shared));
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(is_inside ? 16 : 0)
-                 : "memory");
+    start_partial_copy(shared, global, is_inside ? 16 : 0);
 }
 
 /// Makes a group of the copies that this thread has started since the last call.

@@ -163,5 +163,5 @@ KERNEL_SHARING(2) product(CONSTANT Buffers buffers, CONSTANT SingleProduct produ
         sums[at] = load<width>(&shared.halves[0][row][column]) + load<width>(&shared.halves[1][row][column]);
         places[at] = {corner.row + row, corner.column + column};
     }
-    deliver(buffers, product, chunk, sums, places);
+    deliver(buffers, product, chunk.split, sums, places);
 }

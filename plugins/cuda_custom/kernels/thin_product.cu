@@ -76,5 +76,5 @@ KERNEL product(CONSTANT Buffers buffers, CONSTANT SingleProduct product) {
     for (int at = 0; at < pack_count; ++at) {
         places[at] = {corner.row + at / packs_per_row, corner.column + at % packs_per_row * width};
     }
-    if (member == 0) deliver(buffers, product, chunk, sums, places);
+    if (member == 0) deliver(buffers, product, chunk.split, sums, places);
 }

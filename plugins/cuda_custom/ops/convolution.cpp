@@ -1,12 +1,14 @@
 // Ordinary and local-share convolution and their gradients, as implicit matrix products. An ordinary one is the case of
 // a single region. kernels/convolution_cells.cuh explains the terms.
+#include "ops/convolution.hpp"
+
 #include <array>
 #include <numeric>
 
-#include "kernels/convolution_parameters.hpp"
-#include "ops/convolution_tiling.hpp"
 #include "ops/geometry.hpp"
 #include "ops/planners.hpp"
+#include "ops/product.hpp"
+#include "ops/sliced_tiling.hpp"
 
 namespace tenon::cuda_custom {
 namespace {
@@ -60,24 +62,9 @@ Filters local_filters(const Dims& shape) {
             .region_pitches = {pitches[1], pitches[2]}};
 }
 
-/// The three tensors of a convolution, of which a gradient's op has the gradients of two.
-struct Operands {
-    Pass pass;
-    TensorInfo input;
-    TensorInfo weight;
-    TensorInfo output;
-};
-
-Operands operands_of(const Problem& problem) {
-    if (problem.op().ends_with("_data"))
-        return {Pass::backward_data, problem.output(0), problem.input(1), problem.input(0)};
-    if (problem.op().ends_with("_weight"))
-        return {Pass::backward_weight, problem.input(1), problem.output(0), problem.input(0)};
-    return {Pass::forward, problem.input(0), problem.input(1), problem.output(0)};
-}
-
 /// All but the cells and the tiling, or nothing if an axis is too long. Axes that the images lack have one pixel.
-std::optional<Convolution> geometry_of(const Problem& problem, const Operands& operands, const Filters& filters) {
+std::optional<Convolution> geometry_of(const Problem& problem, const ConvolutionOperands& operands,
+                                       const Filters& filters) {
     const bool is_for_data = operands.pass == Pass::backward_data;
     const i64 inputs = operands.input.shape[1] / filters.groups;
     const i64 outputs = operands.output.shape[1] / filters.groups;
@@ -165,16 +152,16 @@ std::vector<CellFamily> families_of(const Convolution& geometry, Pass pass, i64 
     return families;
 }
 
-ConvolutionWork work_of(const Problem& problem, const Convolution& geometry, std::span<const CellFamily> families,
-                        Pass pass) {
+SlicedWork work_of(const Problem& problem, const Convolution& geometry, std::span<const CellFamily> families,
+                   Pass pass) {
     const DType dtype = problem.input(0).dtype;
     auto taps = static_cast<i64>(geometry.channels.value);
     for (const ConvolutionAxis& axis : geometry.axes) taps *= most_taps(axis, pass);
-    ConvolutionWork work{.dtype = dtype,
-                         .uses_tensor_cores = size_of(dtype) == 2 || (dtype == DType::f32 && problem.allows_tf32()),
-                         .columns = geometry.columns,
-                         .depth = pass == Pass::backward_weight ? families[0].pixels : taps,
-                         .result_count = geometry.result_count};
+    SlicedWork work{.dtype = dtype,
+                    .uses_tensor_cores = size_of(dtype) == 2 || (dtype == DType::f32 && problem.allows_tf32()),
+                    .columns = geometry.columns,
+                    .depth = pass == Pass::backward_weight ? families[0].pixels : taps,
+                    .result_count = geometry.result_count};
     for (const CellFamily& family : families) {
         u64 count = geometry.groups.value;
         for (const Cells& cells : family.axes) count *= cells.run.value * cells.repeats.value;
@@ -184,8 +171,8 @@ ConvolutionWork work_of(const Problem& problem, const Convolution& geometry, std
 }
 
 /// Completes `geometry`, and returns the number of blocks.
-i64 deal_blocks(Convolution& geometry, std::span<const CellFamily> families, const ConvolutionWork& work,
-                const ConvolutionTiling& tiling) {
+i64 deal_blocks(Convolution& geometry, std::span<const CellFamily> families, const SlicedWork& work,
+                const SlicedTiling& tiling) {
     const i64 column_tiles = ceil_divide(work.columns, tiling.tile.columns);
     geometry.column_tiles = make_divisor(column_tiles);
     geometry.chunk = static_cast<u32>(tiling.chunk);
@@ -201,7 +188,7 @@ i64 deal_blocks(Convolution& geometry, std::span<const CellFamily> families, con
     return blocks;
 }
 
-Source source_for(const Operands& operands, const Filters& filters, const ConvolutionWork& work,
+Source source_for(const ConvolutionOperands& operands, const Filters& filters, const SlicedWork& work,
                   const TileShape& tile) {
     // Each tensor runs along one group's input or output channels, and moves in packs if they are whole.
     const auto width_of = [&](const TensorInfo& tensor, const TensorInfo& image) {
@@ -216,10 +203,8 @@ Source source_for(const Operands& operands, const Filters& filters, const Convol
 
     Source source = Addressing(false).source("convolution.cu").type("Element", work.dtype);
     source.macro("PASS", is_for_data ? "backward_data" : is_for_weight ? "backward_weight" : "forward");
-    source.constant("rank", filters.window.size() == 3 ? 3 : 2).flag("uses_tensor_cores", work.uses_tensor_cores);
-    source.constant("tile_rows", tile.rows).constant("tile_columns", tile.columns);
-    source.constant("warp_rows", tile.warp_rows).constant("warp_columns", tile.warp_columns);
-    source.constant("stages", tile.stages()).constant("resident_blocks", tile.resident_blocks(work.dtype));
+    source.constant("rank", filters.window.size() == 3 ? 3 : 2).flag("left_runs_along_depth", !is_for_weight);
+    tile.define(source, work);
     source.constant("left_width", is_for_data ? output : input)
         .constant("right_width", is_for_weight ? output : weight);
     source.constant("result_width", is_for_data ? input : is_for_weight ? weight : output);
@@ -227,21 +212,7 @@ Source source_for(const Operands& operands, const Filters& filters, const Convol
     return source.flag("result_runs_along_rows", is_for_weight && !filters.is_local);
 }
 
-void add_join(Recipe& recipe, Binding partials, i64 splits, const Problem& problem, const Gpu& gpu) {
-    const TensorInfo result = problem.output(0);
-    const DType wide = compute_type(result.dtype);
-    const int width = result.alignment >= 16 && result.numel() % full_width(wide) == 0 ? full_width(wide) : 1;
-    const Lines lines = share_lines({.count = result.numel(),
-                                     .length = splits,
-                                     .runs_along = false,
-                                     .across = width,
-                                     .element_size = static_cast<int>(size_of(wide))},
-                                    gpu);
-    recipe.launch(Addressing(false).source("join_splits.cu").type("Element", result.dtype).constant("width", width),
-                  "join_splits", blocks_for(lines), {partials, operand(problem.input_count())}, lines);
-}
-
-std::optional<Recipe> plan_implicit(const Problem& problem, const Operands& operands, const Filters& filters,
+std::optional<Recipe> plan_implicit(const Problem& problem, const ConvolutionOperands& operands, const Filters& filters,
                                     const Gpu& gpu) {
     if (gpu.architecture < least_architecture ||
         needs_wide_index(std::array{operands.input, operands.weight, operands.output}))
@@ -253,8 +224,8 @@ std::optional<Recipe> plan_implicit(const Problem& problem, const Operands& oper
     if (!geometry) return std::nullopt;
 
     const std::vector<CellFamily> families = families_of(*geometry, operands.pass, operands.input.shape[0]);
-    const ConvolutionWork work = work_of(problem, *geometry, families, operands.pass);
-    const ConvolutionTiling tiling = choose_tiling(work, gpu);
+    const SlicedWork work = work_of(problem, *geometry, families, operands.pass);
+    const SlicedTiling tiling = choose_tiling(work, gpu);
     const i64 blocks = deal_blocks(*geometry, families, work, tiling);
     if (blocks > most_blocks) return std::nullopt;
 
@@ -267,21 +238,30 @@ std::optional<Recipe> plan_implicit(const Problem& problem, const Operands& oper
                    operand(problem.input_count()), partials},
                   *geometry);
     recipe.steps.back().shared_bytes = tiling.tile.shared_bytes(work.dtype);
-    if (tiling.splits > 1) add_join(recipe, partials, tiling.splits, problem, gpu);
+    if (tiling.splits > 1)
+        add_join(recipe, partials, tiling.splits, problem.output(0), operand(problem.input_count()), gpu);
     return recipe;
 }
 
 }  // namespace
 
+ConvolutionOperands operands_of(const Problem& problem) {
+    if (problem.op().ends_with("_data"))
+        return {Pass::backward_data, problem.output(0), problem.input(1), problem.input(0)};
+    if (problem.op().ends_with("_weight"))
+        return {Pass::backward_weight, problem.input(1), problem.output(0), problem.input(0)};
+    return {Pass::forward, problem.input(0), problem.input(1), problem.output(0)};
+}
+
 std::optional<Recipe> plan_convolution(const Problem& problem, const Gpu& gpu) {
     if (std::optional<Recipe> recipe = plan_product(problem, gpu)) return recipe;
-    const Operands operands = operands_of(problem);
+    const ConvolutionOperands operands = operands_of(problem);
     if (!operands.weight.is_channels_last()) return std::nullopt;
     return plan_implicit(problem, operands, ordinary_filters(operands.weight.shape, problem.integer("groups")), gpu);
 }
 
 std::optional<Recipe> plan_local_share(const Problem& problem, const Gpu& gpu) {
-    const Operands operands = operands_of(problem);
+    const ConvolutionOperands operands = operands_of(problem);
     if (!operands.weight.is_contiguous()) return std::nullopt;
     return plan_implicit(problem, operands, local_filters(operands.weight.shape), gpu);
 }

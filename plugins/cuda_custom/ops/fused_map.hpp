@@ -31,6 +31,7 @@ public:
     /// The instruction that a value was defined as.
     std::optional<i64> find(i64 value) const;
 
+    i64 instruction_count() const { return std::ssize(program_.instructions); }
     int input_count() const { return static_cast<int>(inputs_.size()); }
     /// The inputs and then the outputs. A carried one has no axes.
     std::vector<TensorInfo> tensors() const;

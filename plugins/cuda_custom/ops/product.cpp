@@ -5,6 +5,9 @@
 namespace tenon::cuda_custom {
 namespace {
 
+/// Below this many multiply-adds, tf32_product.cu's small tiles and quick start win.
+constexpr double worth_large_tiles = 1 << 30;
+
 /// A tile of the product, and how threads share it; thin_product.cu has the names.
 struct Tiling {
     i64 rows = 1;
@@ -16,12 +19,8 @@ struct Tiling {
 
 class ProductPlanner {
 public:
-    ProductPlanner(const ProductView& product, const FusedMap& map, const Gpu& gpu)
-        : product_(product), map_(map), gpu_(gpu), pack_(std::min(full_width(product.dtype), 4)) {
-        const Loop loop = map.loop();
-        rows_ = loop.without(product.column_axes).coalesced();
-        columns_ = loop.over(product.column_axes).coalesced();
-    }
+    ProductPlanner(const ProductView& product, const Gpu& gpu)
+        : product_(product), gpu_(gpu), pack_(std::min(full_width(product.dtype), 4)) {}
 
     bool is_thin() const {
         const bool has_patches = product_.left.is_patches || product_.right.is_patches;
@@ -37,19 +36,19 @@ public:
                copies_quads(product_.left) && copies_quads(product_.right);
     }
 
-    Recipe on_tensor_cores() const {
+    Recipe on_tensor_cores(const FusedMap& map) const {
         const i64 tiles = tile_count({.rows = tf32_side, .columns = tf32_side});
         const i64 slices = ceil_divide(product_.depth, tf32_side);
         const i64 splits = slices < 8 ? 1 : std::clamp<i64>(gpu_.multiprocessors / tiles, 1, slices / 2);
         Source source = Addressing(false).source("tf32_product.cu");
-        source.flag("left_runs_along_depth", runs_along_depth(product_.left));
-        source.flag("right_runs_along_depth", runs_along_depth(product_.right));
-        Recipe recipe = launch(source, tf32_side, tiles, ceil_divide(slices, splits) * tf32_side);
+        source.flag("left_runs_along_depth", product_.left.runs_along_depth());
+        source.flag("right_runs_along_depth", product_.right.runs_along_depth());
+        Recipe recipe = launch(source, map, tf32_side, tiles, ceil_divide(slices, splits) * tf32_side);
         recipe.steps[0].shared_bytes = std::size_t{tf32_stages} * 2 * tf32_side * tf32_side * sizeof(float);
         return recipe;
     }
 
-    Recipe thin() const {
+    Recipe thin(const FusedMap& map) const {
         const bool is_narrow =
             product_.right.is_patches || std::min(product_.left.size, product_.right.size) <= thin_size;
         const Tiling tiling = is_narrow && product_.depth > shallow_depth ? narrow_tiling() : shallow_tiling();
@@ -66,7 +65,7 @@ public:
         source.macro("RIGHT", reader(product_.right, tiling.columns, tiling.step_depth));
         if (product_.channels > 0)
             source.constant("channels", product_.channels).macro("WINDOW_AXES", product_.window_axes);
-        return launch(source, tiling.columns, blocks,
+        return launch(source, map, tiling.columns, blocks,
                       ceil_divide(rounds, splits) * tiling.team_size * tiling.step_depth);
     }
 
@@ -74,11 +73,9 @@ private:
     /// Up to this many steps, one after another, take less time than a second launch.
     static constexpr i64 most_unsplit_rounds = 8;
 
-    static bool runs_along_depth(const ProductFactor& factor) { return factor.depth_stride == 1; }
-
     /// The elements that one load can take along the axis of stride 1, for threads that read `outer` by `depth`.
     int load_width(const ProductFactor& factor, i64 outer, i64 depth) const {
-        const bool is_along = runs_along_depth(factor);
+        const bool is_along = factor.runs_along_depth();
         if (factor.is_patches || (!is_along && factor.outer_stride != 1)) return 1;
         const i64 aligned = std::max<i64>(factor.alignment / static_cast<i64>(size_of(product_.dtype)), 1);
         const i64 sizes = is_along ? std::gcd(depth, product_.depth) : std::gcd(outer, factor.size);
@@ -89,7 +86,7 @@ private:
     /// The type in factors.cuh that reads `factor`.
     std::string reader(const ProductFactor& factor, i64 outer, i64 depth) const {
         if (factor.is_patches) return &factor == &product_.left ? "Patches<true>" : "Patches<false>";
-        const std::string unit = runs_along_depth(factor) ? "depth" : factor.outer_stride == 1 ? "outer" : "none";
+        const std::string unit = factor.runs_along_depth() ? "depth" : factor.outer_stride == 1 ? "outer" : "none";
         return "Matrix<Unit::" + unit + ", " + std::to_string(load_width(factor, outer, depth)) + ">";
     }
 
@@ -142,55 +139,100 @@ private:
         return tiling;
     }
 
-    /// Completes `source`, and launches `blocks` for each `chunk` of the depth.
-    Recipe launch(Source source, i64 tile_columns, i64 blocks, i64 chunk) const {
-        const i64 splits = ceil_divide(product_.depth, chunk);
-        const i64 count = product_.left.size * product_.right.size;
-        const auto width = static_cast<int>(std::gcd(pack_, std::gcd(tile_columns, columns_.shape.back())));
-        source.type("Element", product_.dtype)
-            .constant("columns", "Index(" + std::to_string(product_.right.size) + ")");
-        source.macro("IS_SPLIT", splits > 1 ? "1" : "0");
-        map_.define_plane(source, rows_, columns_, width);
-
-        const auto strides_of = [](const ProductFactor& factor) {
-            return FactorStrides{static_cast<u64>(factor.outer_stride), static_cast<u64>(factor.depth_stride)};
-        };
-        const SingleProduct sizes{.rows = static_cast<u64>(product_.left.size),
-                                  .depth = static_cast<u64>(product_.depth),
-                                  .chunk = static_cast<u64>(chunk),
-                                  .blocks_per_chunk = make_divisor(blocks),
-                                  .left = strides_of(product_.left),
-                                  .right = strides_of(product_.right)};
-        const auto sum_size = static_cast<int>(size_of(compute_type(product_.dtype)));
-
+    /// Launches `blocks` for each `chunk` of the depth.
+    Recipe launch(const Source& source, const FusedMap& map, i64 tile_columns, i64 blocks, i64 chunk) const {
         Recipe recipe;
-        const Binding partials = splits > 1 ? recipe.reserve(splits * count * sum_size) : Binding{};
-        const std::vector<Binding> buffers = map_.bindings({product_.left.binding, product_.right.binding, partials});
-        recipe.launch(source, "product", blocks * splits, buffers, sizes);
-        if (splits == 1) return recipe;
-        const Lines lines = share_lines(
-            {.count = count, .length = splits, .runs_along = false, .across = width, .element_size = sum_size}, gpu_);
-        recipe.launch(source, "join", blocks_for(lines), buffers, sizes, lines);
+        const i64 splits = ceil_divide(product_.depth, chunk);
+        launch_product(recipe, source, product_, map, {blocks * splits, blocks, chunk, std::gcd(pack_, tile_columns)},
+                       gpu_);
         return recipe;
     }
 
     const ProductView& product_;
-    const FusedMap& map_;
     Gpu gpu_;
     /// The most elements in one load.
     i64 pack_;
-    Loop rows_;
-    Loop columns_;
 };
 
 }  // namespace
 
-std::optional<Recipe> plan_single_product(const ProductView& product, const FusedMap& map, const Gpu& gpu) {
-    const ProductPlanner planner(product, map, gpu);
-    if (planner.is_thin()) return planner.thin();
-    if (planner.suits_tensor_cores()) return planner.on_tensor_cores();
-    if (planner.is_small()) return planner.thin();
-    return std::nullopt;
+void add_join(Recipe& recipe, Binding partials, i64 splits, const TensorInfo& result, Binding home, const Gpu& gpu) {
+    const DType wide = compute_type(result.dtype);
+    const int width = result.alignment >= 16 && result.numel() % full_width(wide) == 0 ? full_width(wide) : 1;
+    const Lines lines = share_lines({.count = result.numel(),
+                                     .length = splits,
+                                     .runs_along = false,
+                                     .across = width,
+                                     .element_size = static_cast<int>(size_of(wide))},
+                                    gpu);
+    recipe.launch(Addressing(false).source("join_splits.cu").type("Element", result.dtype).constant("width", width),
+                  "join_splits", blocks_for(lines), {partials, home}, lines);
+}
+
+Step& launch_product(Recipe& recipe, Source source, const ProductView& product, const FusedMap& map,
+                     const ProductGrid& grid, const Gpu& gpu) {
+    const Loop loop = map.loop();
+    const Loop rows = loop.without(product.column_axes).coalesced();
+    const Loop columns = loop.over(product.column_axes).coalesced();
+    const i64 splits = ceil_divide(product.depth, grid.chunk);
+    const auto width = static_cast<int>(std::gcd(grid.widest, columns.shape.back()));
+    source.type("Element", product.dtype).constant("columns", "Index(" + std::to_string(columns.count()) + ")");
+    source.macro("IS_SPLIT", splits > 1 ? "1" : "0");
+    map.define_plane(source, rows, columns, width);
+
+    const auto strides_of = [](const ProductFactor& factor) {
+        return FactorStrides{static_cast<u64>(factor.outer_stride), static_cast<u64>(factor.depth_stride)};
+    };
+    const SingleProduct sizes{.rows = static_cast<u64>(rows.count()),
+                              .depth = static_cast<u64>(product.depth),
+                              .chunk = static_cast<u64>(grid.chunk),
+                              .splits = static_cast<u64>(splits),
+                              .blocks_per_chunk = make_divisor(grid.blocks_per_chunk),
+                              .left = strides_of(product.left),
+                              .right = strides_of(product.right)};
+    const auto sum_size = static_cast<int>(size_of(compute_type(product.dtype)));
+    const std::optional<ColumnSum>& totals = product.column_sum;
+    const i64 groups = ceil_divide(rows.count(), summed_rows);
+    const i64 partial_count = totals ? groups * columns.count() : splits > 1 ? splits * loop.count() : 0;
+    const Binding partials = recipe.reserve(partial_count * sum_size);
+    if (totals) source.macro("COLUMN_TERM", "operand" + std::to_string(map.input_count() + totals->term));
+    const std::vector<Binding> buffers =
+        map.bindings({product.left.binding, product.right.binding, product.bias, partials});
+    const std::size_t first = recipe.steps.size();
+    recipe.launch(source, "product", grid.blocks, buffers, sizes);
+    if (splits > 1) {
+        const Lines lines = share_lines(
+            {.count = loop.count(), .length = splits, .runs_along = false, .across = width, .element_size = sum_size},
+            gpu);
+        recipe.launch(source, "join", blocks_for(lines), buffers, sizes, lines);
+    }
+    if (totals) add_join(recipe, partials, groups, totals->tensor, totals->binding, gpu);
+    return recipe.steps[first];
+}
+
+Step& launch_tiles(Recipe& recipe, Source source, const ProductView& product, const FusedMap& map, ProductGrid grid,
+                   const Gpu& gpu) {
+    // The first is the sums, and an access of more than 16 bytes would be made in halves that waste sectors.
+    const std::vector<TensorInfo> tensors = map.tensors();
+    for (const TensorInfo& tensor : std::span(tensors).subspan(1)) {
+        if (tensor.numel() > product.right.size) grid.widest = std::min<i64>(grid.widest, full_width(tensor.dtype));
+    }
+    source.constant("bias_stride", product.bias.kind != Binding::Kind::null ? product.bias_stride : -1);
+    source.flag("left_runs_along_depth", product.left.runs_along_depth());
+    source.flag("right_runs_along_depth", product.right.runs_along_depth());
+    return launch_product(recipe, std::move(source), product, map, grid, gpu);
+}
+
+bool suits_single_product(const ProductView& product, const Gpu& gpu) {
+    const ProductPlanner planner(product, gpu);
+    if (product.batches.count() > 1 || product.is_wide) return false;
+    return planner.is_thin() || planner.is_small() ||
+           (planner.suits_tensor_cores() && product.multiply_adds() < worth_large_tiles);
+}
+
+Recipe plan_single_product(const ProductView& product, const FusedMap& map, const Gpu& gpu) {
+    const ProductPlanner planner(product, gpu);
+    return !planner.is_thin() && planner.suits_tensor_cores() ? planner.on_tensor_cores(map) : planner.thin(map);
 }
 
 }  // namespace tenon::cuda_custom

@@ -115,6 +115,8 @@ struct TensorView {
     int swizzle_bytes = 0;
     /// Whether f32 is rounded to TF32 on its way to shared memory.
     bool rounds_to_tf32 = false;
+    /// If given, how far apart the elements of a box lie along each axis: at most 8, and 256 over the whole box.
+    Dims steps;
 };
 
 /// One launch.

@@ -37,7 +37,7 @@ std::optional<Recipe> plan_region(const Problem& problem, const Gpu& gpu) {
     if (tail == "batch_norm_backward" && (head.empty() || head == "max_pool_backward"))
         return plan_fused_batch_norm_backward(parts, gpu);
     if (head == "cross_entropy" && tail == "cross_entropy_backward") return plan_fused_cross_entropy(parts, gpu);
-    if (!head.empty() && tail.empty()) return plan_fused_product(parts, gpu);
+    if (!head.empty() && (tail.empty() || tail == "reduce")) return plan_fused_product(parts, gpu);
     return std::nullopt;
 }
 

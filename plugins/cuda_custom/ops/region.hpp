@@ -20,7 +20,7 @@ struct MapsBetween {
 
 using RegionFunction = std::optional<Recipe>(const MapsBetween& parts, const Gpu& gpu);
 
-/// A matmul or a convolution, and maps.
+/// A matmul or a convolution, and maps; on Hopper also a matmul, maps and a sum over the rows.
 RegionFunction plan_fused_product;
 /// `batch_norm`, maps, and optionally `max_pool`.
 RegionFunction plan_fused_batch_norm;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <limits>
 
 namespace tenon::cuda_custom {
 namespace {
@@ -24,17 +23,17 @@ int architecture_of(CUdevice device) {
            attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-/// TENON_MAX_CUDA_ARCHITECTURE selects the kernels of an older GPU, so that one machine can test each.
-int architecture_limit() {
-    const char* value = std::getenv("TENON_MAX_CUDA_ARCHITECTURE");
-    if (value == nullptr || *value == 0) return std::numeric_limits<int>::max();
+/// `actual`, or the variable's value if that is lower. One machine can then test the kernels of older and smaller GPUs.
+int capped(int actual, const char* variable, int least) {
+    const char* value = std::getenv(variable);
+    if (value == nullptr || *value == 0) return actual;
     char* end = nullptr;
     const long limit = std::strtol(value, &end, 10);
-    if (*end != 0 || limit < 70 || limit > 999) {
-        throw std::invalid_argument(std::string("TENON_MAX_CUDA_ARCHITECTURE=") + value +
-                                    " is not a compute capability such as 80");
+    if (*end != 0 || limit < least) {
+        throw std::invalid_argument(std::string(variable) + "=" + value + " is not a whole number of at least " +
+                                    std::to_string(least));
     }
-    return static_cast<int>(limit);
+    return static_cast<int>(std::min<long>(actual, limit));
 }
 
 std::string describe(CUdevice device) {
@@ -108,9 +107,9 @@ plugin::DeviceKind find_devices() {
 
 CudaDevice::CudaDevice(int index)
     : device_(device_at(index)),
-      gpu_{attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      gpu_{capped(attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), "TENON_MAX_MULTIPROCESSORS", 2),
            attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-           std::min(architecture_of(device_), architecture_limit()),
+           capped(architecture_of(device_), "TENON_MAX_CUDA_ARCHITECTURE", 70),
            static_cast<std::size_t>(attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))},
       compiler_(architecture_of(device_), kernel_cache()) {
     check(cuDevicePrimaryCtxRetain(&context_, device_), "opening the GPU");

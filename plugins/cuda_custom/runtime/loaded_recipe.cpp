@@ -49,11 +49,12 @@ void encode(CUtensorMap& map, const TensorView& view, const Launch& launch) {
     cuuint64_t shape[most_tensor_axes];
     cuuint64_t stride_bytes[most_tensor_axes];
     cuuint32_t box[most_tensor_axes];
-    constexpr cuuint32_t steps[most_tensor_axes] = {1, 1, 1, 1, 1};
+    cuuint32_t steps[most_tensor_axes];
     for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
         shape[axis] = view.shape[axis];
         stride_bytes[axis] = view.strides[axis] * size_of(view.dtype);
-        box[axis] = static_cast<cuuint32_t>(view.box[axis]);
+        steps[axis] = view.steps.empty() ? 1 : static_cast<cuuint32_t>(view.steps[axis]);
+        box[axis] = static_cast<cuuint32_t>(view.box[axis]) * steps[axis];
     }
     check(cuTensorMapEncodeTiled(&map, element_type(view), static_cast<cuuint32_t>(view.shape.size()),
                                  reinterpret_cast<void*>(resolve(view.address, launch)), shape, stride_bytes + 1, box,

@@ -174,6 +174,31 @@ TEST(CudaCustomPlanning, ThinAndTensorCoreProductsCompileOnceForAllBatchSizes) {
                         product(DType::f32, 1024, 784, 512).recipe()->steps[0].source);
 }
 
+TEST(CudaCustomPlanning, LargeProductsGoToTheTensorCoresOfEachArchitecture) {
+    const SampleProblem wide = product(DType::bf16, 16'384, 768, 2304);
+    SampleProblem deep = product(DType::f32, 768, 16'384, 768);
+    deep.flags = TENON_ALLOW_TF32;
+    for (const auto& [architecture, file] :
+         {std::pair{75, "\"matmul.cu"}, {80, "sliced_matmul.cu"}, {90, "hopper_matmul.cu"}, {120, "sliced_matmul.cu"}})
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, file, wide.recipe(architecture)->steps[0].source);
+    EXPECT_EQ(expect_compiles(wide, 80), 1);
+    EXPECT_EQ(expect_compiles(wide, 90), 1);
+    EXPECT_EQ(expect_compiles(deep, 90), 3) << "a transposing copy, the product and the join";
+}
+
+TEST(CudaCustomPlanning, ConvolutionsCompileForHopper) {
+    const std::vector<SampleAttribute> attributes{
+        {"stride", {2, 2}}, {"padding", {1, 1}}, {"dilation", {1, 1}}, {"groups", {1}}};
+    const TensorInfo x = channels_last(DType::bf16, {64, 64, 28, 28});
+    const TensorInfo weight = channels_last(DType::bf16, {128, 64, 3, 3});
+    const TensorInfo y = channels_last(DType::bf16, {64, 128, 14, 14});
+    for (const SampleProblem& problem : {SampleProblem{"convolution", {x, weight}, {y}, attributes},
+                                         {"convolution_backward_weight", {y, x}, {weight}, attributes}}) {
+        expect_compiles(problem);
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, "hopper_convolution", problem.recipe()->steps[0].source);
+    }
+}
+
 TEST(CudaCustomPlanning, ConvolutionsOfFewChannelsCompile) {
     const std::vector<SampleAttribute> attributes{
         {"stride", {1, 1}}, {"padding", {1, 1}}, {"dilation", {1, 1}}, {"groups", {1}}};

@@ -162,6 +162,8 @@ Attributes pool_attributes(Sampler& s) {
 
 std::int64_t add_matmul(Sampler& s, RegionSample& region) {
     Shape sizes = s.sizes(3, s.between(1, s.by_size(200, 30'000, 300'000)));
+    if (s.size() == Sampler::Size::large && s.chance(0.7))  // enough for tensor cores
+        sizes = {s.between(100, 500), s.between(130, 200), s.between(40, 260)};
     if (s.chance(0.5)) {
         for (std::int64_t& size : sizes) size = (size + 7) / 8 * 8;
     }
@@ -324,7 +326,10 @@ void sample_region(Sampler& s) {
         const std::int64_t product = kind < 3 ? add_matmul(s, region) : add_convolution(s, region);
         if (s.chance(0.25)) region.keep(product);
         const bool widens = size_of(s.floating()) == 2 && s.chance(0.4);
-        region.keep(widens ? add_cast(region, product, DType::f32) : add_map(s, region, product, true));
+        const std::int64_t result = widens ? add_cast(region, product, DType::f32) : add_map(s, region, product, true);
+        region.keep(result);
+        if (kind < 3 && region[result].dtype() == s.floating() && s.chance(0.3))
+            region.keep(region.step("reduce", result, {{"axes", Axes(0)}, {"kind", "sum"}}));
     } else {
         (kind < 6 ? add_norm : kind < 9 ? add_norm_backward : kind < 11 ? add_loss : add_layer_norm)(s, region);
     }

@@ -78,7 +78,18 @@ Filters draw_plain_filters(Sampler& s) {
         s.between(1, 2), 1, {s.pick({32, 32, 64}), s.pick({32, 32, 48}), 3, 3}, {{3, 3}, ones, padding, ones, image}};
 }
 
+/// Enough channels and samples for the boxes in which a GPU's copy engine reads images.
+Filters draw_wide_filters(Sampler& s, int rank) {
+    const std::int64_t batch = s.pick({8, 24, 33});
+    const std::int64_t inputs = s.pick({64, 64, 128});
+    Filters filters{
+        batch, 1, {s.pick({24, 64, 72}), inputs}, draw_windows(s, rank, 20'000 / (batch * inputs), false, true)};
+    filters.weight.append(filters.windows.size);
+    return filters;
+}
+
 Filters draw_filters(Sampler& s, int rank) {
+    if (s.size() == Sampler::Size::large && rank < 3 && s.chance(0.4)) return draw_wide_filters(s, rank);
     if (rank == 2 && s.size() != Sampler::Size::small && s.chance(0.25)) return draw_plain_filters(s);
     const bool is_depthwise = s.chance(0.15);
     const std::int64_t groups = is_depthwise ? draw_channels(s) : s.chance(0.25) ? s.between(2, 3) : 1;

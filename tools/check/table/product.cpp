@@ -11,6 +11,11 @@ Shape product_sizes(Sampler& s, std::int64_t batches) {
         if (s.chance(0.12)) sizes[s.between(0, 2)] = 0;
         return sizes;
     }
+    // Few tiles with a long sum, which is split, or many with a short one, of which a block takes several.
+    if (s.size() == Sampler::Size::large && s.chance(0.3)) {
+        if (s.chance(0.5)) return {s.between(17, 70), s.between(2000, 6000) / batches, s.between(17, 70)};
+        return {s.between(500, 1100) / batches, s.pick({17, 24, 40}), s.pick({192, 256, 381, 520})};
+    }
     if (s.chance(0.4)) {
         Shape sizes = s.sizes(3, s.by_size(0, 20'000, 400'000) / batches);
         if (s.size() == Sampler::Size::large && s.chance(0.4))

@@ -1,4 +1,4 @@
-#include "ops/convolution_tiling.hpp"
+#include "ops/sliced_tiling.hpp"
 
 #include <limits>
 
@@ -30,13 +30,13 @@ i64 sum_bytes(const TileShape& tile, DType dtype) {
     return tile.rows * tile.columns / block_size * (dtype == DType::f64 ? 16 : 4);
 }
 
-i64 tile_count(const ConvolutionWork& work, const TileShape& tile) {
+i64 tile_count(const SlicedWork& work, const TileShape& tile) {
     i64 count = 0;
     for (const ProductBatch& batch : work.batches) count += batch.count * ceil_divide(batch.rows, tile.rows);
     return count * ceil_divide(work.columns, tile.columns);
 }
 
-double cycles_of(const ConvolutionWork& work, const ConvolutionTiling& tiling, i64 slice_depth, const Gpu& gpu) {
+double cycles_of(const SlicedWork& work, const SlicedTiling& tiling, i64 slice_depth, const Gpu& gpu) {
     const TileShape& tile = tiling.tile;
     double slice = cycles_per_line * static_cast<double>(tile.rows + tile.columns);
     if (!work.uses_tensor_cores)
@@ -62,10 +62,17 @@ std::size_t TileShape::shared_bytes(DType dtype) const {
     return std::max<std::size_t>(slices, sums * size_of(compute_type(dtype)));
 }
 
-ConvolutionTiling choose_tiling(const ConvolutionWork& work, const Gpu& gpu) {
+void TileShape::define(Source& source, const SlicedWork& work) const {
+    source.flag("uses_tensor_cores", work.uses_tensor_cores);
+    source.constant("tile_rows", rows).constant("tile_columns", columns);
+    source.constant("warp_rows", warp_rows).constant("warp_columns", warp_columns);
+    source.constant("stages", stages()).constant("resident_blocks", resident_blocks(work.dtype));
+}
+
+SlicedTiling choose_tiling(const SlicedWork& work, const Gpu& gpu) {
     const auto slice_depth = static_cast<i64>(slice_bytes / size_of(work.dtype));
     const i64 slices = ceil_divide(work.depth, slice_depth);
-    ConvolutionTiling best{};
+    SlicedTiling best{};
     double least = std::numeric_limits<double>::infinity();
     for (const TileShape& tile : tile_shapes) {
         if (sum_bytes(tile, work.dtype) > most_sum_bytes) continue;
@@ -73,7 +80,7 @@ ConvolutionTiling choose_tiling(const ConvolutionWork& work, const Gpu& gpu) {
         for (i64 turns = 0; turns <= 2 * tile.resident_blocks(work.dtype); ++turns) {
             const i64 splits = std::max<i64>(turns * gpu.multiprocessors / tile_count(work, tile), 1);
             const i64 chunk = ceil_divide(slices, splits);
-            const ConvolutionTiling tiling{tile, chunk * slice_depth, ceil_divide(slices, chunk)};
+            const SlicedTiling tiling{tile, chunk * slice_depth, ceil_divide(slices, chunk)};
             if (const double cycles = cycles_of(work, tiling, slice_depth, gpu); cycles < least) {
                 least = cycles;
                 best = tiling;

@@ -1,4 +1,4 @@
-// How the matrix products of a convolution are cut into blocks.
+// How sliced_product.cuh cuts matrix products into blocks.
 #pragma once
 
 #include "ops/recipe.hpp"
@@ -12,7 +12,7 @@ struct ProductBatch {
 };
 
 /// Products that have the same columns, and at most the same depth.
-struct ConvolutionWork {
+struct SlicedWork {
     DType dtype;
     bool uses_tensor_cores;
     std::vector<ProductBatch> batches;
@@ -32,9 +32,11 @@ struct TileShape {
     /// The blocks whose registers fit on a multiprocessor.
     i64 resident_blocks(DType dtype) const;
     std::size_t shared_bytes(DType dtype) const;
+    /// Adds the sizes that sliced_product.cuh needs.
+    void define(Source& source, const SlicedWork& work) const;
 };
 
-struct ConvolutionTiling {
+struct SlicedTiling {
     TileShape tile;
     /// A block sums `chunk` of the depth.
     i64 chunk;
@@ -42,6 +44,6 @@ struct ConvolutionTiling {
 };
 
 /// The tiling that a rough model expects to be fastest.
-ConvolutionTiling choose_tiling(const ConvolutionWork& work, const Gpu& gpu);
+SlicedTiling choose_tiling(const SlicedWork& work, const Gpu& gpu);
 
 }  // namespace tenon::cuda_custom
