@@ -1,11 +1,12 @@
-// The gradient of a convolution's weight on AVX2, where oneDNN's kernel reaches only 60% of the FMA peak.
-// The output gradient is packed into *panels* of 16 channels by a chunk of pixels, which stay in L1 while every element
-// of the filter is read straight from the padded images. Threads share the pixels, each with sums of its own, and if
-// those would not fit in its L2 they share the panels as well.
+// The gradient of a convolution's weight, bound by the FMA units, of whose peak oneDNN's kernel reaches 60% on AVX2.
+// The output gradient is packed into *panels* of two vectors of channels by a chunk of pixels, which stay in L1 while
+// every element of the filter is read straight from the padded images. Threads share the pixels, each with sums of its
+// own, and if those would not fit in its L2 they share the panels as well.
 #include "kernels.hpp"
 #include "patches.hpp"
 #include "simd/block_copy.hpp"
 #include "simd/outer_products.hpp"
+#include "simd/panel_products.hpp"
 #include "simd/tile_functions.hpp"
 
 namespace tenon::onednn {
@@ -22,8 +23,8 @@ public:
           filter_size_(std::ssize(filter_offsets_)),
           images_(problem.input(0).shape[0]),
           outputs_(problem.input(0).shape[1]),
-          panels_(divide_up(outputs_, panel_width)),
-          panel_sums_(round_up(filter_size_, tile_elements) * panel_width),
+          panels_(divide_up(outputs_, kernel_.panel_width)),
+          panel_sums_(round_up(filter_size_, tile_elements) * kernel_.panel_width),
           threads_(threads_for(static_cast<double>(problem.input(0).numel()) * static_cast<double>(filter_size_),
                                problem.thread_count())) {
         filter_offsets_.resize(round_up(filter_size_, tile_elements));
@@ -50,7 +51,9 @@ private:
         return launch.workspace<float>() + (pixel_part * panels_ + panel) * panel_sums_;
     }
 
-    std::int64_t channels_in(std::int64_t panel) const { return std::min(panel_width, outputs_ - panel * panel_width); }
+    std::int64_t channels_in(std::int64_t panel) const {
+        return std::min(kernel_.panel_width, outputs_ - panel * kernel_.panel_width);
+    }
 
     const float* pad_images(const Launch& launch) const {
         float* padded = sums(launch, pixel_parts_, 0);
@@ -69,7 +72,7 @@ private:
         const Range pixels = share(patches_.pixel_count(), pixel_part, pixel_parts_);
         const Range panels = share(panels_, part % panel_parts_, panel_parts_);
         std::fill_n(sums(launch, pixel_part, panels.begin), panels.size() * panel_sums_, 0.0F);
-        alignas(64) float packed[chunk_pixels * panel_width]{};
+        alignas(64) float packed[chunk_pixels * widest_panel]{};
         std::int64_t offsets[chunk_pixels];
         const std::int64_t chunks = divide_up(pixels.size(), chunk_pixels);
         for (std::int64_t index = 0; index < chunks; ++index) {
@@ -78,11 +81,12 @@ private:
             patches_.write_pixel_offsets({first, first + within.size()}, offsets);
             const PatchChunk chunk{images, offsets, within.size(), filter_offsets_.data(), std::ssize(filter_offsets_)};
             for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
-                const float* grad = launch.input<float>(0) + first * outputs_ + panel * panel_width;
-                const bool is_whole = channels_in(panel) == panel_width;
-                if (!is_whole) copy_(packed, {panel_width, 1}, grad, {outputs_, 1}, within.size(), channels_in(panel));
-                add_products_(chunk, is_whole ? grad : packed, is_whole ? outputs_ : panel_width, packed,
-                              sums(launch, pixel_part, panel));
+                const float* grad = launch.input<float>(0) + first * outputs_ + panel * kernel_.panel_width;
+                const bool is_whole = channels_in(panel) == kernel_.panel_width;
+                if (!is_whole)
+                    copy_(packed, {kernel_.panel_width, 1}, grad, {outputs_, 1}, within.size(), channels_in(panel));
+                kernel_.add(chunk, is_whole ? grad : packed, is_whole ? outputs_ : kernel_.panel_width, packed,
+                            sums(launch, pixel_part, panel));
             }
         }
     }
@@ -93,11 +97,12 @@ private:
             for (int part = 1; part < pixel_parts_; ++part) {
                 add_(total, total, sums(launch, part, panel), nullptr, nullptr, panel_sums_);
             }
-            copy_(launch.output<float>(0) + panel * panel_width * filter_size_, {filter_size_, 1}, total,
-                  {1, panel_width}, channels_in(panel), filter_size_);
+            copy_(launch.output<float>(0) + panel * kernel_.panel_width * filter_size_, {filter_size_, 1}, total,
+                  {1, kernel_.panel_width}, channels_in(panel), filter_size_);
         }
     }
 
+    OuterProducts kernel_ = outer_products();
     Patches patches_;
     /// Made up to whole tiles with offsets whose sums are dropped.
     Dims filter_offsets_;
@@ -109,7 +114,6 @@ private:
     int threads_;
     int panel_parts_ = 1;
     int pixel_parts_ = 1;
-    AddOuterProducts add_products_ = outer_product_adder();
     CopyBlock copy_ = block_copier(sizeof(float));
     TileFunction add_ = arithmetic_function(TENON_OP_ADD, DType::f32);
 };
@@ -117,9 +121,9 @@ private:
 }  // namespace
 
 std::unique_ptr<Plan> prepare_weight_gradient(const Problem& problem) {
-    const std::int64_t outputs = problem.output(0).shape[0];
-    const bool fills_panels = 3 * round_up(outputs, panel_width) <= 4 * outputs;
-    if (outer_product_adder() == nullptr || !fills_panels || !has_plain_layout(problem)) return nullptr;
+    const std::int64_t outputs = problem.output(0).shape[0], width = outer_products().panel_width;
+    const bool fills_panels = 3 * round_up(outputs, width) <= 4 * outputs;
+    if (width < 16 || !fills_panels || !has_plain_layout(problem)) return nullptr;
     return prepare_as<WeightGradientPlan>(problem);
 }
 

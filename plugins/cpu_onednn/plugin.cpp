@@ -60,7 +60,7 @@ constexpr Entry entries[] = {
     {"convolution_backward_data", "onednn", prepare_convolution, f32_only | bf16_only},
     {"convolution_backward_data", "few_channels", prepare_few_channels_backward_data, f32_only, specialised},
     {"convolution_backward_weight", "onednn", prepare_convolution},
-    {"convolution_backward_weight", "avx2", prepare_weight_gradient, f32_only, specialised},
+    {"convolution_backward_weight", "outer", prepare_weight_gradient, f32_only, specialised},
     {"convolution", "panels", prepare_convolution_by_panels, f32_only, if_faster},
     {"convolution_backward_data", "panels", prepare_convolution_by_panels, f32_only, if_faster},
     {"convolution_backward_weight", "panels", prepare_convolution_by_panels, f32_only, if_faster},

@@ -134,10 +134,14 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
 TEST_F(CpuOnednnLayers, RunsTheBestInstructionSetThatIsAllowed) {
     const std::string cap = variable("TENON_MAX_SIMD");
     const bool has_avx512 = __builtin_cpu_supports("avx512vl") && cap != "avx2";
-    const bool is_avx2 = __builtin_cpu_supports("avx2") && cap != "baseline" && !has_avx512;
-    const auto kernels = expect_matches({whole({2, 3, 5, 5}), whole({16, 3, 3, 3})},
-                                        [](const Tensors& in) { return conv2d(in[0], in[1]); }, {});
-    EXPECT_EQ(kernels.contains("convolution_backward_weight/avx2"), is_avx2);
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && cap != "baseline";
+    const std::int64_t lanes = !has_avx2 ? 0 : has_avx512 ? 16 : 8;
+    // This kernel needs two vectors of outputs.
+    for (const std::int64_t outputs : {16, 32}) {
+        const auto kernels = expect_matches({whole({2, 3, 5, 5}), whole({outputs, 3, 3, 3})},
+                                            [](const Tensors& in) { return conv2d(in[0], in[1]); }, {});
+        EXPECT_EQ(kernels.contains("convolution_backward_weight/outer"), lanes > 0 && outputs >= 2 * lanes);
+    }
 }
 
 TEST_F(CpuOnednnLayers, AutocastUsesNativeBf16WhereThereIsAny) {

@@ -1,7 +1,8 @@
-// Bound by the FMA units. Twelve registers hold a tile of 6 x 16 sums; each pixel costs two loads, six broadcasts and
-// twelve multiply-adds.
+// Bound by the FMA units. Twelve registers hold a tile of six rows of sums; each pixel costs two loads, six broadcasts
+// and twelve multiply-adds.
 #include "outer_products.hpp"
 
+#include "panel_products.hpp"
 #include "targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,17 +16,18 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
-#if HWY_TARGET == HWY_AVX2
-
 namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::CappedTag<float, widest_panel / 2>;
+constexpr std::int64_t panel_width = 2 * hn::MaxLanes(Tag());
 
 /// The first tile also packs the panel and asks for the next chunk's, so that neither holds up the arithmetic.
 template <bool packs>
 HWY_INLINE void add_tile(const PatchChunk& chunk, const std::int64_t* filter_offsets, const float* grad,
                          std::int64_t grad_step, float* panel, float* sums) {
-    const hn::FixedTag<float, panel_width / 2> d;
+    const Tag d;
     const float* elements[tile_elements];
-    hn::Vec<decltype(d)> low[tile_elements], high[tile_elements];
+    hn::Vec<Tag> low[tile_elements], high[tile_elements];
 #pragma GCC unroll 6
     for (int row = 0; row < tile_elements; ++row) {
         elements[row] = chunk.image + filter_offsets[row];
@@ -39,7 +41,7 @@ HWY_INLINE void add_tile(const PatchChunk& chunk, const std::int64_t* filter_off
         const auto low_grad = hn::LoadU(d, from), high_grad = hn::LoadU(d, from + panel_width / 2);
         const std::int64_t offset = offsets[pixel];
         if constexpr (packs) {
-            hwy::Prefetch(from + count * grad_step);
+            for (std::int64_t line = 0; line < panel_width; line += 16) hwy::Prefetch(from + count * grad_step + line);
             hn::StoreU(low_grad, d, panel + pixel * panel_width);
             hn::StoreU(high_grad, d, panel + pixel * panel_width + panel_width / 2);
         }
@@ -65,14 +67,8 @@ void add_outer_products(const PatchChunk& chunk, const float* grad, std::int64_t
     }
 }
 
-#else
-
-constexpr AddOuterProducts add_outer_products = nullptr;
-
-#endif
-
-AddOuterProducts find_adder() {
-    return add_outer_products;
+OuterProducts find_outer_products() {
+    return {panel_width, add_outer_products};
 }
 
 }  // namespace
@@ -82,10 +78,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tenon::onednn {
 
-HWY_EXPORT(find_adder);
+HWY_EXPORT(find_outer_products);
 
-AddOuterProducts outer_product_adder() {
-    return HWY_DYNAMIC_DISPATCH(find_adder)();
+OuterProducts outer_products() {
+    return HWY_DYNAMIC_DISPATCH(find_outer_products)();
 }
 
 }  // namespace tenon::onednn

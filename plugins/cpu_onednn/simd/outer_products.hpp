@@ -5,9 +5,8 @@
 
 namespace tenon::onednn {
 
-/// A tile of sums has this many filter elements by this many output channels.
+/// A tile of sums has this many filter elements by a panel of output channels.
 inline constexpr std::int64_t tile_elements = 6;
-inline constexpr std::int64_t panel_width = 16;
 
 /// A run of pixels. Element `f` of the patch of pixel `p` is `image[pixel_offsets[p] + filter_offsets[f]]`.
 struct PatchChunk {
@@ -19,12 +18,17 @@ struct PatchChunk {
     std::int64_t filter_size;
 };
 
-/// Adds `patch[p][f] * grad[p][o]`, summed over the pixels, to `sums[f][o]`, for `panel_width` channels `o`. The rows
+/// Adds `patch[p][f] * grad[p][o]`, summed over the pixels, to `sums[f][o]`, for a panel of channels `o`. The rows
 /// of `grad` are `grad_step` apart. They are packed into `panel` on the way, and may already be there.
 using AddOuterProducts = void (*)(const PatchChunk& chunk, const float* grad, std::int64_t grad_step, float* panel,
                                   float* sums);
 
-/// Null unless the instruction set is AVX2, for whose sixteen registers the tile is cut.
-AddOuterProducts outer_product_adder();
+struct OuterProducts {
+    /// Two vectors.
+    std::int64_t panel_width;
+    AddOuterProducts add;
+};
+
+OuterProducts outer_products();
 
 }  // namespace tenon::onednn
