@@ -3,7 +3,6 @@
 // its part of `c` are fetched, and during the last few bands the next block.
 #include "panel_gemm.hpp"
 
-#include <memory>
 #include <utility>
 
 #include "simd/panel_products.hpp"
@@ -21,8 +20,8 @@ struct alignas(64) PackedOperands {
 };
 
 PackedOperands& packed_operands() {
-    thread_local const auto packed = std::make_unique_for_overwrite<PackedOperands>();
-    return *packed;
+    thread_local PackedOperands packed;  // without a destructor, so products still work while the program exits
+    return packed;
 }
 
 /// A matrix in memory, or else one that is gathered.
