@@ -35,7 +35,7 @@ tenon_add_plugin(cpu_onednn
   batch_norm.cpp convolution.cpp convolution_few_channels.cpp convolution_weight_gradient.cpp gemm.cpp indexing.cpp
   map.cpp map_loop.cpp matmul.cpp patches.cpp plugin.cpp pooling.cpp reduce.cpp softmax.cpp threads.cpp tile_graph.cpp
   tile_program.cpp
-  attention.cpp recurrent.cpp simd/score_rows.cpp
+  attention.cpp recurrent.cpp recurrent_backward.cpp simd/score_rows.cpp
   convolution_by_panels.cpp matmul_bf16.cpp panel_gemm.cpp rectified_norm.cpp simd/rectified_passes.cpp simd/recurrent_cells.cpp
   block_map.cpp convolution_winograd.cpp epilogue.cpp map_reduce.cpp map_reduce_stages.cpp norm_regions.cpp
   region_parts.cpp simd/panel_products.cpp simd/winograd_transforms.cpp

@@ -40,6 +40,7 @@ std::unique_ptr<Plan> prepare_interpolate(const Problem& problem);
 std::unique_ptr<Plan> prepare_adaptive_pool(const Problem& problem);
 std::unique_ptr<Plan> prepare_pooling(const Problem& problem);
 std::unique_ptr<Plan> prepare_recurrent(const Problem& problem);
+std::unique_ptr<Plan> prepare_recurrent_backward(const Problem& problem);
 std::unique_ptr<Plan> prepare_attention(const Problem& problem);
 std::unique_ptr<Plan> prepare_softmax(const Problem& problem);
 std::unique_ptr<Plan> prepare_cross_entropy(const Problem& problem);

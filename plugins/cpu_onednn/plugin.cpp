@@ -85,7 +85,7 @@ constexpr Entry entries[] = {
     {"avg_pool", "simd", prepare_pooling},
     {"avg_pool_backward", "simd", prepare_pooling},
     {"recurrent", "fused", prepare_recurrent},
-    {"recurrent_backward", "fused", prepare_recurrent},
+    {"recurrent_backward", "fused", prepare_recurrent_backward},
     {"attention", "tiled", prepare_attention},
     {"attention_backward", "tiled", prepare_attention},
     {"softmax", "simd", prepare_softmax},
