@@ -16,7 +16,8 @@ constexpr std::int64_t most_block_rows = 40 * packed_tile_rows;
 
 class DirectMethod : public LayerMethod {
 public:
-    DirectMethod(const Problem& problem, const Layer& layer) : layer_(layer), grid_(layer, layer.rows) {
+    DirectMethod(const Problem& problem, const Layer& layer)
+        : layer_(layer), grid_(layer, layer.rows, layer.kernel.width) {
         if (layer.weight.rank() > 2) patches_.emplace(problem, layer.image, layer.weight.shape, layer.result);
         const std::int64_t count = divide_up(layer.depth, most_slice_depth);
         for (std::int64_t index = 0; index < count; ++index) {
@@ -36,10 +37,9 @@ public:
 
     void pack(const float* weight, float* packed, float* /*workspace*/) const override {
         parallel(layer_.threads, [&](int part) {
-            const Range panels = share(layer_.panel_count(), part, layer_.threads);
-            for (std::int64_t panel = panels.begin; panel < panels.end; ++panel)
-                layer_.copy_panel(weight, panel, {0, layer_.depth},
-                                  packed + panel * layer_.kernel.width * layer_.depth);
+            const std::int64_t width = layer_.kernel.width;
+            for_each_piece(share(layer_.columns, part, layer_.threads, width), width,
+                           [&](Range panel) { layer_.copy_panel(weight, panel, packed + panel.begin * layer_.depth); });
         });
     }
 
@@ -50,8 +50,8 @@ public:
             const Range rows = grid_.rows_of(part);
             const std::int64_t blocks = divide_up(rows.size(), most_block_rows);
             for (std::int64_t block = 0; block < blocks; ++block) {
-                const Range within = share(rows.size(), block, blocks, packed_tile_rows);
-                run_block(operands, {rows.begin + within.begin, rows.begin + within.end}, grid_.panels_of(part));
+                run_block(operands, share(rows.size(), block, blocks, packed_tile_rows).shifted(rows.begin),
+                          grid_.columns_of(part));
             }
         });
     }
@@ -74,24 +74,22 @@ private:
         return padded;
     }
 
-    void run_block(const LayerOperands& operands, Range rows, Range panels) const {
+    void run_block(const LayerOperands& operands, Range rows, Range columns) const {
         std::int64_t offsets[most_block_rows];
         if (patches_) patches_->write_pixel_offsets(rows, offsets);
         for (std::int64_t row = 0; !patches_ && row < rows.size(); ++row)
             offsets[row] = (rows.begin + row) * layer_.depth;
-        for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
-            const Range columns = layer_.panel_columns(panel);
-            const std::int64_t padded =
-                columns.size() == layer_.kernel.width ? columns.size() : round_up(columns.size(), layer_.kernel.lanes);
-            const std::int64_t corner = rows.begin * layer_.columns + columns.begin;
+        for_each_piece(columns, layer_.kernel.width, [&](Range panel) {
+            const std::int64_t padded = round_up(panel.size(), layer_.kernel.lanes);
+            const std::int64_t corner = rows.begin * layer_.columns + panel.begin;
+            const Ending ending = operands.ending.at(panel.begin, corner);
             for (const Slice& slice : slices_) {
-                layer_.kernel.multiply(
-                    {rows.size(), columns.size(), operands.x, offsets, slice.stretches,
-                     operands.packed + columns.begin * layer_.depth + slice.first * padded, operands.y + corner,
-                     layer_.columns, slice.first > 0,
-                     &slice == &slices_.back() ? operands.ending.at(columns.begin, corner) : Ending()});
+                const float* weights = operands.packed + panel.begin * layer_.depth + slice.first * padded;
+                layer_.kernel.multiply({rows.size(), panel.size(), operands.x, offsets, slice.stretches, weights,
+                                        operands.y + corner, layer_.columns, slice.first > 0,
+                                        &slice == &slices_.back() ? ending : Ending()});
             }
-        }
+        });
     }
 
     Layer layer_;

@@ -72,24 +72,24 @@ Layer::Layer(const Problem& problem)
     threads = threads_for(static_cast<double>(rows + 1) * static_cast<double>(weight.numel()), problem.thread_count());
 }
 
-void Layer::copy_panel(const float* from, std::int64_t panel, Range depths, float* to) const {
+void Layer::copy_panel(const float* from, Range panel, float* to) const {
     // The depth counts through the window and then the channels, as a channels-last patch does.
     Loop filter{{weight.shape.begin() + 1, weight.shape.end()}, {{weight.strides.begin() + 1, weight.strides.end()}}};
     for (Dims* each : {&filter.shape, filter.strides.data()}) std::ranges::rotate(*each, each->begin() + 1);
-    const Range wanted = panel_columns(panel);
-    const std::int64_t padded = round_up(wanted.size(), kernel.lanes), step = weight.strides[0];
-    for (std::int64_t at = depths.begin; at < depths.end; ++at, to += padded) {
-        const float* row = from + filter.offset(0, at) + wanted.begin * step;
-        for (std::int64_t column = 0; column < wanted.size(); ++column) to[column] = row[column * step];
-        std::fill(to + wanted.size(), to + padded, 0.0F);
+    const std::int64_t padded = round_up(panel.size(), kernel.lanes), step = weight.strides[0];
+    for (std::int64_t at = 0; at < depth; ++at, to += padded) {
+        const float* row = from + filter.offset(0, at) + panel.begin * step;
+        for (std::int64_t column = 0; column < panel.size(); ++column) to[column] = row[column * step];
+        std::fill(to + panel.size(), to + padded, 0.0F);
     }
 }
 
-ProductGrid::ProductGrid(const Layer& layer, std::int64_t rows) : rows_(rows), panels_(layer.panel_count()) {
+ProductGrid::ProductGrid(const Layer& layer, std::int64_t rows, std::int64_t width)
+    : rows_(rows), columns_(layer.columns), width_(width) {
     constexpr std::int64_t columns_per_fetch = 4;
     const auto cost = [&](int column_parts) {
         return (divide_up(rows, layer.threads / column_parts) + rows_per_fetch) *
-               (divide_up(panels_, column_parts) * layer.kernel.width + columns_per_fetch);
+               (round_up(divide_up(columns_, column_parts), width) + columns_per_fetch);
     };
     for (int parts = 2; parts <= layer.threads; ++parts) {
         if (layer.threads % parts == 0 && cost(parts) < cost(column_parts_)) column_parts_ = parts;

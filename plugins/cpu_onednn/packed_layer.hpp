@@ -13,13 +13,8 @@ struct Layer {
     /// From the problem of either op.
     explicit Layer(const plugin::Problem& problem);
 
-    std::int64_t panel_count() const { return divide_up(columns, kernel.width); }
-    Range panel_columns(std::int64_t panel) const {
-        return {panel * kernel.width, std::min(columns, (panel + 1) * kernel.width)};
-    }
-
-    /// Copies a part of the weight to `[depth, columns]`, with the rows padded to whole vectors by zeros.
-    void copy_panel(const float* from, std::int64_t panel, Range depths, float* to) const;
+    /// Copies some of the weight's columns to `[depth, columns]`, with the rows padded to whole vectors by zeros.
+    void copy_panel(const float* from, Range panel, float* to) const;
 
     PackedKernel kernel = packed_kernel();
     plugin::TensorInfo weight;
@@ -30,6 +25,13 @@ struct Layer {
     std::int64_t columns = 0;
     int threads = 1;
 };
+
+/// Calls `visit(piece)` for each piece of `whole`, all but the last of that size.
+template <class Visit>
+void for_each_piece(Range whole, std::int64_t size, const Visit& visit) {
+    for (std::int64_t first = whole.begin; first < whole.end; first += size)
+        visit(Range{first, std::min(whole.end, first + size)});
+}
 
 struct LayerOperands {
     const float* x;
@@ -55,14 +57,16 @@ public:
 /// Each thread's part of a product, as even in time as a grid of them can be.
 class ProductGrid {
 public:
-    ProductGrid(const Layer& layer, std::int64_t rows);
+    /// Columns are shared out in multiples of `width`.
+    ProductGrid(const Layer& layer, std::int64_t rows, std::int64_t width);
 
     Range rows_of(int part) const { return share(rows_, part / column_parts_, row_parts_); }
-    Range panels_of(int part) const { return share(panels_, part % column_parts_, column_parts_); }
+    Range columns_of(int part) const { return share(columns_, part % column_parts_, column_parts_, width_); }
 
 private:
     std::int64_t rows_;
-    std::int64_t panels_;
+    std::int64_t columns_;
+    std::int64_t width_;
     int row_parts_ = 1;
     int column_parts_ = 1;
 };

@@ -1,7 +1,7 @@
-// A packed 3 x 3 convolution by Winograd's method, with the filters transformed ahead:
-// `[panel][point][channel][column]`. They then take 16/9 or 4 times the memory, so with few tiles it is bound by
-// fetching them, and else by the FMA units. With many tiles each thread transforms a *block* of them at a time and runs
-// all panels on it. With few, all are transformed first, and the threads share the panels, so that each filter is
+// A packed 3 x 3 convolution by Winograd's method, with the filters transformed ahead. They lie in *bands* of 64
+// columns, as `[band][point][panel][channel][column]`, and take 16/9 or 4 times the memory. So with few tiles it is
+// bound by fetching them, and else by the FMA units. With many tiles each thread transforms a *block* of them at a time
+// and runs all bands on it. With few, all are transformed first, and the threads share the bands, so that each is
 // fetched once.
 //
 // A result that is not finite is computed again directly, since the transforms would spread it over a tile.
@@ -16,6 +16,7 @@ namespace {
 
 constexpr int taps = 9;
 constexpr int most_points = 36;
+constexpr std::int64_t band_width = 64;
 constexpr std::int64_t most_block_tiles = 4 * packed_tile_rows;
 constexpr std::int64_t most_shared_tiles = 11 * packed_tile_rows;
 
@@ -85,12 +86,12 @@ public:
           padding_(problem.integers("padding")),
           channels_(layer.image[1]),
           tiles_(count_tiles(layer, side)),
-          grid_(layer, tiles_),
+          grid_(layer, tiles_, band_width),
           shares_tiles_(tiles_ <= most_shared_tiles),
           order_(layer.result, side, shares_tiles_),
           block_tiles_(shares_tiles_ ? tiles_ : most_block_tiles),
           source_step_(point_step(block_tiles_ * channels_)),
-          result_step_(point_step(block_tiles_ * layer.kernel.width)),
+          result_step_(point_step(block_tiles_ * band_width)),
           spare_size_(round_up(std::max(channels_, layer.columns), 16)) {
         for (std::int64_t tile = 0; tile < block_tiles_; ++tile) row_offsets_.push_back(tile * channels_);
     }
@@ -106,13 +107,14 @@ public:
     void pack(const float* weight, float* packed, float* workspace) const override {
         parallel(layer_.threads, [&](int part) {
             float* filters = workspace + part * layer_.depth * layer_.kernel.width;
-            const Range panels = share(layer_.panel_count(), part, layer_.threads);
-            for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
-                const Range columns = layer_.panel_columns(panel);
-                const std::int64_t size = channels_ * columns.size();
-                layer_.copy_panel(weight, panel, {0, layer_.depth}, filters);
-                transforms_.from_filter({filters, size}, {packed + columns.begin * points_ * channels_, size}, size);
-            }
+            for_each_piece(share(layer_.columns, part, layer_.threads, band_width), band_width, [&](Range band) {
+                for_each_piece(band, layer_.kernel.width, [&](Range panel) {
+                    const std::int64_t size = channels_ * panel.size();
+                    layer_.copy_panel(weight, panel, filters);
+                    transforms_.from_filter({filters, size},
+                                            {packed + filters_at(band, 0, panel), channels_ * band.size()}, size);
+                });
+            });
         });
     }
 
@@ -160,7 +162,7 @@ private:
         std::atomic<bool> is_finite = true;
         parallel(layer_.threads, [&](int part) {
             const Scratch scratch = start_thread(operands.workspace, part);
-            if (!write(operands, grid_.rows_of(part), 0, grid_.panels_of(part), scratch)) is_finite = false;
+            if (!write(operands, grid_.rows_of(part), 0, grid_.columns_of(part), scratch)) is_finite = false;
         });
         return is_finite;
     }
@@ -172,10 +174,9 @@ private:
             const Range mine = grid_.rows_of(part);
             const std::int64_t blocks = divide_up(mine.size(), block_tiles_);
             for (std::int64_t block = 0; block < blocks; ++block) {
-                const Range within = share(mine.size(), block, blocks, packed_tile_rows);
-                const Range tiles{mine.begin + within.begin, mine.begin + within.end};
+                const Range tiles = share(mine.size(), block, blocks, packed_tile_rows).shifted(mine.begin);
                 transform(operands.x, tiles, tiles.begin, scratch);
-                if (!write(operands, tiles, tiles.begin, grid_.panels_of(part), scratch)) is_finite = false;
+                if (!write(operands, tiles, tiles.begin, grid_.columns_of(part), scratch)) is_finite = false;
             }
         });
         return is_finite;
@@ -205,13 +206,17 @@ private:
         }
     }
 
-    void multiply(const float* filters, int point, Range tiles, std::int64_t first, std::int64_t columns,
+    std::int64_t filters_at(Range band, int point, Range panel) const {
+        return (band.begin * points_ + point * band.size() + panel.begin - band.begin) * channels_;
+    }
+
+    void multiply(const float* packed, int point, Range tiles, std::int64_t first, Range band,
                   const Scratch& scratch) const {
         const Range wanted = order_.tiles_needing(point);
         const std::int64_t begin = std::clamp(wanted.begin, tiles.begin, tiles.end);
         const std::int64_t end = std::clamp(wanted.end, begin, tiles.end);
         const auto results_of = [&](std::int64_t tile) {
-            return scratch.results.at(point) + (tile - tiles.begin) * columns;
+            return scratch.results.at(point) + (tile - tiles.begin) * band.size();
         };
         // What the other tiles make of this point is dropped, but has to be finite.
         std::fill(results_of(tiles.begin), results_of(begin), 0.0F);
@@ -219,23 +224,23 @@ private:
         if (begin == end) return;
         const Stretch whole{0, channels_};
         const float* sources = scratch.sources.at(point) + (begin - first) * channels_;
-        layer_.kernel.multiply(
-            {end - begin, columns, sources, row_offsets_.data(), {&whole, 1}, filters, results_of(begin), columns});
+        for_each_piece(band, layer_.kernel.width, [&](Range panel) {
+            const float* filters = packed + filters_at(band, point, panel);
+            float* results = results_of(begin) + panel.begin - band.begin;
+            layer_.kernel.multiply(
+                {end - begin, panel.size(), sources, row_offsets_.data(), {&whole, 1}, filters, results, band.size()});
+        });
     }
 
-    bool write(const LayerOperands& operands, Range tiles, std::int64_t first, Range panels,
+    bool write(const LayerOperands& operands, Range tiles, std::int64_t first, Range columns,
                const Scratch& scratch) const {
         bool is_finite = true;
-        for (std::int64_t panel = panels.begin; panel < panels.end && tiles.size() > 0; ++panel) {
-            const Range columns = layer_.panel_columns(panel);
-            for (int point = 0; point < points_; ++point) {
-                const float* filters = operands.packed + (columns.begin * points_ + point * columns.size()) * channels_;
-                multiply(filters, point, tiles, first, columns.size(), scratch);
-            }
+        for_each_piece(columns, band_width, [&](Range band) {
+            for (int point = 0; point < points_; ++point) multiply(operands.packed, point, tiles, first, band, scratch);
             EvenSquare from = scratch.results;
-            for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, from.data += columns.size())
-                is_finite &= write_tile(operands, tile, columns, from, scratch);
-        }
+            for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, from.data += band.size())
+                is_finite &= write_tile(operands, tile, band, from, scratch);
+        });
         return is_finite;
     }
 
