@@ -53,7 +53,7 @@ LayerSample winograd_layer(Sampler& s) {
 
 /// Given no packed weight, the op makes one, so both kernels run.
 void sample_packed_layer(Sampler& s) {
-    const bool is_tiled = s.chance(0.1);
+    const bool is_tiled = s.size() != Sampler::Size::small && s.chance(0.25);
     if (is_tiled || s.chance(0.8)) s.keep_tidy();
     const DType dtype = is_tiled || s.chance(0.85) ? DType::f32 : s.floating();
     const LayerSample layer = is_tiled ? winograd_layer(s) : s.chance(0.45) ? linear_layer(s) : convolution_layer(s);
@@ -73,12 +73,13 @@ void sample_packed_layer(Sampler& s) {
 void sample_cached_attention(Sampler& s) {
     s.keep_tidy();
     const std::int64_t batch = s.between(1, 2), heads = s.between(1, 3);
-    const std::int64_t keys = s.between(1, s.chance(0.3) ? 600 : 40);
+    const std::int64_t keys = s.between(1, s.by_size(9, 600, 600));
     std::vector<Array> inputs;
-    const std::int64_t width = s.pick({16, 32, 64}), value_width = s.pick({16, 64, 80});
+    const std::int64_t width = s.size() == Sampler::Size::small ? 16 : s.pick({32, 64}),
+                       value_width = s.pick({16, 64, 80});
     for (const Shape& rows : {Shape(1, width), Shape(keys, width), Shape(keys, value_width)})
         inputs.push_back(
-            s.tensor(DType::f32, {batch, heads, rows[0], rows[1]}, {.low = -2, .high = 2, .specials = Specials::none}));
+            s.tensor(DType::f32, {batch, heads, rows[0], rows[1]}, {.low = -1, .high = 1, .specials = Specials::none}));
     const DType dtype = s.pick({DType::boolean, DType::f32});
     const Array mask = s.tensor(dtype, {batch, keys}, {.specials = Specials::none, .writable = true});
     const std::int64_t used = s.between(0, keys);
