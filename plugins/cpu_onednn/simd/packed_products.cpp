@@ -24,6 +24,7 @@ using Vector = hn::Vec<Tag>;
 constexpr std::int64_t lanes = hn::MaxLanes(Tag());
 constexpr int most_vectors = lanes == 16 ? 4 : 2;
 constexpr std::int64_t line_bytes = 64;
+constexpr std::int64_t page_bytes = 4096;
 
 /// Lines of memory that are asked for one step of depth after another.
 struct Lookahead {
@@ -72,13 +73,11 @@ HWY_INLINE void store_tile(const PackedProduct& product, std::int64_t first, con
     Vector last[rows];
 #pragma GCC unroll 6
     for (int row = 0; row < rows; ++row) {
+        last[row] = sums[row][vectors - 1];
 #pragma GCC unroll 4
         for (int at = 0; at < vectors; ++at) {
             const std::int64_t offset = (first + row) * c_step + at * lanes;
-            if (at + 1 == vectors && !is_whole) {
-                last[row] = sums[row][at];
-                continue;
-            }
+            if (at + 1 == vectors && !is_whole) continue;
             const Vector sum = accumulates ? sums[row][at] + hn::LoadU(d, c + offset) : sums[row][at];
             hn::StoreU(ended(sum, ending, at * lanes, offset), d, c + offset);
         }
@@ -133,6 +132,10 @@ HWY_NOINLINE void multiply_row(const PackedProduct& product) {
         const float* a = product.a + product.row_offsets[0] + stretch.offset;
         const float* const end = a + stretch.length;
         for (; end - a >= ways; a += ways, panel += ways * vectors * lanes) {
+            // The processor's own prefetching stops at the end of a page, and a few lines start it on the next.
+            for (std::uintptr_t at = 0; at < ways * vectors * sizeof(Vector); at += 4 * line_bytes)
+                __builtin_prefetch(
+                    reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(panel) + 2 * page_bytes + at), 0, 2);
 #pragma GCC unroll 8
             for (int at = 0; at < ways * vectors; ++at)
                 sums[at] = hn::MulAdd(hn::Set(d, a[at / vectors]), hn::LoadU(d, panel + at * lanes), sums[at]);
