@@ -2,6 +2,7 @@
 
 #include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include <tenon/core/kernel_choice.hpp>
 #include <tenon/core/observer.hpp>
 
 #include "log.hpp"
@@ -16,10 +17,7 @@ using internal::Prepared;
 thread_local int decomposition_depth = 0;
 
 void run_rule(void (*rule)(const Call&), const Call& call) {
-    struct Nesting {
-        Nesting() { ++decomposition_depth; }
-        ~Nesting() { --decomposition_depth; }
-    } nesting;
+    const DecompositionScope scope;
     rule(call);
 }
 
@@ -62,6 +60,14 @@ void run_on_host(const Op& op, const Call& call) {
 }
 
 }  // namespace
+
+DecompositionScope::DecompositionScope() {
+    ++decomposition_depth;
+}
+
+DecompositionScope::~DecompositionScope() {
+    --decomposition_depth;
+}
 
 bool is_decomposing() {
     return decomposition_depth > 0;

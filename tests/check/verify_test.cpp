@@ -1,3 +1,4 @@
+#include <tenon/ops/recurrent.hpp>
 #include <tenon/testing/memory_guard.hpp>
 #include <tenon/testing/winograd_bound.hpp>
 
@@ -174,6 +175,15 @@ TEST_P(Verified, TrainingRaisesNoFalseAlarmAndIsUnchanged) {
     const Verification verification;
     EXPECT_CLOSE(train(), plain, {.relative = 1e-3});
     EXPECT_ERROR(index_select(ones({2}), 0, tensor({5})), "index 5");
+}
+
+/// Kernels keep the gates in 16 bits, where tanh(4) is 1 and has no slope left.
+TEST_P(Verified, ASaturatedGateRaisesNoFalseAlarm) {
+    const Verification verification;
+    const Tensor weight = zeros({32, 8}, {.dtype = DType::bf16});
+    const Tensor bias = full(32, 2, {.dtype = DType::bf16, .requires_grad = true});
+    const Tensor x = ones({1, 1, 8}, {.dtype = DType::bf16});
+    EXPECT_NO_THROW(lstm(x, {}, {weight, weight, bias, bias}).output.sum().backward());
 }
 
 /// Unlike `tenon check`, this also compares what a kernel only keeps for its backward pass.

@@ -1,7 +1,8 @@
-// cuda_custom's convolutions, norms and resizing against cpu_reference, at sizes that reach each tiling.
+// cuda_custom's convolutions, norms, resizing and recurrences against cpu_reference, at sizes that reach each tiling.
 #include <tenon/core/observer.hpp>
 #include <tenon/core/settings.hpp>
 #include <tenon/ops/interpolate.hpp>
+#include <tenon/ops/recurrent.hpp>
 
 #include <set>
 
@@ -169,6 +170,48 @@ TEST_P(CudaCustomLayers, ResizesUpAndDown) {
         expect_layer(
             {"interpolate", "interpolate_backward"}, {whole(shape, dtype)},
             [&options = options](const Tensors& in) { return interpolate(in[0], options); }, tolerance_of(dtype));
+    }
+}
+
+/// Too many steps for the bounds of `tenon check`, which grow with each one.
+TEST_P(CudaCustomLayers, RecurrencesRunManyStepsInOneLaunch) {
+    struct Sample {
+        std::int64_t gates, steps, batch, hidden;
+        DType dtype;
+        bool is_plain;
+    };
+    const bool is_hopper = std::ranges::any_of(inventory().devices, [](const DeviceInfo& device) {
+        return device.name == to_string(current_device()) && device.description.find("sm_90") != std::string::npos;
+    });
+    // The largest cluster with two groups; clusters in several waves; and sizes that fill nothing.
+    for (const Sample& sample : {Sample{4, 9, 53, 512, DType::bf16, true},
+                                 {4, 40, 5, 75, DType::f16, false},
+                                 {3, 12, 7, 330, DType::bf16, false},
+                                 {1, 7, 1001, 24, DType::f16, false}}) {
+        const auto& [gates, steps, batch, hidden, dtype, is_plain] = sample;
+        const auto random = [&](const Shape& shape, double bound) {
+            return uniform(-bound, bound, shape).to(sample.dtype);
+        };
+        const Shape state(is_plain ? 1 : 2, batch, hidden);
+        Tensors inputs{random({steps, batch, 8}, 1), random(state, 1)};
+        for (std::int64_t direction = 0; direction < state[0]; ++direction) {
+            inputs.insert(inputs.end(),
+                          {random({gates * hidden, 8}, 0.5), random({gates * hidden, hidden}, 1 / std::sqrt(hidden)),
+                           random(gates * hidden, 0.5), random(gates * hidden, 0.5)});
+        }
+        const Tensor lengths = is_plain ? Tensor() : randint(0, steps + 1, batch).to(Device::cpu());
+        const Layer layer = [&](const Tensors& in) {
+            const Tensors parameters(in.begin() + 2, in.end());
+            const RecurrentOptions options{.bidirectional = !sample.is_plain, .lengths = lengths};
+            if (sample.gates == 4) {
+                const auto [output, last] = lstm(in[0], {in[1], -in[1]}, parameters, options);
+                return cat({output.flatten(), last.h.flatten(), last.c.flatten()});
+            }
+            const auto [output, last] = (sample.gates == 3 ? gru : rnn_tanh)(in[0], in[1], parameters, options);
+            return cat({output.flatten(), last.flatten()});
+        };
+        const std::vector<std::string> ops{"recurrence", "recurrence_backward"};
+        expect_layer(is_hopper ? ops : std::vector<std::string>(), inputs, layer, dtype == DType::bf16 ? 2e-2 : 3e-3);
     }
 }
 

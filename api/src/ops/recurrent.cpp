@@ -14,36 +14,24 @@ namespace {
 using namespace internal;
 using namespace internal::recurrent;
 
-Tensor if_defined(const Array& array) {
-    return array.defined() ? Tensor(array) : Tensor();
-}
-
-Arrays apply_to(const Op& op, const Tensors& operands, const Attributes& attributes) {
-    return apply(op, std::vector<ArrayRef>(operands.begin(), operands.end()), attributes);
-}
-
 /// One layer, given the inputs of the forward op. Gives y, the hidden state and an LSTM's cell state.
 Tensors run_layer(const char* name, Cell cell, const Tensors& operands) {
     const std::vector<TensorRef> inputs(operands.begin(), operands.end());
-    const Attributes attributes{{"cell", cell_names[static_cast<int>(cell)]}};
-    const Arrays arrays = apply_to(forward_op, operands, attributes.with({"training", needs_recording(inputs)}));
-    Tensors results;
-    for (const Array& array : arrays) results.push_back(if_defined(array));
+    Tensors results = run_forward(operands, cell, needs_recording(inputs));
 
     Tensors kept = operands;
     kept.insert(kept.end(), results.begin(), results.end());
     const std::vector<TensorRef> saved(kept.begin(), kept.end());
     results.resize(cell == Cell::lstm ? 3 : 2);
     return record(results, {.name = name, .inputs = inputs, .saved = saved, .once_differentiable = true},
-                  [attributes](const Saved& saved, List<Tensor> incoming) {
-                      Tensors all(reserve_in + 1);
+                  [cell, saved_count = saved.size()](const Saved& saved, List<Tensor> incoming) {
+                      Tensors all(reserve_in);
                       for (std::size_t at = 0; at < y_grad_in; ++at) all[at] = saved[at];
                       for (std::size_t at = 0; at < incoming.size(); ++at)
                           all[y_grad_in + at] = incoming[at].contiguous();
-                      all[reserve_in] = saved[y_grad_in];
+                      for (std::size_t at = y_grad_in; at < saved_count; ++at) all.push_back(saved[at]);
                       Grads grads;
-                      for (const Array& array : apply_to(backward_op, all, attributes))
-                          grads.push_back(if_defined(array));
+                      grads.append(run_backward(all, cell));
                       return grads;
                   });
 }

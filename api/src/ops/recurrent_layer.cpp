@@ -1,22 +1,17 @@
-// The rules of one recurrent layer. Its decompositions take every product that they can over all steps at once, which
-// leaves one product and one map for each step. Backward keeps nothing of forward but its results: the hidden states
-// give the gates back in two large products.
+// The rules of one recurrent layer, and its parts: the products that can be taken over all steps at once, around a
+// `recurrence`. A decomposition cannot hand anything from forward to backward, so where the parts are to run, autograd
+// calls them directly, and the decompositions serve only to check the kernels that take a layer whole.
 #include "recurrent_layer.hpp"
 
+#include <tenon/autograd.hpp>
+#include <tenon/core/base_ops.hpp>
+#include <tenon/core/kernel_choice.hpp>
 #include <tenon/ops.hpp>
-#include <tenon/pointwise.hpp>
 
 #include "composite.hpp"
 
 namespace tenon::internal::recurrent {
 namespace {
-
-Cell cell_of(const Attributes& attributes) {
-    const std::string& name = attributes.text("cell");
-    const auto* found = std::find(std::begin(cell_names), std::end(cell_names), name);
-    if (found == std::end(cell_names)) fail("'", name, "' is not a kind of cell");
-    return static_cast<Cell>(found - cell_names);
-}
 
 Layouts forward_layouts(const Signature& signature) {
     const Cell cell = cell_of(signature.attributes);
@@ -68,264 +63,195 @@ Tensor as_rows(const Tensor& steps) {
     return steps.flatten(0, 1);
 }
 
-/// One direction of a call. `[T, N, ...]` tensors are in the order of time, whichever way the direction runs.
+std::vector<ArrayRef> refer_to(const Tensors& tensors) {
+    return {tensors.begin(), tensors.end()};
+}
+
+template <class Operands>
+Tensors as_tensors(const Operands& operands) {
+    Tensors tensors;
+    for (const ArrayRef each : operands) tensors.push_back(each ? Tensor(*each) : Tensor());
+    return tensors;
+}
+
+/// One direction of a layer, given the inputs of either op. `[T, N, ...]` tensors are in the order of time, whichever
+/// way it runs.
 class Direction {
 public:
-    Direction(const Call& call, std::int64_t index)
-        : call_(call), index_(index), cell_(cell_of(call.attributes)), x_(input(call, x_in)) {
-        if (!call.inputs[lengths_in]) return;
-        const Tensor times = arange(steps(), {.device = x_.device()});
-        is_real_ = (times.unsqueeze(1) < input(call, lengths_in)).unsqueeze(2);
-        x_ = where(is_real_, x_, 0);
-    }
+    Direction(const Tensors& operands, Cell cell, std::int64_t index)
+        : operands_(operands), cell_(cell), index_(index) {}
 
-    void run_forward() const;
-    /// Writes every gradient but the input's, and returns its share of that.
-    Tensor run_backward() const;
+    /// Whether a kernel takes its `recurrence`.
+    bool has_kernel(bool is_training) const;
+
+    /// Writes its part of y, hn and cn, and returns what backward needs, if `is_training`.
+    Tensor run_forward(const Tensors& results, bool is_training) const;
+
+    /// Writes the gradients of its states and parameters, and writes or adds to the input's.
+    void run_backward(const Tensor& kept, const Tensors& grads) const;
 
 private:
-    /// What one step of backward reads and writes. The sums are what the gates squash, and the slopes their gradients.
-    struct Step {
-        Operand is_real;
-        Tensor input_sums, hidden_sums, y, previous, y_grad, input_slopes, hidden_slopes;
-    };
-
-    /// The gradients of the states. That of `h` comes in two parts: through w_hh, and past it in the wide type.
-    struct Carry {
-        Operand h_through;
-        Tensor h_past;
-        Tensor c;
-    };
-
-    std::int64_t steps() const { return x_.size(0); }
     std::int64_t hidden() const { return parameter(w_hh).size(1); }
-    DType wide() const { return compute_type(x_.dtype()); }
-    std::int64_t time_of(std::int64_t step) const { return index_ == 0 ? step : steps() - 1 - step; }
-
-    Tensor parameter(Parameter which) const { return input(call_, parameter_at(index_, which)); }
+    const Tensor& parameter(Parameter which) const { return operands_[parameter_at(index_, which)]; }
     Tensor own_state(const Tensor& states) const { return states.defined() ? states.select(0, index_) : states; }
     Tensor own_columns(const Tensor& y) const { return narrow(y, 2, index_ * hidden(), hidden()); }
-    Tensors gates(const Tensor& sums) const { return chunk(sums, gate_count(cell_), -1); }
 
-    /// Whether each sequence has a step at this time, as opposed to padding.
-    Operand is_real(std::int64_t time) const { return is_real_.defined() ? Operand(is_real_.select(0, time)) : 1; }
+    Attributes attributes() const { return {{"cell", cell_names[static_cast<int>(cell_)]}, {"reverse", index_}}; }
 
-    Tensor input_sums() const { return linear(x_, parameter(w_ih), parameter(b_ih)); }
-    Tensor hidden_sums(const Tensor& h) const { return linear(h, parameter(w_hh), parameter(b_hh)); }
+    Tensors recurrence_inputs(const Tensor& input_sums) const {
+        return {input_sums,
+                own_state(operands_[h0_in]),
+                own_state(operands_[c0_in]),
+                operands_[lengths_in],
+                parameter(w_hh),
+                parameter(b_hh)};
+    }
 
-    Tensor previous_states(const Tensor& y) const;
-    Tensors cell_states(const Tensor& from_input, const Tensor& from_hidden) const;
-    void undo_elman(const Step& step, Carry& carry) const;
-    void undo_gru(const Step& step, Carry& carry) const;
-    void undo_lstm(const Step& step, const Tensor& previous_c, const Tensor& c, Carry& carry) const;
-    void write_parameter_gradients(const Tensor& slopes, const Tensor& factor, Parameter weight, Parameter bias) const;
+    Tensors own_results(const Tensors& results) const {
+        return {own_columns(results[y_out]), own_state(results[hn_out]), own_state(results[cn_out])};
+    }
 
-    const Call& call_;
-    std::int64_t index_;
+    Tensor unless_padding(const Tensor& steps, const Operand& otherwise) const;
+    Tensor previous_states() const;
+
+    const Tensors& operands_;
     Cell cell_;
-    Tensor x_;
-    Tensor is_real_;
+    std::int64_t index_;
 };
 
-// In the formulas, `x_g` and `h_g` are the input's and the hidden state's share of gate g. On padding a step gives a
-// zero and keeps its state.
-
-Values output_and_state(Value real, Value next, Value previous) {
-    return {where(real, next, 0), where(real, next, previous)};
+bool Direction::has_kernel(bool is_training) const {
+    const Tensor& x = operands_[x_in];
+    const Tensor sums =
+        empty({x.size(0), x.size(1), gate_count(cell_) * hidden()}, {.dtype = x.dtype(), .device = x.device()});
+    return is_taken_by_kernel(recurrence_op, refer_to(recurrence_inputs(sums)),
+                              attributes().with({"training", is_training}));
 }
 
-Value next_cell_state(Value c, Value i, Value f, Value g) {
-    return sigmoid(f) * c + sigmoid(i) * tanh(g);
+Tensor Direction::run_forward(const Tensors& results, bool is_training) const {
+    const Tensor sums = linear(operands_[x_in], parameter(w_ih), parameter(b_ih));
+    return as_tensors(apply(recurrence_op, refer_to(recurrence_inputs(sums)),
+                            attributes().with({"training", is_training}), refer_to(own_results(results))))
+        .back();
 }
 
-void Direction::run_forward() const {
-    const Tensor from_input = input_sums();
-    const Tensor y = own_columns(output(call_, y_out));
-    Tensor h = own_state(input(call_, h0_in));
-    Tensor c = own_state(input(call_, c0_in));
-    for (std::int64_t step = 0; step < steps(); ++step) {
-        const std::int64_t time = time_of(step);
-        const Tensor real = is_real(time).tensor();
-        const Tensors a = gates(from_input.select(0, time));
-        const Tensors b = gates(hidden_sums(h));
-        const Tensor y_now = y.select(0, time);
-        const Tensor next = empty_like(y_now);
-        if (cell_ == Cell::lstm) {
-            c = Tensor(map(wide(), {real, h, c, a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]},
-                           [](Value real, Value h, Value c, Value x_i, Value h_i, Value x_f, Value h_f, Value x_g,
-                              Value h_g, Value x_o, Value h_o) {
-                               const Value next_c = next_cell_state(c, x_i + h_i, x_f + h_f, x_g + h_g);
-                               Values results = output_and_state(real, sigmoid(x_o + h_o) * tanh(next_c), h);
-                               results.push_back(where(real, next_c, c));
-                               return results;
-                           },
-                           {y_now, next})[2]);
-        } else if (cell_ == Cell::gru) {
-            map(wide(), {real, h, a[0], b[0], a[1], b[1], a[2], b[2]},
-                [](Value real, Value h, Value x_r, Value h_r, Value x_z, Value h_z, Value x_n, Value h_n) {
-                    const Value z = sigmoid(x_z + h_z);
-                    return output_and_state(real, (1 - z) * tanh(x_n + sigmoid(x_r + h_r) * h_n) + z * h, h);
-                },
-                {y_now, next});
-        } else if (cell_ == Cell::tanh) {
-            map(wide(), {real, h, a[0], b[0]},
-                [](Value real, Value h, Value a, Value b) { return output_and_state(real, tanh(a + b), h); },
-                {y_now, next});
-        } else {
-            map(wide(), {real, h, a[0], b[0]},
-                [](Value real, Value h, Value a, Value b) { return output_and_state(real, maximum(a + b, 0), h); },
-                {y_now, next});
-        }
-        h = next;
-    }
-    own_state(output(call_, hn_out)).copy_(h);
-    if (cell_ == Cell::lstm) own_state(output(call_, cn_out)).copy_(c);
+Tensor Direction::unless_padding(const Tensor& steps, const Operand& otherwise) const {
+    const Tensor& lengths = operands_[lengths_in];
+    if (!lengths.defined()) return steps;
+    const Tensor times = arange(steps.size(0), {.device = steps.device()});
+    return where((times.unsqueeze(1) < lengths).unsqueeze(2), steps, otherwise);
 }
 
 /// The hidden state that each step started from.
-Tensor Direction::previous_states(const Tensor& y) const {
-    const Tensor first = own_state(input(call_, h0_in)).unsqueeze(0);
-    if (index_ == 0) return cat({first, y.slice(0, 0, -1)});
-    const Tensor later = y.slice(0, 1);
-    return cat({is_real_.defined() ? where(is_real_.slice(0, 1), later, first) : later, first});
+Tensor Direction::previous_states() const {
+    const Tensor y = own_columns(operands_[y_in]);
+    const Tensor first = own_state(operands_[h0_in]).unsqueeze(0);
+    return index_ == 0 ? cat({first, y.slice(0, 0, -1)}) : cat({unless_padding(y, first).slice(0, 1), first});
 }
 
-/// An LSTM's cell state before its first step and after each one.
-Tensors Direction::cell_states(const Tensor& from_input, const Tensor& from_hidden) const {
-    Tensors states{own_state(input(call_, c0_in))};
-    for (std::int64_t step = 0; step < steps(); ++step) {
-        const std::int64_t time = time_of(step);
-        const Tensors a = gates(from_input.select(0, time));
-        const Tensors b = gates(from_hidden.select(0, time));
-        states.emplace_back(
-            map(wide(), {is_real(time).tensor(), states.back(), a[0], b[0], a[1], b[1], a[2], b[2]},
-                [](Value real, Value c, Value x_i, Value h_i, Value x_f, Value h_f, Value x_g, Value h_g) {
-                    return where(real, next_cell_state(c, x_i + h_i, x_f + h_f, x_g + h_g), c);
-                })[0]);
-    }
-    return states;
+void multiply_into(const Tensor& product, const Tensor& left, const Tensor& right) {
+    apply(base::matmul_op, {left, right}, {}, {product});
 }
 
-void Direction::undo_elman(const Step& step, Carry& carry) const {
-    carry.h_past = Tensor(map(wide(),
-                              {step.is_real.tensor(), carry.h_through.tensor(), carry.h_past, step.y_grad, step.y,
-                               Operand(cell_ == Cell::relu ? 1 : 0).tensor()},
-                              [](Value real, Value through, Value past, Value y_grad, Value y, Value is_relu) {
-                                  const Value h_grad = through + past + y_grad;
-                                  const Value slope = where(is_relu, where(y <= 0, 0, h_grad), h_grad * (1 - y * y));
-                                  return Values{where(real, slope, 0), where(real, 0, through + past)};
-                              },
-                              {step.input_slopes})[1]);
+void Direction::run_backward(const Tensor& kept, const Tensors& grads) const {
+    const Tensors inputs{kept,
+                         operands_[lengths_in],
+                         parameter(w_hh),
+                         own_columns(operands_[y_grad_in]),
+                         own_state(operands_[hn_grad_in]),
+                         own_state(operands_[cn_grad_in])};
+    const Arrays slopes = apply(recurrence_backward_op, refer_to(inputs), attributes(),
+                                refer_to({{}, {}, own_state(grads[h0_in]), own_state(grads[c0_in])}));
+    const Tensor input_slopes = as_rows(Tensor(slopes[0]));
+    const Tensor hidden_slopes = cell_ == Cell::gru ? as_rows(Tensor(slopes[1])) : input_slopes;
+
+    // The input's gradient comes first, since the layer below waits for it.
+    if (index_ == 0) multiply_into(as_rows(grads[x_in]), input_slopes, parameter(w_ih));
+    if (index_ == 1) as_rows(grads[x_in]).add_(matmul(input_slopes, parameter(w_ih)));
+    const auto grad_of = [&](Parameter which) { return grads[parameter_at(index_, which)]; };
+    multiply_into(grad_of(w_ih), input_slopes.t(), as_rows(unless_padding(operands_[x_in], 0)));
+    multiply_into(grad_of(w_hh), hidden_slopes.t(), as_rows(previous_states()));
+    if (!parameter(b_ih).defined()) return;
+    grad_of(b_ih).copy_(sum(input_slopes, 0));
+    grad_of(b_hh).copy_(cell_ == Cell::gru ? sum(hidden_slopes, 0) : grad_of(b_ih));
 }
 
-void Direction::undo_gru(const Step& step, Carry& carry) const {
-    const Tensors a = gates(step.input_sums);
-    const Tensors b = gates(step.hidden_sums);
-    const Tensors a_slopes = gates(step.input_slopes);
-    const Tensors b_slopes = gates(step.hidden_slopes);
-    carry.h_past = Tensor(map(wide(),
-                              {step.is_real.tensor(), carry.h_through.tensor(), carry.h_past, step.y_grad,
-                               step.previous, a[0], b[0], a[1], b[1], a[2], b[2]},
-                              [](Value real, Value through, Value past, Value y_grad, Value h, Value x_r, Value h_r,
-                                 Value x_z, Value h_z, Value x_n, Value h_n) {
-                                  const Value h_grad = through + past + y_grad;
-                                  const Value r = sigmoid(x_r + h_r);
-                                  const Value z = sigmoid(x_z + h_z);
-                                  const Value n = tanh(x_n + r * h_n);
-                                  const Value by_n = h_grad * (1 - z) * (1 - n * n);
-                                  const Value by_r = where(real, by_n * h_n * r * (1 - r), 0);
-                                  const Value by_z = where(real, h_grad * (h - n) * z * (1 - z), 0);
-                                  return Values{by_r,
-                                                by_z,
-                                                where(real, by_n, 0),
-                                                by_r,
-                                                by_z,
-                                                where(real, by_n * r, 0),
-                                                where(real, h_grad * z, through + past)};
-                              },
-                              {a_slopes[0], a_slopes[1], a_slopes[2], b_slopes[0], b_slopes[1], b_slopes[2]})[6]);
+std::int64_t direction_count(const Tensors& operands) {
+    return operands[h0_in].size(0);
 }
 
-void Direction::undo_lstm(const Step& step, const Tensor& previous_c, const Tensor& c, Carry& carry) const {
-    const Tensors a = gates(step.input_sums);
-    const Tensors b = gates(step.hidden_sums);
-    const Tensors slopes = gates(step.input_slopes);
-    const Arrays results =
-        map(wide(),
-            {step.is_real.tensor(), carry.h_through.tensor(), carry.h_past, carry.c, step.y_grad, previous_c, c, a[0],
-             b[0], a[1], b[1], a[2], b[2], a[3], b[3]},
-            [](Value real, Value through, Value past, Value later, Value y_grad, Value before, Value after, Value x_i,
-               Value h_i, Value x_f, Value h_f, Value x_g, Value h_g, Value x_o, Value h_o) {
-                const Value h_grad = through + past + y_grad;
-                const Value i = sigmoid(x_i + h_i);
-                const Value f = sigmoid(x_f + h_f);
-                const Value g = tanh(x_g + h_g);
-                const Value o = sigmoid(x_o + h_o);
-                const Value shown = tanh(after);
-                const Value c_grad = later + h_grad * o * (1 - shown * shown);
-                return Values{where(real, c_grad * g * i * (1 - i), 0), where(real, c_grad * before * f * (1 - f), 0),
-                              where(real, c_grad * i * (1 - g * g), 0), where(real, h_grad * shown * o * (1 - o), 0),
-                              where(real, 0, through + past),           where(real, c_grad * f, later)};
-            },
-            {slopes[0], slopes[1], slopes[2], slopes[3]});
-    carry.h_past = Tensor(results[4]);
-    carry.c = Tensor(results[5]);
+Tensors allocate(const Layouts& layouts, Device device) {
+    Tensors tensors;
+    for (const LayoutPtr& layout : layouts) tensors.push_back(layout ? Tensor(Array::empty(layout, device)) : Tensor());
+    return tensors;
 }
 
-void Direction::write_parameter_gradients(const Tensor& slopes, const Tensor& factor, Parameter weight,
-                                          Parameter bias) const {
-    apply(base::matmul_op, {as_rows(slopes).t(), as_rows(factor)}, {}, {call_.outputs[parameter_at(index_, weight)]});
-    if (parameter(bias).defined()) output(call_, parameter_at(index_, bias)).copy_(sum(as_rows(slopes), 0));
-}
-
-Tensor Direction::run_backward() const {
-    const bool has_gates = gate_count(cell_) > 1;
-    const Tensor y = own_columns(input(call_, y_in));
-    const Tensor y_grad = own_columns(input(call_, y_grad_in));
-    const Tensor previous = previous_states(y);
-    const Tensor from_input = has_gates ? input_sums() : y;
-    const Tensor from_hidden = has_gates ? hidden_sums(previous) : y;
-    const Tensors c = cell_ == Cell::lstm ? cell_states(from_input, from_hidden) : Tensors();
-    const Tensor input_slopes = empty(from_input.shape(), {.dtype = y.dtype(), .device = y.device()});
-    const Tensor hidden_slopes = cell_ == Cell::gru ? empty_like(input_slopes) : input_slopes;
-
-    Carry carry{0, own_state(input(call_, hn_grad_in)), own_state(input(call_, cn_grad_in))};
-    for (std::int64_t number = steps(); number-- > 0;) {
-        const auto now = [time = time_of(number)](const Tensor& all) { return all.select(0, time); };
-        const Step step{
-            is_real(time_of(number)), now(from_input),   now(from_hidden), now(y), now(previous), now(y_grad),
-            now(input_slopes),        now(hidden_slopes)};
-        if (cell_ == Cell::lstm) undo_lstm(step, c[number], c[number + 1], carry);
-        if (cell_ == Cell::gru) undo_gru(step, carry);
-        if (!has_gates) undo_elman(step, carry);
-        carry.h_through = matmul(step.hidden_slopes, parameter(w_hh));
-    }
-    own_state(output(call_, h0_in)).copy_(carry.h_through + carry.h_past);
-    if (cell_ == Cell::lstm) own_state(output(call_, c0_in)).copy_(carry.c);
-    write_parameter_gradients(input_slopes, x_, w_ih, b_ih);
-    write_parameter_gradients(hidden_slopes, previous, w_hh, b_hh);
-    return matmul(input_slopes, parameter(w_ih));
-}
-
-std::int64_t direction_count(const Call& call) {
-    return call.inputs[h0_in]->shape()[0];
+/// The op's operands, of which those at the end may be missing from a call.
+Tensors inputs_of(const Call& call) {
+    Tensors operands = as_tensors(call.inputs);
+    operands.resize(reserve_in);
+    return operands;
 }
 
 void decompose_forward(const Call& call) {
-    for (std::int64_t index = 0; index < direction_count(call); ++index) Direction(call, index).run_forward();
+    const Tensors operands = inputs_of(call);
+    for (std::int64_t index = 0; index < direction_count(operands); ++index)
+        Direction(operands, cell_of(call.attributes), index).run_forward(as_tensors(call.outputs), false);
 }
 
 void decompose_backward(const Call& call) {
-    const Tensor x_grad = output(call, x_in).copy_(Direction(call, 0).run_backward());
-    if (direction_count(call) == 2) x_grad += Direction(call, 1).run_backward();
+    const Tensors operands = inputs_of(call);
+    const Tensors again = allocate(forward_layouts({call.inputs, call.attributes, {}}), operands[x_in].device());
+    for (std::int64_t index = 0; index < direction_count(operands); ++index) {
+        const Direction direction(operands, cell_of(call.attributes), index);
+        direction.run_backward(direction.run_forward(again, true), as_tensors(call.outputs));
+    }
 }
-
-}  // namespace
 
 const Op& forward_op = define_op(
     {.name = "recurrent", .shape_rule = forward_layouts, .decompose = decompose_forward, .opaque_output = reserve_out});
 
 const Op& backward_op =
     define_op({.name = "recurrent_backward", .shape_rule = backward_layouts, .decompose = decompose_backward});
+
+/// The parts run as a decomposition would, although their operands have a history.
+struct BelowAutograd {
+    NoGrad no_grad;
+    DecompositionScope decomposing;
+};
+
+}  // namespace
+
+Tensors run_forward(const Tensors& operands, Cell cell, bool is_training) {
+    const BelowAutograd scope;
+    const std::vector<ArrayRef> inputs = refer_to(operands);
+    const Attributes attributes{{"cell", cell_names[static_cast<int>(cell)]}, {"training", is_training}};
+    const Layouts layouts = forward_layouts({inputs, attributes, {}});
+    const Device device = operands[x_in].device();
+
+    // A kernel for the steps alone keeps the weights on chip, which is worth more than having the layer whole.
+    const bool prefers_parts =
+        !is_outranked(recurrence_op, forward_op, device) && Direction(operands, cell, 0).has_kernel(is_training);
+    if (!prefers_parts && is_taken_by_kernel(forward_op, inputs, attributes))
+        return as_tensors(apply(forward_op, inputs, attributes));
+
+    Tensors results = allocate(layouts, device);
+    results.resize(reserve_out);
+    for (std::int64_t index = 0; index < direction_count(operands); ++index)
+        results.push_back(Direction(operands, cell, index).run_forward(results, is_training));
+    return results;
+}
+
+Tensors run_backward(const Tensors& operands, Cell cell) {
+    const BelowAutograd scope;
+    const std::vector<ArrayRef> inputs = refer_to(operands);
+    const Attributes attributes{{"cell", cell_names[static_cast<int>(cell)]}};
+    const bool ran_in_parts = inputs[reserve_in] && inputs[reserve_in]->layout().writer() == nullptr;
+    if (!ran_in_parts) return as_tensors(apply(backward_op, inputs, attributes));
+
+    Tensors grads = allocate(backward_layouts({inputs, attributes, {}}), operands[x_in].device());
+    for (std::int64_t index = 0; index < direction_count(operands); ++index)
+        Direction(operands, cell, index).run_backward(operands[reserve_in + index], grads);
+    return grads;
+}
 
 }  // namespace tenon::internal::recurrent

@@ -1,18 +1,9 @@
 // The composites of one recurrent layer, which docs/kernels.md defines.
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include "recurrence.hpp"
 
 namespace tenon::internal::recurrent {
-
-enum class Cell { tanh, relu, gru, lstm };
-
-/// The values of the `cell` attribute, in the order of Cell.
-inline constexpr const char* cell_names[] = {"tanh", "relu", "gru", "lstm"};
-
-constexpr std::int64_t gate_count(Cell cell) {
-    return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1;
-}
 
 /// The parameters of one direction.
 enum Parameter { w_ih, w_hh, b_ih, b_hh, parameter_count };
@@ -30,6 +21,7 @@ enum Input {
     y_grad_in,
     hn_grad_in,
     cn_grad_in,
+    /// A kernel's opaque output, or the first direction's `kept` if the layer ran in parts, and then the second's.
     reserve_in,
 };
 
@@ -39,7 +31,11 @@ constexpr std::size_t parameter_at(std::int64_t direction, Parameter which) {
     return parameters_in + direction * parameter_count + which;
 }
 
-extern const Op& forward_op;
-extern const Op& backward_op;
+/// The outputs of `recurrent`, from a kernel that takes it whole, or in parts: for each direction, a matmul over all
+/// steps and a `recurrence`.
+Tensors run_forward(const Tensors& operands, Cell cell, bool is_training);
+
+/// The outputs of `recurrent_backward`, in the way that forward ran.
+Tensors run_backward(const Tensors& operands, Cell cell);
 
 }  // namespace tenon::internal::recurrent

@@ -12,6 +12,8 @@ PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, pla
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
     plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate;
 
+PlanFunction plan_recurrence;
+
 struct Planner {
     const char* op;
     std::uint32_t dtypes;
@@ -55,6 +57,8 @@ inline constexpr Planner planners[] = {
     {"max_pool_backward", floating_dtypes, plan_pool},
     {"avg_pool", floating_dtypes, plan_pool},
     {"avg_pool_backward", floating_dtypes, plan_pool},
+    {"recurrence", dtype_mask({DType::bf16, DType::f16}), plan_recurrence},
+    {"recurrence_backward", dtype_mask({DType::bf16, DType::f16}), plan_recurrence},
 };
 
 /// Asks the planner of the problem's op.

@@ -359,6 +359,30 @@ TEST(CudaCustomPlanning, NormsAndResizingCompile) {
     expect_compiles({"interpolate_backward", {doubled}, {image}, attributes});
 }
 
+TEST(CudaCustomPlanning, RecurrencesCompileWhereTheirWeightsFitOnChip) {
+    const auto both_ways = [](const char* cell, i64 gates, DType dtype, i64 hidden) {
+        const std::vector<SampleAttribute> attributes{{"cell", {}, cell}, {"reverse", {0}}};
+        const auto sequences = [&](i64 width) { return dense(dtype, {10, 61, width * hidden}); };
+        const TensorInfo state = dense(dtype, {61, hidden}), w_hh = dense(dtype, {gates * hidden, hidden});
+        const TensorInfo lengths = dense(DType::i64, {61}), kept = sequences(gates + 2);
+        return std::pair(SampleProblem{"recurrence",
+                                       {sequences(gates), state, state, lengths, w_hh, dense(dtype, {gates * hidden})},
+                                       {sequences(1), state, state, kept},
+                                       attributes},
+                         SampleProblem{"recurrence_backward",
+                                       {kept, lengths, w_hh, sequences(1), state, state},
+                                       {sequences(gates), sequences(gates), state, state},
+                                       attributes});
+    };
+    for (const auto& [forward, backward] :
+         {both_ways("lstm", 4, DType::bf16, 512), both_ways("gru", 3, DType::f16, 75)}) {
+        EXPECT_EQ(expect_compiles(forward), 1);
+        EXPECT_EQ(expect_compiles(backward), 1);
+        EXPECT_FALSE(forward.recipe(80));
+    }
+    EXPECT_FALSE(both_ways("lstm", 4, DType::bf16, 513).first.recipe());
+}
+
 TEST(CudaCustomPlanning, MultipliersDivideExactly) {
     for (const u64 divisor : {1ULL, 2ULL, 3ULL, 7ULL, 641ULL, 65537ULL, (1ULL << 31) - 1, (1ULL << 40) + 3}) {
         const Divisor made = make_divisor(static_cast<i64>(divisor));

@@ -1,22 +1,10 @@
 // Random tensors. Each takes one argument that PyTorch lacks, "seed", and must give the same draws on every backend.
 #include <tenon/ops/channel_dropout.hpp>
 
-#include "../table.hpp"
+#include "with_seed.hpp"
 
 namespace tenon::check {
 namespace {
-
-/// Calls `Function` with the default generator seeded, and puts that back as it was.
-template <Tensor (*Function)(Arguments&)>
-Outputs with_seed(Arguments& a) {
-    struct Restorer {
-        Generator::State state = default_generator().state();
-        ~Restorer() { default_generator().set_state(state); }
-    } const restorer;
-    default_generator().set_state(
-        {static_cast<std::uint64_t>(a.integer("seed")), static_cast<std::uint64_t>(a.integer("counter", 0))});
-    return Function(a);
-}
 
 Tensor call_rand(Arguments& a) {
     return rand(a.integers("size"), {.dtype = a.dtype()});

@@ -5,22 +5,11 @@
 #include <tenon/plugin/element.hpp>
 #include <tenon/testing/host_array.hpp>
 
-#include "../table.hpp"
+#include "internal.hpp"
+#include "with_seed.hpp"
 
 namespace tenon::check {
 namespace {
-
-/// Seeds the default generator while it lives.
-class Seeded {
-public:
-    explicit Seeded(Arguments& a) { manual_seed(static_cast<std::uint64_t>(a.integer("seed", 0))); }
-    ~Seeded() { default_generator().set_state(previous_); }
-    Seeded(const Seeded&) = delete;
-    Seeded& operator=(const Seeded&) = delete;
-
-private:
-    Generator::State previous_ = default_generator().state();
-};
 
 void add_dropout(Sampler& s, const char* name) {
     s.set(name, s.pick({0.2, 0.5, 0.5, 1.0}));
@@ -54,14 +43,12 @@ LstmState lstm_state(Arguments& a) {
 
 template <decltype(gru) Function>
 Outputs call_layers(Arguments& a) {
-    const Seeded seeded(a);
     const auto [output, state] =
         Function(a.input(), a.optional_tensor("hx"), a.tensors("params"), recurrent_options(a));
     return Tensors{output, state};
 }
 
 Outputs call_lstm(Arguments& a) {
-    const Seeded seeded(a);
     const auto [output, state] = lstm(a.input(), lstm_state(a), a.tensors("params"), recurrent_options(a));
     return Tensors{output, state.h, state.c};
 }
@@ -113,6 +100,38 @@ void sample_layers(Sampler& s) {
     if (is_batched && s.chance(0.3)) s.set("lengths", s.positions(batch, steps + 1));
 }
 
+/// The steps of a layer alone, in sizes that the layers' samples cannot afford: enough hidden units for any cluster of
+/// blocks, or enough sequences to fill a GPU several times.
+template <bool IsBackward>
+void sample_recurrence(Sampler& s) {
+    s.keep_tidy();
+    const std::string cell = s.pick({"tanh", "relu", "gru", "lstm", "lstm"});
+    const std::int64_t gates = cell == "lstm" ? 4 : cell == "gru" ? 3 : 1;
+    const std::int64_t kept = gates == 1 ? 1 : gates + 2;
+    const bool is_wide = s.size() == Sampler::Size::large && s.chance(0.7);
+    const std::int64_t hidden = is_wide ? s.pick({s.between(65, 512), 8 * s.between(9, 64), std::int64_t{512}})
+                                        : s.between(1, s.by_size(9, 70, 20));
+    const std::int64_t batch = s.between(1, is_wide ? 110 : s.by_size(4, 60, 900));
+    const std::int64_t steps = s.between(1, is_wide ? 3 : 6);
+    const DType dtype = s.chance(0.7) ? s.pick({DType::bf16, DType::f16}) : s.floating();
+
+    const auto state = [&](bool is_given) { return is_given ? s.tensor(dtype, {batch, hidden}, unit) : Array(); };
+    const Array lengths = s.chance(0.3) ? s.positions(batch, steps + 1, false, false) : Array();
+    const Array w_hh = s.tensor(dtype, {gates * hidden, hidden}, weights_for(gates * hidden));
+    const Attributes attributes{{"cell", cell.c_str()}, {"reverse", s.chance(0.5)}};
+    if (IsBackward) {
+        set_call(s,
+                 {s.tensor(dtype, {steps, batch, kept * hidden}, unit), lengths, w_hh,
+                  s.tensor(dtype, {steps, batch, hidden}, {.specials = Specials::nan}), state(true), state(gates == 4)},
+                 {}, attributes);
+    } else {
+        set_call(s,
+                 {s.tensor(dtype, {steps, batch, gates * hidden}, {.specials = Specials::nan}), state(true),
+                  state(gates == 4), lengths, w_hh, s.chance(0.8) ? s.tensor(dtype, gates * hidden, unit) : Array()},
+                 {}, attributes.with({"training", s.chance(0.7)}));
+    }
+}
+
 template <std::int64_t Gates>
 void sample_cell(Sampler& s) {
     const Shape sizes = s.sizes(3, s.between(2, s.by_size(60, 4000, 4000)));
@@ -128,7 +147,6 @@ void sample_cell(Sampler& s) {
 }
 
 Outputs call_attention(Arguments& a) {
-    const Seeded seeded(a);
     return scaled_dot_product_attention(a.tensor("query"), a.tensor("key"), a.tensor("value"),
                                         {.attn_mask = a.optional_tensor("attn_mask"),
                                          .dropout_p = a.real("dropout_p", 0),
@@ -206,7 +224,6 @@ void sample_attention(Sampler& s) {
 }
 
 Outputs call_multihead(Arguments& a) {
-    const Seeded seeded(a);
     const Tensor query = a.tensor("query");
     const auto [output, weights] = multi_head_attention_forward(
         query, a.has("key") ? a.tensor("key") : query, a.has("value") ? a.tensor("value") : query,
@@ -257,16 +274,18 @@ void sample_multihead(Sampler& s) {
 }
 
 constexpr Row rows[] = {
-    {"rnn_tanh", call_layers<rnn_tanh>, sample_layers<1>, heavy | once_differentiable},
-    {"rnn_relu", call_layers<rnn_relu>, sample_layers<1>, heavy | once_differentiable},
-    {"gru", call_layers<gru>, sample_layers<3>, heavy | once_differentiable},
-    {"lstm", call_lstm, sample_layers<4>, heavy | once_differentiable},
+    {"rnn_tanh", with_seed<call_layers<rnn_tanh>>, sample_layers<1>, heavy | once_differentiable},
+    {"rnn_relu", with_seed<call_layers<rnn_relu>>, sample_layers<1>, heavy | once_differentiable},
+    {"gru", with_seed<call_layers<gru>>, sample_layers<3>, heavy | once_differentiable},
+    {"lstm", with_seed<call_lstm>, sample_layers<4>, heavy | once_differentiable},
+    {"internal.recurrence", apply_internal, sample_recurrence<false>, heavy},
+    {"internal.recurrence_backward", apply_internal, sample_recurrence<true>, heavy},
     {"rnn_tanh_cell", call_cell<rnn_tanh_cell>, sample_cell<1>},
     {"rnn_relu_cell", call_cell<rnn_relu_cell>, sample_cell<1>},
     {"gru_cell", call_cell<gru_cell>, sample_cell<3>},
     {"lstm_cell", call_lstm_cell, sample_cell<4>},
-    {"scaled_dot_product_attention", call_attention, sample_attention, layer | once_differentiable},
-    {"multi_head_attention_forward", call_multihead, sample_multihead, once_differentiable},
+    {"scaled_dot_product_attention", with_seed<call_attention>, sample_attention, layer | once_differentiable},
+    {"multi_head_attention_forward", with_seed<call_multihead>, sample_multihead, once_differentiable},
 };
 
 }  // namespace
