@@ -53,7 +53,13 @@ Arrays dispatch(const Op& op, const Signature& signature) {
 
     internal::Dispatch how = internal::Dispatch::on(backend);
     how.is_provisional = recorder != nullptr && &op == &base::map_op;
-    const auto plan = internal::find_plan({op, how, signature, overlaps.aliases});
+    // On an accelerator a contest may have to compile its rivals, which only a problem that recurs can repay.
+    how.postpones_contest = op.is_timed && recorder == nullptr && !backend.device().is_cpu();
+    auto plan = internal::find_plan({op, how, signature, overlaps.aliases});
+    if (plan->has_earned_contest()) {
+        how.postpones_contest = false;
+        plan = internal::find_plan({op, how, signature, overlaps.aliases});
+    }
 
     Arrays outputs;
     for (const LayoutPtr& layout : plan->outputs()) {

@@ -63,24 +63,26 @@ bool DeviceState::allocate(std::size_t bytes, void*& buffer) const {
 }
 
 void DeviceState::release(void* buffer) const noexcept {
+    backlog_.flush();
     // A device that can no longer be activated is shutting down with the process, and its memory goes with it.
     if (table_.activate == nullptr || table_.activate(handle_) == TENON_OK) table_.release(handle_, buffer);
 }
 
 void DeviceState::upload(void* buffer, std::size_t offset, const void* source, std::size_t bytes) const {
     activate();
-    check_status(table_.upload(handle_, stream_, buffer, offset, source, bytes), name_);
+    check_status(table_.upload(handle_, stream(), buffer, offset, source, bytes), name_);
 }
 
 void DeviceState::download(void* target, void* buffer, std::size_t offset, std::size_t bytes) const {
     activate();
-    check_status(table_.download(handle_, stream_, target, buffer, offset, bytes), name_);
+    check_status(table_.download(handle_, stream(), target, buffer, offset, bytes), name_);
     synchronize();
 }
 
 void DeviceState::synchronize() const {
     activate();
-    check_status(table_.synchronize(handle_, stream_), name_);
+    check_status(table_.synchronize(handle_, stream()), name_);
+    backlog_.rethrow_failure();
 }
 
 }  // namespace internal

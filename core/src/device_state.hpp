@@ -5,6 +5,7 @@
 
 #include <functional>
 
+#include "backlog.hpp"
 #include "host.hpp"
 #include "memory_pool.hpp"
 
@@ -26,9 +27,14 @@ public:
     /// Whether buffer handles are addresses, as the ABI promises for these two kinds.
     bool has_addresses() const { return is_cpu_ || kind_name_ == "cuda"; }
     void* handle() const { return handle_; }
-    void* stream() const { return stream_; }
+    /// With every earlier launch on it.
+    void* stream() const {
+        backlog_.flush();
+        return stream_;
+    }
     void* error_record() const { return error_record_; }
     MemoryPool& pool() { return pool_; }
+    Backlog& backlog() { return backlog_; }
 
     /// Null if the device cannot capture kernels into a graph.
     const tenon_capture_extension* capture_extension() const;
@@ -65,6 +71,7 @@ private:
     void* stream_ = nullptr;
     void* error_record_ = nullptr;
     MemoryPool pool_{*this};
+    mutable Backlog backlog_;
 };
 
 }  // namespace tenon::internal

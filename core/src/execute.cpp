@@ -5,6 +5,7 @@
 #include <tenon/core/kernel_choice.hpp>
 #include <tenon/core/observer.hpp>
 
+#include "device_state.hpp"
 #include "log.hpp"
 #include "profile.hpp"
 
@@ -23,6 +24,9 @@ void run_rule(void (*rule)(const Call&), const Call& call) {
 
 void run_kernel(const Op& op, const Plan& plan, const Call& call, const Array& workspace) {
     Observer* observer = ObserverScope::current();
+    if (observer == nullptr && !plan.device().is_cpu() && !internal::is_profiling())
+        return plan.device().state().backlog().submit(op, plan, call, workspace);
+
     const Prepared& prepared = plan.prepared();
     const auto launch = [&] {
         if (!internal::is_profiling()) return prepared.launch(call, workspace);

@@ -89,7 +89,9 @@ void Plan::adopt_destinations(const Request& request) {
 }
 
 bool Plan::choose_kernel(const Request& request) {
-    prepared_ = select_kernel(request, outputs_);
+    Choice choice = select_kernel(request, outputs_);
+    prepared_ = std::move(choice.kernel);
+    is_tentative_ = choice.is_tentative;
     if (!prepared_) return false;
     workspace_ = prepared_->workspace();
     const std::size_t at = request.op.opaque_output;

@@ -5,7 +5,7 @@
 
 namespace tenon::internal {
 
-class Plan {
+class Plan : public std::enable_shared_from_this<Plan> {
 public:
     enum class Action { nothing, kernel, empty_rule, decompose, run_on_host };
 
@@ -23,7 +23,13 @@ public:
     /// Null if none is needed.
     const LayoutPtr& workspace() const { return workspace_; }
 
+    /// Counts a use, and says whether the plan has by now had enough of them for the contest that was postponed.
+    bool has_earned_contest() const { return is_tentative_ && ++uses_ > tentative_uses; }
+
 private:
+    /// More than one step of a small model makes of one shape, so that sizes that keep changing cost no contests.
+    static constexpr std::uint64_t tentative_uses = 5;
+
     void adopt_destinations(const Request& request);
     bool choose_kernel(const Request& request);
 
@@ -32,6 +38,8 @@ private:
     Layouts outputs_;
     std::unique_ptr<Prepared> prepared_;
     LayoutPtr workspace_;
+    bool is_tentative_ = false;
+    mutable std::atomic<std::uint64_t> uses_ = 0;
 };
 
 /// The plan for `request`, from a bounded cache that all threads share.

@@ -26,6 +26,7 @@ public:
 
     /// Lets the kernel finish preparing, if it has not. `launch` does so too, which is too late inside a capture.
     void load() const;
+    bool is_loaded() const { return is_loaded_.load(std::memory_order_acquire); }
 
     /// Where a call's operands lie, as the ABI has it. It points into the call's immediates.
     struct Places {

@@ -39,16 +39,16 @@ public:
         }
     }
 
-    std::unique_ptr<Prepared> choose() {
-        if (candidates_.empty()) return nullptr;
-        if (request_.op.is_collective) return first_to_accept(candidates_);
+    Choice choose() {
+        if (candidates_.empty()) return {};
+        if (request_.op.is_collective) return {first_to_accept(candidates_)};
         const bool has_rivals =
             has_heavy_step() ||
             (request_.op.is_timed && std::ranges::count_if(candidates_, std::not_fn(is_last_resort)) > 1);
         if (request_.dispatch.tunes && has_rivals && !has_opaque_ && is_floating(request_.signature.input(0).dtype()))
             return fastest();
         if (has_heavy_step()) keep_plugin_of_first_step();
-        return first_to_accept(candidates_);
+        return {first_to_accept(candidates_)};
     }
 
 private:
@@ -100,20 +100,21 @@ private:
         return accepted;
     }
 
-    std::unique_ptr<Prepared> fastest() const {
+    Choice fastest() const {
         const std::string key = choice_key(request_, outputs_, candidates_);
         const std::optional<std::string> known = recall_choice(key);
-        if (known == contender_name(nullptr)) return nullptr;
+        if (known == contender_name(nullptr)) return {};
         Kernels winners = candidates_;
         std::erase_if(winners, [&](const Kernel* kernel) { return kernel->name() != known; });
-        if (auto prepared = first_to_accept(winners)) return prepared;
+        if (auto prepared = first_to_accept(winners)) return {std::move(prepared)};
 
         std::vector<std::unique_ptr<Prepared>> all = contenders();
-        if (all.empty()) return nullptr;
+        if (all.empty()) return {};
+        if (all.size() > 1 && request_.dispatch.postpones_contest) return {std::move(all[0]), true};
         const std::optional<std::size_t> winner = all.size() > 1 ? hold_contest(request_, outputs_, all) : std::nullopt;
         // A winner that declined this size keeps the key, for the sizes that it takes.
         if (winner && !known) remember_choice(key, contender_name(all[*winner].get()));
-        return std::move(all[winner.value_or(0)]);
+        return {std::move(all[winner.value_or(0)])};
     }
 
     const Request& request_;
@@ -126,7 +127,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Prepared> select_kernel(const Request& request, const Layouts& outputs) {
+Choice select_kernel(const Request& request, const Layouts& outputs) {
     return Selection(request, outputs).choose();
 }
 

@@ -5,7 +5,13 @@
 
 namespace tenon::internal {
 
-/// Null if no kernel accepts the request, or if it is a region whose parts are the better way.
-std::unique_ptr<Prepared> select_kernel(const Request& request, const Layouts& outputs);
+struct Choice {
+    /// Null if no kernel accepts the request, or if it is a region whose parts are the better way.
+    std::unique_ptr<Prepared> kernel;
+    /// Whether a contest was postponed.
+    bool is_tentative = false;
+};
+
+Choice select_kernel(const Request& request, const Layouts& outputs);
 
 }  // namespace tenon::internal

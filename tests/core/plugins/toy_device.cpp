@@ -3,8 +3,11 @@
 #include <tenon/plugin/plugin.hpp>
 
 #include <algorithm>
+#include <chrono>
+#include <condition_variable>
 #include <functional>
 #include <map>
+#include <thread>
 #include <utility>
 
 #include "kernels.hpp"
@@ -119,6 +122,35 @@ private:
     int input_count_;
 };
 
+/// A second matmul, for inner sizes from 101 to 104, which takes as long to load as one that must be compiled. The
+/// loads for 102 and 103 end only when both have begun, and that for 104 fails.
+class SlowToLoad : public Translated<prepare_matmul> {
+public:
+    explicit SlowToLoad(const Problem& problem) : Translated(problem), inner_size_(problem.input(0).shape.back()) {}
+
+    static std::unique_ptr<Plan> prepare(const Problem& problem) {
+        const std::int64_t size = problem.input(0).shape.back();
+        return size > 100 && size <= 104 ? std::make_unique<SlowToLoad>(problem) : nullptr;
+    }
+
+    void load() override {
+        std::this_thread::sleep_for(std::chrono::milliseconds(30));
+        if (inner_size_ == 104) throw std::runtime_error("the toy cannot compile this");
+        if (inner_size_ == 101) return;
+        static std::mutex mutex;
+        static std::condition_variable begun;
+        static int count = 0;
+        std::unique_lock lock(mutex);
+        ++count;
+        begun.notify_all();
+        if (!begun.wait_for(lock, std::chrono::minutes(1), [] { return count >= 2; }))
+            throw std::runtime_error("the toy's kernels were loaded one by one");
+    }
+
+private:
+    std::int64_t inner_size_;
+};
+
 template <Prepare Inner>
 Kernel borrowed(const char* op) {
     return {.op = op, .device_kind = "toy", .prepare = prepare_as<Translated<Inner>>};
@@ -136,6 +168,11 @@ TENON_PLUGIN("toy_device", "1", plugin) {
     plugin.add(borrowed<prepare_map>("map"));
     plugin.add(borrowed<prepare_reduce>("reduce"));
     plugin.add(borrowed<prepare_matmul>("matmul"));
+    plugin.add(Kernel{.op = "matmul",
+                      .variant = "slow_to_load",
+                      .device_kind = "toy",
+                      .priority = 2000,
+                      .prepare = SlowToLoad::prepare});
     plugin.add(borrowed<prepare_gather>("gather"));
     plugin.add(borrowed<prepare_scatter>("scatter_add"));
 }

@@ -1,0 +1,73 @@
+// Eager work on a device whose kernels are slow to load. The toy's are for matmuls of certain inner sizes.
+#include "fixtures.hpp"
+
+namespace tenon::test {
+namespace {
+
+constexpr int slow = 101;
+constexpr int first_of_pair = 102;
+constexpr int second_of_pair = 103;
+constexpr int failing = 104;
+
+class Backlog : public WithTestPlugins {
+protected:
+    void SetUp() override {
+        set_cache_folder(folder_.path());
+        static int rows = 0;
+        product(slow, ++rows);  // after which loads go to other threads
+        synchronize();
+    }
+
+    void TearDown() override { set_cache_folder(usual_folder_); }
+
+    /// Its operands are freed at once, and the next call gets their memory.
+    static Tensor product(int inner, int rows = 1, double value = 1) {
+        return matmul(full({rows, inner}, value), ones({inner, 1}));
+    }
+
+private:
+    BackendScope scope_{"toy"};
+    TemporaryFolder folder_;
+    std::string usual_folder_ = cache_folder();
+};
+
+TEST_F(Backlog, KernelsLoadSideBySideAndRunInOrder) {
+    Tensor first = product(first_of_pair, 1, 2);
+    first += 1;
+    const Tensor second = product(second_of_pair, 1, 3) * first;
+    first.zero_();
+    EXPECT_EQ(second.item<float>(), (2 * first_of_pair + 1) * 3 * second_of_pair);
+}
+
+TEST_F(Backlog, UploadsAndFreeingWaitTheirTurn) {
+    const Tensor left = ones({20, slow});
+    const Tensor before = matmul(left, ones({slow, 1}));
+    const std::vector<float> twos(left.numel(), 2);
+    left.array().upload(twos.data());
+    EXPECT_CLOSE(before, full({20, 1}, slow));
+
+    const Tensor freed = product(slow, 21);
+    empty_cache();
+    EXPECT_CLOSE(freed, full({21, 1}, slow));
+}
+
+TEST_F(Backlog, AFailedLoadIsReportedByTheNextSynchronisation) {
+    product(failing);
+    const Tensor later = full(3, 5) + 1;
+    EXPECT_ERROR(synchronize(), "matmul: ", "cannot compile this");
+    EXPECT_CLOSE(later, {6, 6, 6});
+}
+
+TEST_F(Backlog, OnlyAProblemThatRecursGetsAContest) {
+    const auto holds_contest = [] {
+        testing::internal::CaptureStderr();
+        set_log_level("debug");
+        EXPECT_CLOSE(product(slow, 40), full({40, 1}, slow));
+        set_log_level("warning");
+        return testing::internal::GetCapturedStderr().find("timed matmul") != std::string::npos;
+    };
+    for (int use = 1; use <= 7; ++use) EXPECT_EQ(holds_contest(), use == 6) << "use " << use;
+}
+
+}  // namespace
+}  // namespace tenon::test
