@@ -32,6 +32,7 @@ void measure(const std::string& workload, const std::string& mode, const BenchAr
     set_tf32_allowed(true);  // as PyTorch is set up for comparison
     const std::function<void()> step = make_workload(workload, {mode == "compile", arguments.batch}).step;
     const double warm_up = timed(step, warm_up_steps) * warm_up_steps;
+    if (!current_device().is_cpu()) timed(step, warm_up_steps);  // eager kernels are chosen at their sixth use
     reset_peak_memory();
     const long count = std::max(1L, std::lround(arguments.seconds / rounds / timed(step, warm_up_steps)));
     double times[rounds];
