@@ -167,7 +167,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
         fetch(time_of(step + 1));
 
         const u32 place = pinned(Round::sums_at(0, 2 * seats.pair, seats.lane));
-        group.wait();
+        group.meet();
         const Round& round = shared.rounds[step % 2][group.number];
 #pragma unroll
         for (int at = 0; at < 4; ++at) {
@@ -217,7 +217,7 @@ KERNEL_OF(recurrence_threads, 1) recurrence(CONSTANT Buffers buffers, CONSTANT R
                 if (group.size == 0) continue;
                 shared.receive(group, step, threadIdx.x == 0);
                 factor.multiply(shared.rounds[step % 2][group.number]);
-                group.arrive();
+                group.meet();
             }
         }
     };

@@ -114,9 +114,9 @@ struct Group {
     /// What a block receives for it in each step.
     u32 message_bytes() const { return pairs() * 2 * cluster_size * units * sizeof(Element); }
 
-    /// The multiplying warps and the group's own hand over to each other within a block.
-    void wait() const { wait_at(1 + number, multiplying_threads + 32 * pairs()); }
-    void arrive() const { arrive_at(1 + number, multiplying_threads + 32 * pairs()); }
+    /// The multiplying warps and the group's own hand over to each other within a block. The messages alone would keep
+    /// the giver from running two steps ahead, but racecheck cannot follow them, and waiting costs 1%.
+    void meet() const { wait_at(1 + number, multiplying_threads + 32 * pairs()); }
 };
 
 /// The unit and the two sequences of a thread that does a group's arithmetic.

@@ -211,7 +211,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
                     hidden_slopes[seat][gate];
             }
         }
-        group.arrive();
+        group.meet();
 
         const auto write = [&](Element* all, const Element(&slopes)[2][gates]) {
             Element* planes = seats.in(all, time, gates * hidden, layer);
@@ -243,7 +243,7 @@ KERNEL_OF(recurrence_threads, 1) recurrence_backward(CONSTANT Buffers buffers, C
 #pragma unroll
             for (const Group& group : groups) {
                 if (group.size == 0) continue;
-                group.wait();
+                group.meet();
                 factor.multiply_and_send(shared.rounds[step % 2][group.number], group,
                                          shared.arrivals[step % 2][group.number]);
             }

@@ -10,9 +10,8 @@ using PlanFunction = std::optional<Recipe>(const Problem& problem, const Gpu& gp
 
 PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, plan_scatter, plan_scan, plan_sort,
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
-    plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate;
-
-PlanFunction plan_recurrence;
+    plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate,
+    plan_recurrence;
 
 struct Planner {
     const char* op;

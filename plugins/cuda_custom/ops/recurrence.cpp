@@ -6,8 +6,6 @@
 namespace tenon::cuda_custom {
 namespace {
 
-constexpr i64 largest_cluster = 16;
-
 /// With more rounds of clusters than this, a step's product is large enough to be launched on its own.
 constexpr i64 most_waves = 8;
 
@@ -29,9 +27,14 @@ Cell cell_named(std::string_view name) {
     return name == "lstm" ? Cell::lstm : name == "gru" ? Cell::gru : name == "tanh" ? Cell::tanh : Cell::relu;
 }
 
-/// The clusters that can run at once. One lies within a group of 16 or 18 multiprocessors, of which some have fewer.
+/// A cluster lies within one of at most 8 groups of multiprocessors. Only on the large GPUs is one sure to have 16.
+i64 largest_cluster(const Gpu& gpu) {
+    return gpu.multiprocessors >= 114 ? 16 : 8;
+}
+
+/// The clusters that can run at once, allowing for groups that have lost some of their multiprocessors.
 i64 resident_clusters(i64 cluster_size, const Gpu& gpu) {
-    return std::max<i64>(gpu.multiprocessors / 20, 1) * (largest_cluster / cluster_size);
+    return std::max<i64>(gpu.multiprocessors / 20, 1) * (16 / cluster_size);
 }
 
 }  // namespace
@@ -55,7 +58,7 @@ std::optional<Recipe> plan_recurrence(const Problem& problem, const Gpu& gpu) {
     if ((hidden > 1 && y.strides[2] != 1) || (steps > 1 && y.strides[0] != batch * y_stride)) return std::nullopt;
 
     const Cell cell = cell_named(problem.text("cell"));
-    if (hidden > largest_cluster * recurrence_units) return std::nullopt;
+    if (hidden > largest_cluster(gpu) * recurrence_units) return std::nullopt;
     const int cluster_size = recurrence_cluster_size(static_cast<int>(hidden));
     const auto shared_bytes = static_cast<std::size_t>(recurrence_shared_bytes(cell, cluster_size));
     const i64 resident = resident_clusters(cluster_size, gpu);
