@@ -3,6 +3,7 @@
 // gradient, which may overwrite the logits. A short row is then still in the cache. A long one has a block to itself,
 // and its first `kept_columns` wait in shared memory. The limit is memory bandwidth.
 #include "normalizer.cuh"
+#include "tensor_cores.cuh"
 
 struct Buffers {
     ErrorRecord* errors;
@@ -32,13 +33,14 @@ inline Elements read_logits(const Element* logits, const CrossEntropy& problem, 
 
 inline void write_gradient(Element* logits_grad, const Elements& logits, const CrossEntropy& problem, const Row& row,
                            Index column) {
-    const int target_lane = int(min(u64(row.target - column), u64(width)));
+    const auto share = [&](int lane) { return exponential(convert<Wide>(logits[lane]) - row.largest - row.log_sum); };
+    const u64 target_lane = u64(row.target - column);
     Elements gradient{};
     if (row.target != problem.ignore_index) {
-        gradient = make_pack<Element, width>([&](int lane) {
-            const Wide share = exponential(convert<Wide>(logits[lane]) - row.largest - row.log_sum);
-            return (lane == target_lane ? share - 1 : share) * row.scale;
-        });
+        gradient = target_lane < width ? make_pack<Element, width>([&](int lane) {
+            return (share(lane) - Wide(lane == int(target_lane))) * row.scale;
+        })
+                                       : make_pack<Element, width>([&](int lane) { return share(lane) * row.scale; });
     }
     store(logits_grad + row.number * problem.gradient.row + column * problem.gradient.column, gradient);
 }
@@ -75,6 +77,19 @@ inline void add_rows(const Buffers& buffers, const CrossEntropy& problem) {
 KERNEL cross_entropy(CONSTANT Buffers buffers, CONSTANT CrossEntropy problem, CONSTANT Lines lines) {
     const Seat seat(lines);
     const Element* logits = buffers.logits + seat.line * problem.logits.row;
+    extern __shared__ Elements kept[];
+    if constexpr (kept_columns > 0) {
+        // A thread copies the packs that it will read, so it waits for no other.
+        for (Index column = seat.member * width; column < min(seat.end, Index(kept_columns));
+             column += block_size * width)
+            start_copy(&kept[column / width], logits + column, true);
+        close_copies();
+    }
+    const auto read = [&](Index column) {
+        return column + 1 <= kept_columns ? kept[column / width]
+                                          : read_logits(buffers.logits, problem, seat.line, column);
+    };
+
     const i64 target = buffers.targets[seat.line * problem.target_stride];
     Wide scale = 0;
     if constexpr (WITH_GRADIENT) {
@@ -84,20 +99,16 @@ KERNEL cross_entropy(CONSTANT Buffers buffers, CONSTANT CrossEntropy problem, CO
     const bool is_class = u64(target) < lines.length;
     const Wide picked = is_class && seat.leads() ? convert<Wide>(logits[target * problem.logits.column]) : 0;
 
-    extern __shared__ Elements kept[];
-    const auto is_kept = [](Index column) { return column + 1 <= kept_columns; };
-    const Normalizer normalizer =
-        find_normalizer(logits, Index(problem.logits.column), seat, lines, [&](Index column, const Elements& pack) {
-            if (is_kept(column)) kept[column / width] = pack;
-        });
+    if constexpr (kept_columns > 0) await_copies<0>();
+    const Normalizer normalizer = find_normalizer(seat, lines, read);
     const Wide log_sum = log(normalizer.sum);
     if constexpr (WITH_GRADIENT) {
         __syncwarp();  // `picked` has been read; teams of several warps have passed a barrier
         const Row row{seat.line, target, normalizer.largest, log_sum, scale};
-        for_each_pack(seat, lines, [&](Index column) {
-            const Elements pack =
-                is_kept(column) ? kept[column / width] : read_logits(buffers.logits, problem, seat.line, column);
-            write_gradient(buffers.logits_grad, pack, problem, row, column);
+        for_each_batch(seat, lines, read, [&](Index first, const auto& packs) {
+#pragma unroll
+            for (int at = 0; at < sizeof packs / sizeof packs[0]; ++at)
+                write_gradient(buffers.logits_grad, packs[at], problem, row, first + at * lines.team_size * width);
         });
     }
     if (seat.leads()) {

@@ -11,7 +11,8 @@ KERNEL softmax(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStri
     const Seat seat(lines);
     const Offsets<2> start = starts.locate(seat.line);
     const Element* x = buffers.x + start.of[0];
-    const Normalizer normalizer = find_normalizer(x, Index(strides.of[0]), seat, lines, [](Index, const Elements&) {});
+    const Normalizer normalizer =
+        find_normalizer(seat, lines, [&](Index at) { return load<width>(x + at * Index(strides.of[0])); });
     const Wide correction = is_log ? log(normalizer.sum) : 1 / normalizer.sum;
     for_each_pack(seat, lines, [&](Index at) {
         const Pack<Wide, width> pack = load_as<Wide, width>(x + at * Index(strides.of[0]));

@@ -71,8 +71,10 @@ Lines plan_long_rows(const TensorInfo& logits, RowReading& reading, const Gpu& g
     const auto size = static_cast<i64>(size_of(logits.dtype));
     const i64 round = i64{block_size} * reading.width;
     const i64 room = (static_cast<i64>(gpu.shared_bytes) / 2 - static_bytes) / size / round;
-    reading.batch = 8;
-    if (reading.with_gradient) reading.kept_columns = std::min(ceil_divide(logits.shape[1], round), room) * round;
+    reading.batch = 4;
+    const bool can_copy = gpu.architecture >= 80 && reading.width > 1;
+    if (reading.with_gradient && can_copy)
+        reading.kept_columns = std::min(ceil_divide(logits.shape[1], round), room) * round;
     const LineWork work{.count = logits.shape[0], .length = logits.shape[1], .along = reading.width};
     return share_lines(work, {.multiprocessors = 2 * work.count});
 }
