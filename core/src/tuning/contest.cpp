@@ -46,7 +46,8 @@ public:
         for (std::size_t at = 0; at < right.size(); ++at)
             report += concatenate(" ", name(right[at]), " ", seconds[at] * 1e6, " us;");
         log(TENON_LOG_DEBUG, report);
-        seconds[0] *= winning_share;
+        // A region also saves memory, so it only has to keep up with its parts.
+        if (kernels_[0]) seconds[0] *= winning_share;
         return right[std::ranges::min_element(seconds) - seconds.begin()];
     }
 
