@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -40,12 +41,22 @@ struct DestroyProgram {
 
 using ProgramOwner = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram>;
 
+/// Starts each kernel's body with `await_earlier_kernels`. One that lacked it would race, so none is left to remember.
+std::string with_waits(std::string text) {
+    for (std::size_t at = text.find("\nKERNEL"); at != std::string::npos; at = text.find("\nKERNEL", at)) {
+        at = text.find('{', at);
+        text.replace(at, 1, "{ await_earlier_kernels();");
+    }
+    return text;
+}
+
 ProgramOwner create_program(const std::string& source) {
+    std::deque<std::string> files;
     std::vector<const char*> names;
     std::vector<const char*> texts;
     for (const EmbeddedFile& file : embedded_files) {
         names.push_back(file.name);
-        texts.push_back(file.text);
+        texts.push_back(files.emplace_back(with_waits(file.text)).c_str());
     }
     nvrtcProgram program = nullptr;
     check(nvrtcCreateProgram(&program, source.c_str(), "generated.cu", static_cast<int>(names.size()), texts.data(),

@@ -14,6 +14,14 @@ using namespace tenon::cuda_custom;
 // A kernel parameter that stays in constant memory even if it is indexed at run time.
 #define CONSTANT const __grid_constant__
 
+/// From Hopper on, a kernel in a graph is launched while those before it still run, which hides the time that launching
+/// takes. It then waits here, before it touches memory. The compiler inserts the call.
+inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 using u8 = unsigned char;
 using u16 = unsigned short;
 using f32 = float;

@@ -77,7 +77,13 @@ void raise_limits(CUfunction function, const Step& step, const Gpu& gpu) {
           "reserving shared memory");
 }
 
-void start(CUfunction function, const Step& step, void** parameters, CUstream stream) {
+bool is_capturing(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(cuStreamIsCapturing(stream, &status), "querying a capture");
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+void start(CUfunction function, const Step& step, void** parameters, CUstream stream, const Gpu& gpu) {
     CUlaunchAttribute attributes[2];
     unsigned count = 0;
     if (step.cluster_size > 1) {
@@ -87,6 +93,9 @@ void start(CUfunction function, const Step& step, void** parameters, CUstream st
     if (step.is_cooperative) {
         attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
         attributes[count++].value.cooperative = 1;
+    } else if (gpu.architecture >= 90 && is_capturing(stream)) {
+        attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;  // see await_earlier_kernels
+        attributes[count++].value.programmaticStreamSerializationAllowed = 1;
     }
     const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(step.blocks),
                                 .gridDimY = 1,
@@ -141,7 +150,7 @@ void LoadedRecipe::run(const Launch& launch) const {
         for (std::size_t each = 0; each < step.tensor_maps.size(); ++each)
             encode(maps[each], step.tensor_maps[each], launch);
         parameters[step.parameters.size() + 1] = maps;
-        start(functions_.at(at), step, parameters, static_cast<CUstream>(launch.stream()));
+        start(functions_.at(at), step, parameters, static_cast<CUstream>(launch.stream()), device_.gpu());
     }
 }
 
