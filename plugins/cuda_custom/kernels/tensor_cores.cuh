@@ -23,15 +23,10 @@ void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Rounds to nearest, where the tensor cores would truncate.
+/// Adds half of the last place that the tensor cores keep, so that they round to nearest where they would truncate.
+/// With the conversion instruction instead, the assembler copies every operand of every product.
 inline u32 to_tf32(f32 value) {
-    u32 bits;
-#if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#else
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#endif
-    return bits;
+    return __float_as_uint(fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000U), 0x1p-11F, value));
 }
 
 /// A warp adds a [16, 8] times b [8, 8] to `sums`. With g = lane / 4 and t = lane % 4, a lane holds
