@@ -122,8 +122,8 @@ Tensors layer_products(const Tensors& in) {
 
 TEST_P(CudaCustomFusion, MultipliesThinAndOnTensorCoresWithMapsBehind) {
     set_tf32_allowed(true);
-    // Rows, inputs and outputs: thin with and without a split, and tiles with edges and with a split.
-    for (const Shape& size : {Shape{300, 132, 10}, Shape{4500, 12, 7}, Shape{132, 600, 68}}) {
+    // Rows, inputs and outputs: thin with and without a split, and tiles with edges, with a split and in clusters.
+    for (const Shape& size : {Shape{300, 132, 10}, Shape{4500, 12, 7}, Shape{132, 600, 68}, Shape{600, 600, 600}}) {
         const Tensors inputs{whole({size[0], size[1]}), whole({size[2], size[1]}), whole(size[2]),
                              whole({size[0], size[2]})};
         inputs[0].set({1, 2}, not_a_number);

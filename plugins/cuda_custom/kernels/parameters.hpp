@@ -92,9 +92,8 @@ struct SingleProduct {
     FactorStrides right;
 };
 
-/// The tiling of tf32_product.cu: a block's rows and columns, the depth of a slice, and the slices in shared memory.
-constexpr int tf32_side = 64;
-constexpr int tf32_stages = 3;
+/// The elements of one factor in a slice of tf32_product.cu.
+constexpr int tf32_slice_size = 4096;
 
 /// A gather or scatter of `count` elements, whose indices run along an axis of `length` and point into one of `size`.
 struct Indexing {

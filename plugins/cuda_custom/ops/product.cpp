@@ -37,14 +37,28 @@ public:
     }
 
     Recipe on_tensor_cores(const FusedMap& map) const {
-        const i64 tiles = tile_count({.rows = tf32_side, .columns = tf32_side});
-        const i64 slices = ceil_divide(product_.depth, tf32_side);
+        // Clusters must lie within one part of the GPU, so a few multiprocessors are left over.
+        const i64 large_tiles = tile_count({.rows = 128, .columns = 128});
+        const bool fills_clusters = large_tiles * largest_cluster > gpu_.multiprocessors * 3 / 4 &&
+                                    large_tiles * largest_cluster <= gpu_.multiprocessors - gpu_.multiprocessors / 16;
+        const bool is_large = gpu_.architecture >= 90 && fills_clusters && product_.depth >= 512;
+        const i64 side = is_large ? 128 : 64;
+        const i64 stages = is_large ? 4 : 3;
+        const i64 slice_depth = tf32_slice_size / side;
+        const i64 tiles = tile_count({.rows = side, .columns = side});
+        const i64 slices = ceil_divide(product_.depth, slice_depth);
         const i64 splits = slices < 8 ? 1 : std::clamp<i64>(gpu_.multiprocessors / tiles, 1, slices / 2);
+        const i64 cluster_size = is_large ? largest_cluster : 1;
+
         Source source = Addressing(false).source("tf32_product.cu");
+        source.constant("side", side).constant("stages", stages).constant("cluster_size", cluster_size);
         source.flag("left_runs_along_depth", product_.left.runs_along_depth());
         source.flag("right_runs_along_depth", product_.right.runs_along_depth());
-        Recipe recipe = launch(source, map, tf32_side, tiles, ceil_divide(slices, splits) * tf32_side);
-        recipe.steps[0].shared_bytes = std::size_t{tf32_stages} * 2 * tf32_side * tf32_side * sizeof(float);
+        Recipe recipe =
+            launch(source, map, side, tiles * cluster_size, ceil_divide(slices, is_large ? 1 : splits) * slice_depth);
+        const i64 floats = std::max(stages * 2 * tf32_slice_size, 2 * side * (side + 4)) + (is_large ? side * side : 0);
+        recipe.steps[0].shared_bytes = floats * sizeof(float);
+        recipe.steps[0].cluster_size = cluster_size;
         return recipe;
     }
 
@@ -70,6 +84,8 @@ public:
     }
 
 private:
+    static constexpr i64 largest_cluster = 4;
+
     /// Up to this many steps, one after another, take less time than a second launch.
     static constexpr i64 most_unsplit_rounds = 8;
 
