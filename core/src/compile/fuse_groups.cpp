@@ -30,8 +30,8 @@ public:
 
     bool feeds(const GraphNode& node) const { return meets(written_, node.inputs); }
 
-    /// Whether a later node has to stay after these.
-    bool precedes(const GraphNode& node) const {
+    /// Whether a node cannot change places with these.
+    bool conflicts_with(const GraphNode& node) const {
         return feeds(node) || meets(written_, node.outputs) || meets(read_, node.outputs);
     }
 
@@ -50,6 +50,13 @@ bool is_map_or_reduce(const GraphNode& node) {
     return node.op == &base::map_op || node.op == &base::reduce_op;
 }
 
+/// Whether it is a matmul or the like that leaves much of a GPU idle, so that waiting for it costs more than its work.
+bool is_small_product(const GraphNode& node) {
+    constexpr std::int64_t most_elements = 1 << 20;
+    return node.op->fusion == Fusion::first && !node.outputs[0].device().is_cpu() &&
+           node.outputs[0].numel() < most_elements;
+}
+
 /// Whether both pass once over the same elements, as the sums in a norm's gradient do.
 bool are_siblings(const GraphNode& a, const GraphNode& b) {
     const auto is_streamed = [](const GraphNode& node, const Array& input) {
@@ -60,6 +67,26 @@ bool are_siblings(const GraphNode& a, const GraphNode& b) {
         return input.storage() && input.numel() > 1 && find_view(b.inputs, input) < b.inputs.size() &&
                is_streamed(a, input) && is_streamed(b, input);
     });
+}
+
+/// Takes the first map that reads `array` out of `node`, if that is a `map_each` of several.
+std::optional<GraphNode> take_reader(GraphNode& node, const Array& array) {
+    if (node.op != &base::map_each_op) return std::nullopt;
+    const std::int64_t count = node.attributes.integer("count");
+    const auto reader = std::ranges::find(node.inputs, array.storage(), &Array::storage);
+    if (count < 2 || reader == node.inputs.end()) return std::nullopt;
+    const std::int64_t number = (reader - node.inputs.begin()) * count / std::ssize(node.inputs);
+    const auto take = [&](std::vector<Array>& operands) {
+        const std::int64_t share = std::ssize(operands) / count;
+        const auto start = operands.begin() + number * share;
+        std::vector<Array> taken(start, start + share);
+        operands.erase(start, start + share);
+        return taken;
+    };
+    const Attributes program{{"program", node.attributes.integers("program")},
+                             {"results", node.attributes.integers("results")}};
+    node.attributes = program.with({"count", count - 1});
+    return GraphNode{&base::map_op, program, take(node.inputs), take(node.outputs), node.dispatch};
 }
 
 class GroupFuser {
@@ -75,8 +102,9 @@ public:
         if (fusion == Fusion::never) return false;
         const std::vector<std::size_t> mixed = grow(first, Kinds::all);
         if (fuse_a_start_of(mixed)) return true;
+        if (fusion == Fusion::first) return is_small_product(graph_.nodes[first]) && fuse_update(first);
         // A member that the backend does not take must not keep the later ones out.
-        const std::vector<std::size_t> alike = fusion == Fusion::first ? mixed : grow(first, Kinds::like_the_first);
+        const std::vector<std::size_t> alike = grow(first, Kinds::like_the_first);
         return alike != mixed && fuse_a_start_of(alike);
     }
 
@@ -91,6 +119,24 @@ private:
             if (!fused || !is_taken(*fused)) continue;
             substitute(members, std::move(*fused));
             return true;
+        }
+        return false;
+    }
+
+    /// Offers the last weight's gradient with its part of the optimizer's `map_each`, which then need not wait for it.
+    bool fuse_update(std::size_t first) {
+        std::vector<GraphNode>& nodes = graph_.nodes;
+        for (std::size_t at = first + 1; at < std::min(nodes.size(), first + reach); ++at) {
+            if (nodes[at].op->fusion == Fusion::first) return false;
+            GraphNode rest = nodes[at];
+            std::optional<GraphNode> update = take_reader(rest, nodes[first].outputs[0]);
+            if (!update) continue;
+            const auto place = [&] { return nodes.begin() + static_cast<std::ptrdiff_t>(at); };
+            GraphNode whole = std::exchange(nodes[at], std::move(rest));
+            nodes.insert(place(), std::move(*update));
+            if (grow(first, Kinds::all) == std::vector{first, at} && fuse_a_start_of({first, at})) return true;
+            *nodes.erase(place()) = std::move(whole);
+            return false;
         }
         return false;
     }
@@ -123,10 +169,10 @@ private:
                 inside.feeds(node) || (is_map_or_reduce(nodes[first]) && std::ranges::any_of(members, is_sibling));
             const bool is_wanted = node.op->fusion == Fusion::anywhere &&
                                    (kinds == Kinds::all || is_map_or_reduce(node) == is_map_or_reduce(nodes[first]));
-            if (is_related && is_wanted && node.dispatch == nodes[first].dispatch && !downstream.precedes(node)) {
+            if (is_related && is_wanted && node.dispatch == nodes[first].dispatch && !downstream.conflicts_with(node)) {
                 members.push_back(at);
                 inside.add(node);
-            } else if (inside.precedes(node) || downstream.precedes(node)) {
+            } else if (inside.conflicts_with(node) || downstream.conflicts_with(node)) {
                 downstream.add(node);
             }
         }
@@ -151,15 +197,33 @@ private:
         return plan && plan->action() == Plan::Action::kernel;
     }
 
-    /// The fused node goes after all that its members need, and before all that needs them.
+    /// The nodes between the members that no member has to follow.
+    std::set<std::size_t> bystanders_of(const std::vector<std::size_t>& members) const {
+        std::set<std::size_t> bystanders;
+        Footprint upstream(graph_);
+        for (std::size_t at = members.back(); at > members[0]; --at) {
+            if (std::ranges::binary_search(members, at) || upstream.conflicts_with(graph_.nodes[at])) {
+                upstream.add(graph_.nodes[at]);
+            } else {
+                bystanders.insert(at);
+            }
+        }
+        return bystanders;
+    }
+
+    /// The fused node goes after all that its members need, and before all that needs them. It goes as late as it can,
+    /// where it can overwrite more of its inputs. But it must then wait for their other readers, which a small product
+    /// had better run beside.
     void substitute(const std::vector<std::size_t>& members, GraphNode fused) {
         std::vector<GraphNode>& nodes = graph_.nodes;
         std::vector<GraphNode> before;
         std::vector<GraphNode> after;
+        const std::set<std::size_t> bystanders =
+            is_small_product(nodes[members[0]]) ? bystanders_of(members) : std::set<std::size_t>();
         Footprint downstream(graph_);
         for (std::size_t at = members[0]; at <= members.back(); ++at) {
             const bool is_member = std::ranges::binary_search(members, at);
-            const bool is_downstream = is_member || downstream.precedes(nodes[at]);
+            const bool is_downstream = is_member || bystanders.contains(at) || downstream.conflicts_with(nodes[at]);
             if (is_downstream) downstream.add(nodes[at]);
             if (is_member) count_reads(nodes[at].inputs, -1);
             if (!is_member) (is_downstream ? after : before).push_back(std::move(nodes[at]));
