@@ -91,6 +91,26 @@ TEST_P(Fusing, ATransposedWeightsGradientIsNotCopied) {
     EXPECT_EQ(step.stats().recorded_kernels, 2) << step.plan();
 }
 
+TEST_P(Fusing, TheLastGradientTakesItsUpdateAlong) {
+    const Untuned untuned;
+    const auto outcome = [](bool compiles) {
+        manual_seed(4);
+        const nn::Linear layer(32, 64);
+        optim::SGD optimizer(layer.parameters(), {.lr = 0.01, .momentum = 0.9});
+        const auto step = [&](const Tensor& x) {
+            optimizer.zero_grad();
+            mean(tanh(layer(x))).backward();
+            optimizer.step();
+        };
+        const auto compiled = compile(step);
+        for (int call = 0; call < 3; ++call) compiles ? compiled(randn({48, 32})) : step(randn({48, 32}));
+        if (compiles && GetParam() == std::string("cuda_custom"))
+            expect_in_plan("region[matmul,map](", compiled.plan());
+        return cat({layer.weight.detach().flatten(), layer.weight.grad().flatten(), layer.bias.detach()});
+    };
+    EXPECT_CLOSE(outcome(true), outcome(false));
+}
+
 TEST_P(Fusing, CopiesThatOverlapKeepTheirOrder) {
     const auto overwritten = [](const Tensor& x) {
         const Tensor first = matmul(x, x);

@@ -19,6 +19,7 @@ bool may_share_memory(const Storage& a, const Storage& b) {
 
 Executable::Executable(Graph graph) : graph_(std::move(graph)) {
     remove_dead_work(graph_);
+    const std::size_t eager_bytes = peak_bytes(graph_);
     remove_repeated_work(graph_);
     remove_copies(graph_);
     fuse_maps(graph_);
@@ -26,7 +27,7 @@ Executable::Executable(Graph graph) : graph_(std::move(graph)) {
     postpone_large_results(graph_);
     reuse_inputs(graph_);
     plan_nodes();
-    memory_ = plan_memory(graph_, workspace_bytes_);
+    memory_ = plan_memory(graph_, workspace_bytes_, eager_bytes);
     allocate_arena();
     for (std::size_t number = 0; number < graph_.buffers.size(); ++number) {
         if (graph_.buffers[number].kind == GraphBuffer::Kind::external) external_numbers_.push_back(number);

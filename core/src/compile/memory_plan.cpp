@@ -2,6 +2,8 @@
 
 #include <tenon/core/base_ops.hpp>
 
+#include "../device_state.hpp"
+
 namespace tenon::internal {
 namespace {
 
@@ -133,8 +135,24 @@ std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std:
     return lifetimes;
 }
 
-ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes) {
-    return plan_arena(arena_lifetimes(graph, workspace_bytes));
+std::size_t peak_bytes(const Graph& graph) {
+    return peak_of(arena_lifetimes(graph, {})).bytes;
+}
+
+ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes, std::size_t ample_bytes) {
+    // A step that is given another's memory has to wait for it, so a small buffer rests for a few steps if it can.
+    constexpr std::size_t largest_rested = 4 << 20;
+    constexpr std::size_t rest = 2;
+    const std::vector<Lifetime> lifetimes = arena_lifetimes(graph, workspace_bytes);
+    if (!graph.buffers.empty() && graph.buffers[0].stand_in->device().state().capture_extension() != nullptr) {
+        std::vector<Lifetime> rested = lifetimes;
+        for (Lifetime& each : rested) {
+            if (each.bytes <= largest_rested) each.last = std::min(each.last + rest, graph.nodes.size());
+        }
+        ArenaLayout roomy = plan_arena(rested);
+        if (roomy.bytes <= ample_bytes) return roomy;
+    }
+    return plan_arena(lifetimes);
 }
 
 std::vector<std::vector<std::int32_t>> find_waits(const Graph& graph, const ArenaLayout& arena,

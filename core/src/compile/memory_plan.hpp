@@ -21,8 +21,11 @@ void reuse_inputs(Graph& graph);
 /// One for each buffer, empty if it is not in the arena, and then one for each node's workspace.
 std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std::size_t>& workspace_bytes);
 
-/// An offset for each of those.
-ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes);
+/// The most that the buffers among those need at once.
+std::size_t peak_bytes(const Graph& graph);
+
+/// An offset for each lifetime. Up to `ample_bytes`, memory is spent on letting small steps run side by side.
+ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes, std::size_t ample_bytes);
 
 /// For each node from `first` up to `stop`, the fewest earlier ones there that it has to wait for, counted from
 /// `first`.
