@@ -219,7 +219,9 @@ private:
 class ForwardPlan : public AttentionPlan {
 public:
     explicit ForwardPlan(const Problem& problem)
-        : AttentionPlan(problem, 1), result_(output_heads(problem, 0)), logsumexp_(output_heads(problem, 1)) {}
+        : AttentionPlan(problem, 1), result_(output_heads(problem, 0)), logsumexp_(output_heads(problem, 1)) {
+        if (problem.has_output(2)) correction_ = output_heads(problem, 2);
+    }
 
     void run(const Launch& launch) const override {
         parallel(threads_, [&](int part) {
@@ -255,14 +257,16 @@ private:
             product(scores, value_.matrix(launch, head).part(tile.keys), result, true);
         });
         for (std::int64_t index = 0; index < query.rows; ++index) {
-            const auto [largest, total] = softmaxes[index];
-            if (total != 0) rows_.scale(result.row(index), result.columns, 1 / total);
-            *logsumexp_.row<float>(launch, head, queries.begin + index) = largest + std::log(total);
+            const RunningSoftmax& softmax = softmaxes[index];
+            if (softmax.total != 0) rows_.scale(result.row(index), result.columns, 1 / softmax.total);
+            *logsumexp_.row<float>(launch, head, queries.begin + index) = softmax.largest + std::log(softmax.total);
+            if (correction_) *correction_->row<float>(launch, head, queries.begin + index) = correction_of(softmax);
         }
     }
 
     Heads result_;
     Heads logsumexp_;
+    std::optional<Heads> correction_;
 };
 
 class BackwardPlan : public AttentionPlan {

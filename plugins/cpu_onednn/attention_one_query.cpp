@@ -46,6 +46,7 @@ public:
           threads_(
               threads_for(static_cast<double>(key_.numel() + value_.numel()) * sizeof(float), problem.thread_count())) {
         if (problem.has_input(mask_in)) mask_ = problem.input(mask_in);
+        if (problem.has_output(2)) correction_ = problem.output(2);
     }
 
     void run(const Launch& launch) const override {
@@ -92,6 +93,7 @@ private:
         }
         if (softmax.total != 0) rows_.scale(result, width, 1 / softmax.total);
         *head_of(launch.output<float>(1), logsumexp_, head) = softmax.largest + std::log(softmax.total);
+        if (correction_) *head_of(launch.output<float>(2), *correction_, head) = correction_of(softmax);
     }
 
     TensorInfo query_;
@@ -100,6 +102,7 @@ private:
     std::optional<TensorInfo> mask_;
     TensorInfo result_;
     TensorInfo logsumexp_;
+    std::optional<TensorInfo> correction_;
     float scale_;
     std::int64_t key_count_;
     int threads_;

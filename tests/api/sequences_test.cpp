@@ -181,6 +181,16 @@ TEST_P(Attention, KeepsLargeScoresAndJoinsHeadsWithoutACopy) {
     EXPECT_TRUE(scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]).transpose(1, 2).is_contiguous());
 }
 
+TEST_P(Attention, HasTheRightGradientWhereAHugeMaskHidesEveryKey) {
+    for (const std::int64_t queries : {1, 3}) {
+        const Tensor value = randn({4, 16}).requires_grad_();
+        const Tensor mask = full({queries, 4}, std::numeric_limits<float>::lowest());
+        const Tensor y = scaled_dot_product_attention(randn({queries, 16}), randn({4, 16}), value, {.attn_mask = mask});
+        EXPECT_CLOSE(y[0], mean(value, 0));
+        EXPECT_CLOSE(grad(sum(y), value), full({4, 16}, static_cast<double>(queries) / 4));
+    }
+}
+
 TEST_P(Attention, ModuleHasPyTorchsParametersAndDropsInTrainingOnly) {
     EXPECT_EQ(names_and_shapes(nn::MultiheadAttention(4, 2, {.bias = false, .kdim = 3})),
               "q_proj_weight[4, 4] k_proj_weight[4, 3] v_proj_weight[4, 4] out_proj.weight[4, 4] ");

@@ -50,8 +50,10 @@ LayoutPtr layout_like(const Layout& model, const Shape& shape) {
 Layouts forward_layouts(const Signature& signature) {
     const Shape scores = checked_scores(signature);
     const Layout& query = signature.input(query_in);
-    return {layout_like(query, with_last(scores, signature.input(value_in).shape()[3])),
-            Layout::contiguous(compute_type(query.dtype()), scores.part(0, 3))};
+    const LayoutPtr for_each_query = Layout::contiguous(compute_type(query.dtype()), scores.part(0, 3));
+    const bool adds_mask = signature.has_input(mask_in) && is_floating(signature.input(mask_in).dtype());
+    return {layout_like(query, with_last(scores, signature.input(value_in).shape()[3])), for_each_query,
+            adds_mask ? for_each_query : nullptr};
 }
 
 Layouts backward_layouts(const Signature& signature) {
@@ -114,6 +116,7 @@ void decompose_forward(const Call& call) {
     if (value.size(2) == 0) {
         output(call, 0).zero_();
         output(call, 1).fill_(-infinity);
+        if (call.outputs[2]) output(call, 2).fill_(1);
         return;
     }
     const Tensor scores = masked_scores(call);
@@ -124,6 +127,13 @@ void decompose_forward(const Call& call) {
     // A query that sees no key is known by its maximum, which unlike its total is exact.
     map(wide, {largest, total}, [](Value top, Value all) { return where(top == -infinity, top, top + log(all)); },
         {output(call, 1).unsqueeze(3)});
+    if (call.outputs[2]) {
+        map(wide, {largest, total, output(call, 1).unsqueeze(3)},
+            [](Value top, Value all, Value logsumexp) {
+                return where(top == -infinity, 1, exp(logsumexp - top) / all);
+            },
+            {output(call, 2).unsqueeze(3)});
+    }
     const Arrays weights = map(value.dtype(), {powers, largest, total, dropout_factors(call, scores).tensor()},
                                [](Value power, Value top, Value all, Value factor) {
                                    return where(top == -infinity, 0, power / all) * factor;
@@ -165,6 +175,15 @@ Tensor with_dense_rows(const Tensor& tensor) {
     return tensor.strides().back() == 1 ? tensor : tensor.contiguous();
 }
 
+/// Where a huge mask has swallowed part of a query's `logsumexp`, the backward op finds all its probabilities too large
+/// by one factor. Every gradient is linear in them and in `grad`, so scaling that puts it right.
+Tensor corrected(const Tensor& grad, const Tensor& logsumexp, const Tensor& correction) {
+    if (!correction.defined()) return grad;
+    return Tensor(
+        map(grad.dtype(), {grad, logsumexp.unsqueeze(3), correction.unsqueeze(3)},
+            [](Value slope, Value total, Value factor) { return where(abs(total) < 64, slope, slope * factor); })[0]);
+}
+
 /// The composite, for operands of four axes.
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
               const AttentionOptions& options) {
@@ -178,13 +197,14 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
     return record(result,
                   {.name = "scaled_dot_product_attention",
                    .inputs = {query, key, value, mask},
-                   .saved = {query, key, value, mask, seed, result, Tensor(results[1])},
+                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]),
+                             results[2].defined() ? Tensor(results[2]) : Tensor()},
                    .once_differentiable = true},
                   [attributes](const Saved& saved, const Tensor& grad) {
-                      const Arrays arrays = apply(
-                          backward_op,
-                          {saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6], with_dense_rows(grad)},
-                          attributes.with({"mask_gradient", saved.needs(mask_in)}));
+                      const Arrays arrays = apply(backward_op,
+                                                  {saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6],
+                                                   with_dense_rows(corrected(grad, saved[6], saved[7]))},
+                                                  attributes.with({"mask_gradient", saved.needs(mask_in)}));
                       Grads grads;
                       for (const Array& array : arrays) grads.push_back(array.defined() ? Tensor(array) : Tensor());
                       return grads;

@@ -1,6 +1,7 @@
 // What attention does to one row of a tile of scores between its products.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 namespace tenon::onednn {
@@ -25,6 +26,12 @@ struct RunningSoftmax {
     float largest;
     float total;
 };
+
+/// The factor that makes up for the rounding of the logsumexp.
+inline float correction_of(const RunningSoftmax& softmax) {
+    const float logsumexp = softmax.largest + std::log(softmax.total);
+    return softmax.total == 0 ? 1 : std::exp(logsumexp - softmax.largest) / softmax.total;
+}
 
 struct ScoreRows {
     /// Takes the row into `softmax`, and replaces it with `exp(score - largest)`. Returns the factor by which the
