@@ -13,7 +13,10 @@ Shape product_sizes(Sampler& s, std::int64_t batches) {
     }
     // Few tiles with a long sum, which is split, or many with a short one, of which a block takes several.
     if (s.size() == Sampler::Size::large && s.chance(0.3)) {
-        if (s.chance(0.5)) return {s.between(17, 70), s.between(2000, 6000) / batches, s.between(17, 70)};
+        const std::int64_t unit = s.pick({1, 4});
+        const auto whole = [&](std::int64_t size) { return size / unit * unit; };
+        if (s.chance(0.5))
+            return {whole(s.between(20, 70)), whole(s.between(2000, 6000) / batches), whole(s.between(20, 70))};
         return {s.between(500, 1100) / batches, s.pick({17, 24, 40}), s.pick({192, 256, 381, 520})};
     }
     if (s.chance(0.4)) {
