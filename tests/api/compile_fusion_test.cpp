@@ -134,8 +134,29 @@ TEST_P(Fusing, NormReluAndPoolAreOneRegionBothWays) {
     const std::string plan = expect_as_eager(stage, randn({4, 16, 10, 12}).channels_last());
     // Named first, cuda_cudnn keeps batch norm to itself.
     if (GetParam() == std::string("cuda_cudnn")) return;
-    expect_in_plan("region[batch_norm,map,max_pool](", plan);
-    expect_in_plan("region[max_pool_backward,map,batch_norm_backward](", plan);
+    expect_in_plan("region[batch_norm,map,max_pool", plan);
+    const bool has_winners = plan.find("max_pool_winners") != std::string::npos;
+    expect_in_plan(has_winners ? "region[max_unpool,map,batch_norm_backward]("
+                               : "region[max_pool_backward,map,batch_norm_backward](",
+                   plan);
+}
+
+TEST_P(Fusing, MasksPackIntoBitsAndWinnersRouteAGradient) {
+    const auto run = [](const char* op, List<ArrayRef> inputs, const Attributes& attributes = {}) {
+        return Tensor(apply(*find_op(op), inputs, attributes)[0]);
+    };
+    const Tensor mask = zeros({1, 64, 2}, {.dtype = DType::boolean});
+    for (const Shape& place : {Shape{0, 0, 0}, Shape{0, 2, 0}, Shape{0, 31, 1}, Shape{0, 33, 1}}) mask.set(place, true);
+    const Tensor words = run("pack_bits", {mask});
+    EXPECT_EQ(words.to_vector<std::int32_t>(), (std::vector<std::int32_t>{5, INT32_MIN, 0, 2}));
+    EXPECT_CLOSE(run("unpack_bits", {words}), mask);
+
+    const Attributes window{{"window", Shape(3)}, {"stride", Shape(2)}, {"padding", Shape(1)}, {"dilation", Shape(1)}};
+    const Tensor winners = run("max_pool_winners", {tensor({1.0, 3.0, 3.0, 0.0, 5.0}).reshape({1, 1, 5})}, window);
+    EXPECT_EQ(winners.to_vector<int>(), (std::vector{2, 0, 1}));
+    const Tensor slopes = tensor({1.0, 2.0, 4.0}).reshape({1, 1, 3});
+    EXPECT_EQ(run("max_unpool", {slopes, winners}, window.with({"shape", Shape{1, 1, 5}})).to_vector<double>(),
+              (std::vector<double>{0, 3, 0, 0, 4}));
 }
 
 /// The parameters after a few steps, and the most memory that the last of them had in use.
@@ -166,9 +187,29 @@ TEST_P(Fusing, AStepNeedsNoMoreMemoryThanAnEagerOne) {
     EXPECT_LE(train<mnist::Cnn>(true, 2).second, train<mnist::Cnn>(false, 2).second);
 }
 
-TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
+TEST_P(Fusing, ManySmallMapsOfOneKindShareALaunch) {
+    const auto chain = [](const Tensor& weights) {
+        Tensors doubled;
+        Tensor x = weights[0];
+        for (int layer = 0; layer < 9; ++layer) x = matmul(x, doubled.emplace_back(weights[layer] * 2));
+        for (const Tensor& weight : doubled) x = matmul(x, weight.t());
+        return Tensors{x};
+    };
+    expect_in_plan("map_each(", expect_as_eager(chain, randn({9, 4, 4}) / 5));
+}
+
+/// Runs `function` on a row, and counts how many of that row's outer products the arena could hold.
+template <class Function>
+void expect_squares_in_arena(const Function& function, std::size_t count) {
     constexpr std::int64_t side = 64;
-    constexpr std::size_t square_bytes = side * side * sizeof(float);
+    const std::string plan = expect_as_eager(function, randn({1, side}) / side);
+    const std::size_t arena_bytes = std::stoul(plan.substr(plan.find("arena of ") + std::strlen("arena of ")));
+    // A library's workspace would be in there too.
+    if (current_plugins()[0].name != "cpu_reference") return;
+    EXPECT_EQ(arena_bytes / (side * side * sizeof(float)), count) << plan;
+}
+
+TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
     for (const bool changes_input : {false, true}) {
         const auto function = [&](const Tensor& given) {
             Tensor x = given.clone();
@@ -177,12 +218,24 @@ TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
             const Tensor wide = matmul(x.t(), x + 1);
             return Tensors{outer, matmul(x, matmul(wide, wide))};
         };
-        const std::string plan = expect_as_eager(function, randn({1, side}) / side);
-        const std::size_t arena_bytes = std::stoul(plan.substr(plan.find("arena of ") + std::strlen("arena of ")));
-        // A library's workspace would be in there too.
-        if (GetParam() == std::string("cpu_reference")) {
-            EXPECT_EQ(arena_bytes / square_bytes, changes_input ? 3 : 2) << plan;
-        }
+        expect_squares_in_arena(function, changes_input ? 3 : 2);
+    }
+}
+
+TEST_P(Fusing, ACheapResultIsComputedAgainAfterThePeakUnlessItsInputChanges) {
+    for (const bool changes_input : {false, true}) {
+        // In this training step the two outer products become one, which would wait while the wide ones are alive.
+        const Tensor weight = ones({}).requires_grad_();
+        const auto function = [&](const Tensor& given) {
+            (weight * 2).backward();
+            Tensor x = given.clone();
+            const Tensor wide = matmul(x.t(), matmul(x, matmul(x.t(), x)));
+            const Tensor row = matmul(x, matmul(wide, wide));
+            const Tensor outer = matmul(x.t(), x);
+            if (changes_input) x.mul_(2);
+            return Tensors{matmul(row + x, outer), x};
+        };
+        expect_squares_in_arena(function, changes_input ? 3 : 2);
     }
 }
 

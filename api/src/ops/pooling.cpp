@@ -59,16 +59,49 @@ void decompose_max_pool(const Call& call) {
     output(call, 0).copy_(amax(window.unfold(input(call, 0), -INFINITY), window.window_axes()));
 }
 
-void decompose_max_pool_backward(const Call& call) {
-    const Tensor x = input(call, 1);
-    const Window window = window_for(x.shape(), call.attributes);
+/// For each window of `x`, whose maxima are `y`, the row-major position that the gradient goes to, with the window's
+/// axes kept. It is 0, which is padding, in a window of nothing else.
+Tensor winners_of(const Tensor& x, const Tensor& y, const Window& window) {
     const Tensor is_inside = window.unfold(ones_like_image(x.shape(), DType::boolean, x.device()), 0);
     const Tensor is_maximum(
-        map(x.dtype(), {window.unfold(x, 0), per_window(input(call, 2), window), is_inside},
+        map(x.dtype(), {window.unfold(x, 0), per_window(y, window), is_inside},
             [](Value value, Value top, Value inside) { return inside & ((value == top) | isnan(value)); })[0]);
-    const Tensor offsets = arange(window.size().numel(), {.device = x.device()}).reshape(window.size());
-    const Tensor is_first = argmax(is_maximum, window.window_axes(), true) == offsets;
-    output(call, 0).copy_(window.fold(where(is_first & is_maximum, per_window(widened(input(call, 0)), window), 0)));
+    return argmax(is_maximum, window.window_axes(), true);
+}
+
+Tensor unpooled(const Tensor& grad, const Tensor& winners, const Window& window) {
+    const Tensor offsets = arange(window.size().numel(), {.device = grad.device()}).reshape(window.size());
+    return window.fold(where(winners == offsets, per_window(widened(grad), window), 0));
+}
+
+void decompose_max_pool_backward(const Call& call) {
+    const Window window = window_for(call.inputs[1]->shape(), call.attributes);
+    output(call, 0).copy_(unpooled(input(call, 0), winners_of(input(call, 1), input(call, 2), window), window));
+}
+
+Layouts winners_layouts(const Signature& signature) {
+    constexpr std::int64_t byte_values = 256;
+    const Shape& window = signature.attributes.integers("window");
+    const LayoutPtr pooled = pool_layouts(signature)[0];
+    if (window.numel() > byte_values) fail("a byte cannot number the positions of the window ", window);
+    return {Layout::channels_last(DType::u8, pooled->shape())};
+}
+
+void decompose_winners(const Call& call) {
+    const Tensor x = input(call, 0);
+    const Window window = window_for(x.shape(), call.attributes);
+    const Tensor y = amax(window.unfold(x, -INFINITY), window.window_axes());
+    output(call, 0).copy_(winners_of(x, y, window).reshape(y.shape()));
+}
+
+Layouts max_unpool_layouts(const Signature& signature) {
+    expect_input(signature, 1, "winners", DType::u8, signature.input(0).shape());
+    return unpool_layouts(signature, signature.attributes.integers("shape"));
+}
+
+void decompose_max_unpool(const Call& call) {
+    const Window window = window_for(call.outputs[0]->shape(), call.attributes);
+    output(call, 0).copy_(unpooled(input(call, 0), per_window(input(call, 1), window), window));
 }
 
 Tensor average_divisors(const Shape& image, const Tensor& model, const Attributes& attributes) {
@@ -105,6 +138,19 @@ const Op& max_pool_backward_op = define_op({
     .name = "max_pool_backward",
     .shape_rule = max_pool_backward_layouts,
     .decompose = decompose_max_pool_backward,
+    .fusion = Fusion::anywhere,
+});
+// `compile()` splits the gradient into these two, so that the input need not be kept for it.
+[[maybe_unused]] const Op& winners_op = define_op({
+    .name = "max_pool_winners",
+    .shape_rule = winners_layouts,
+    .decompose = decompose_winners,
+    .fusion = Fusion::anywhere,
+});
+[[maybe_unused]] const Op& max_unpool_op = define_op({
+    .name = "max_unpool",
+    .shape_rule = max_unpool_layouts,
+    .decompose = decompose_max_unpool,
     .fusion = Fusion::anywhere,
 });
 const Op& avg_pool_op = define_op({

@@ -24,7 +24,10 @@ Executable::Executable(Graph graph) : graph_(std::move(graph)) {
     remove_copies(graph_);
     fuse_maps(graph_);
     fuse_groups(graph_);
+    narrow_saved(graph_);
+    gather_maps(graph_);
     postpone_large_results(graph_);
+    recompute_beyond(graph_, eager_bytes);
     reuse_inputs(graph_);
     plan_nodes();
     memory_ = plan_memory(graph_, workspace_bytes_, eager_bytes);

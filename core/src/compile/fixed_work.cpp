@@ -118,11 +118,4 @@ Graph split_off_fixed_work(Graph& graph, const Steady& steady) {
     return setup;
 }
 
-Array add_temporary(Graph& graph, LayoutPtr layout, Device device) {
-    auto storage = Storage::placeholder(device, layout->extent_bytes());
-    graph.numbers.emplace(storage.get(), graph.buffers.size());
-    graph.buffers.push_back({.stand_in = storage, .region = graph.buffers.size()});
-    return {std::move(storage), std::move(layout)};
-}
-
 }  // namespace tenon::internal

@@ -23,7 +23,4 @@ inline bool lacks_memory(const GraphBuffer& buffer) {
 /// Whether a buffer is one of the graph's constants.
 bool is_owned(const Graph& graph, const GraphBuffer& buffer);
 
-/// A new temporary, for a pass that adds nodes.
-Array add_temporary(Graph& graph, LayoutPtr layout, Device device);
-
 }  // namespace tenon::internal

@@ -26,6 +26,33 @@ void replace_storages(const Replacements& replacements, std::vector<Array>& arra
     }
 }
 
+bool holds(const std::vector<Array>& arrays, const Array& wanted) {
+    return std::ranges::find(arrays, wanted.storage(), &Array::storage) != arrays.end();
+}
+
+Array add_temporary(Graph& graph, LayoutPtr layout, Device device) {
+    auto storage = Storage::placeholder(device, layout->extent_bytes());
+    graph.numbers.emplace(storage.get(), graph.buffers.size());
+    graph.buffers.push_back({.stand_in = storage, .region = graph.buffers.size()});
+    return {std::move(storage), std::move(layout)};
+}
+
+bool are_ordered(const Graph& graph, const GraphNode& a, const GraphNode& b) {
+    const auto is_among = [&](const Array& wanted, const std::vector<Array>& arrays) {
+        return wanted.storage() && std::ranges::any_of(arrays, [&](const Array& array) {
+                   return array.storage() && graph.region_of(array) == graph.region_of(wanted);
+               });
+    };
+    const auto is_written = [&](const Array& array) { return is_among(array, b.outputs); };
+    const auto is_used = [&](const Array& array) { return is_among(array, b.inputs); };
+    // A kernel may use an opaque input as scratch space.
+    const auto shares_scratch = [&](const Array& array) {
+        return array.storage() && array.layout().writer() != nullptr && is_used(array);
+    };
+    return std::ranges::any_of(a.inputs, is_written) || std::ranges::any_of(a.outputs, is_written) ||
+           std::ranges::any_of(a.outputs, is_used) || std::ranges::any_of(a.inputs, shares_scratch);
+}
+
 std::shared_ptr<const Plan> plan_for(const GraphNode& node) {
     const std::vector<ArrayRef> inputs(node.inputs.begin(), node.inputs.end());
     const std::vector<ArrayRef> outputs(node.outputs.begin(), node.outputs.end());

@@ -59,10 +59,19 @@ bool is_same_view(const Array& a, const Array& b);
 /// The position of that view among `arrays`, or their count.
 std::size_t find_view(const std::vector<Array>& arrays, const Array& wanted);
 
+/// Whether one of `arrays` has the storage of `wanted`.
+bool holds(const std::vector<Array>& arrays, const Array& wanted);
+
+/// A new temporary, for a pass that adds nodes.
+Array add_temporary(Graph& graph, LayoutPtr layout, Device device);
+
 using Replacements = std::unordered_map<const Storage*, std::shared_ptr<Storage>>;
 
 /// Moves each array whose storage has a replacement to the same place in that.
 void replace_storages(const Replacements& replacements, std::vector<Array>& arrays);
+
+/// Whether two nodes cannot change places, because one writes what the other uses.
+bool are_ordered(const Graph& graph, const GraphNode& a, const GraphNode& b);
 
 /// Null if the node's operands overlap in a way that its op does not allow.
 std::shared_ptr<const Plan> plan_for(const GraphNode& node);
@@ -81,5 +90,12 @@ void fuse_maps(Graph& graph);
 
 /// Replaces groups of nodes by one `map`, `map_reduce` or `region`, where the backend takes that.
 void fuse_groups(Graph& graph);
+
+/// Where a region reads an earlier one's result only to compare it with a number, or to find the maxima that were
+/// pooled, lets the earlier one store the answer instead: a bit for each element, or a byte for each window.
+void narrow_saved(Graph& graph);
+
+/// Makes one `map_each` of many small maps that have one program.
+void gather_maps(Graph& graph);
 
 }  // namespace tenon::internal

@@ -15,6 +15,9 @@ inline bool is_in_arena(const GraphBuffer& buffer) {
 /// small batch, that is so for the gradients of the last layers' weights.
 void postpone_large_results(Graph& graph);
 
+/// While the peak is above `limit`, runs a cheap node a second time instead of keeping its result across that moment.
+void recompute_beyond(Graph& graph, std::size_t limit);
+
 /// Lets a node write over an input that nothing reads afterwards, where its op and kernel allow that.
 void reuse_inputs(Graph& graph);
 

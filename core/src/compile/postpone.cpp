@@ -8,25 +8,9 @@ constexpr int most_moves = 32;
 /// A move orders work that could have run side by side, so it has to free at least this part of the peak.
 constexpr std::size_t least_share = 100;
 
-bool touches(const Graph& graph, const std::vector<Array>& arrays, const Array& wanted) {
-    return wanted.storage() && std::ranges::any_of(arrays, [&](const Array& array) {
-               return array.storage() && graph.region_of(array) == graph.region_of(wanted);
-           });
-}
-
 /// The first later node that must stay after this one, or the number of nodes.
 std::size_t first_follower(const Graph& graph, std::size_t step) {
-    const GraphNode& node = graph.nodes[step];
-    const auto follows = [&](const GraphNode& later) {
-        const auto is_written = [&](const Array& array) { return touches(graph, later.outputs, array); };
-        const auto is_used = [&](const Array& array) { return touches(graph, later.inputs, array); };
-        // A kernel may use an opaque input as scratch space.
-        const auto shares_scratch = [&](const Array& array) {
-            return array.storage() && array.layout().writer() != nullptr && is_used(array);
-        };
-        return std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_written) ||
-               std::ranges::any_of(node.outputs, is_used) || std::ranges::any_of(node.inputs, shares_scratch);
-    };
+    const auto follows = [&](const GraphNode& later) { return are_ordered(graph, graph.nodes[step], later); };
     return std::find_if(graph.nodes.begin() + step + 1, graph.nodes.end(), follows) - graph.nodes.begin();
 }
 
