@@ -63,22 +63,65 @@ TEST_P(CudaCustomFusion, ReducesResidentLongAndSplitLinesBothWays) {
     }
 }
 
+using Layer = std::function<Tensor(const Tensor&)>;
+
+Tensor train_norm(const Tensor& x, const Tensor& weight) {
+    return batch_norm(x, {}, {}, {.weight = weight, .training = true});
+}
+
+/// The result of `after(relu(norm(x, weight) + residual))` and its gradients.
+Tensors residual_stage(const Tensors& in, const std::function<Tensor(const Tensor&, const Tensor&)>& norm,
+                       const Layer& after) {
+    const Tensors leaves{in[0].detach().requires_grad_(), in[1].detach().requires_grad_(),
+                         in[2].detach().requires_grad_()};
+    const Tensor y = after(relu(norm(leaves[0], leaves[2]) + leaves[1]));
+    Tensors results = grad({y}, leaves, {.grad_outputs = {in[3]}});
+    results.push_back(y.detach());
+    return results;
+}
+
 TEST_P(CudaCustomFusion, NormsAndPoolsImagesWithEdgesTiesAndAResidual) {
-    for (const bool ceil_mode : {false, true}) {
-        const auto stage = [&](const Tensors& in) {
-            const Tensors leaves{in[0].detach().requires_grad_(), in[1].detach().requires_grad_(),
-                                 in[2].detach().requires_grad_()};
-            const Tensor normed = batch_norm(leaves[0], {}, {}, {.weight = leaves[2], .training = true});
-            const Tensor y = max_pool2d(relu(normed + leaves[1]), 2, {.ceil_mode = ceil_mode});
-            Tensors results = grad({y}, leaves, {.grad_outputs = {y.detach()}});
-            results.push_back(y.detach());
-            return results;
-        };
-        const Shape shape{ceil_mode ? 3 : 40, ceil_mode ? 6 : 16, 15, 13};
-        const Tensors inputs{whole(shape).channels_last(), whole(shape).channels_last(), linspace(1, 2, shape[1])};
-        const std::string plan = expect_compiled_matches(inputs, stage, 2e-5);
-        EXPECT_IN_PLAN("region[batch_norm,map,max_pool](", plan);
-        EXPECT_IN_PLAN("region[max_pool_backward,map,batch_norm_backward](", plan);
+    struct Case {
+        Shape shape;
+        std::int64_t window;
+        MaxPoolOptions options;
+    };
+    const Case cases[] = {{{40, 16, 15, 13}, 2, {}},
+                          {{3, 6, 15, 13}, 2, {.ceil_mode = true}},
+                          {{9, 96, 14, 13}, 3, {.stride = 2, .padding = 1}},
+                          {{5, 32, 12, 11}, 3, {.stride = 2}}};
+    for (const Case& each : cases) {
+        const Layer pool = [&](const Tensor& x) { return max_pool2d(x, each.window, each.options); };
+        const Tensor x = whole(each.shape).channels_last();
+        const std::string plan = expect_compiled_matches(
+            {x, whole(each.shape).channels_last(), linspace(1, 2, each.shape[1]),
+             whole(pool(x).shape()).channels_last()},
+            [&](const Tensors& in) { return residual_stage(in, train_norm, pool); }, 2e-5);
+        EXPECT_IN_PLAN("region[batch_norm,map,max_pool,max_pool_winners", plan);
+        EXPECT_IN_PLAN(each.shape[1] % 32 == 0 ? "region[unpack_bits,max_unpool,map,batch_norm_backward]("
+                                               : "region[max_unpool,map,batch_norm_backward](",
+                       plan);
+    }
+}
+
+// These take several rounds, and leave rows outside shared memory. The reference would need minutes for them.
+TEST_P(CudaCustomFusion, NormsImagesThatDoNotFitOnTheChip) {
+    const auto by_formula = [](const Tensor& x, const Tensor& weight) {
+        const Tensor centred = x - mean(x, {0, 2, 3}, true);
+        return centred * rsqrt(mean(centred * centred, {0, 2, 3}, true) + 1e-5) * weight.reshape({-1, 1, 1});
+    };
+    const Layer layers[] = {[](const Tensor& x) { return x; },
+                            [](const Tensor& x) { return max_pool2d(x, 3, {.stride = 2, .padding = 1}); }};
+    for (const Layer& after : layers) {
+        const Tensor x = whole({101, 96, 55, 57}).channels_last();
+        const Tensors in{x, whole(x.shape()).channels_last() + 0.5, full(96, 0.25),
+                         whole(after(x).shape()).channels_last()};
+        const auto stage = [&](const Tensors& given) { return residual_stage(given, train_norm, after); };
+        const Tensors expected = residual_stage(in, by_formula, after);
+        for (const Tensors& results : {stage(in), compile(stage)(in)}) {
+            for (std::size_t at = 0; at < expected.size(); ++at)
+                EXPECT_LT((amax(abs(results[at] - expected[at])) / amax(abs(expected[at]))).item<double>(), 1e-4) << at;
+        }
     }
 }
 
@@ -147,6 +190,27 @@ TEST_P(CudaCustomFusion, ConvolvesFewInputChannelsDirectly) {
         const std::string plan = expect_compiled_matches(inputs, layer);
         EXPECT_IN_PLAN("region[convolution,map](", plan);
         EXPECT_IN_PLAN("convolution_backward_weight(", plan);
+    }
+}
+
+TEST_P(CudaCustomFusion, ConvolvesAStemOnTensorCores) {
+    struct Case {
+        Shape image;
+        Shape filters;
+        ConvolutionOptions options;
+    };
+    // Several tiles to an image, and several to a block.
+    const Case cases[] = {{{2, 3, 37, 40}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}},
+                          {{300, 2, 2, 3}, {96, 2, 3, 3}, {.padding = 1}}};
+    for (const Case& each : cases) {
+        const auto layer = [&](const Tensors& in) {
+            const Tensor weight = in[1].detach().requires_grad_();
+            const Tensor y = conv2d(in[0], weight, in[2], each.options);
+            return Tensors{y.detach(), grad(y, weight, {.grad_outputs = {sign(y.detach())}})};
+        };
+        expect_matches({whole(each.image, DType::bf16, 2).channels_last(),
+                        whole(each.filters, DType::bf16, 2).channels_last(), whole(each.filters[0], DType::bf16)},
+                       layer);
     }
 }
 

@@ -23,7 +23,7 @@ KERNEL avg_pool(CONSTANT Buffers buffers, CONSTANT Pooling pooling) {
     const Site site(pooling, false);
     if (site.offset >= Index(pooling.count)) return;
     Channels total{};
-    for_each_tap(pooling, site.point, site.image, site.channel, [&](Index tap) {
+    for_each_tap(pooling, site.point, site.image, site.channel, [&](Index tap, i32) {
         const Channels x = load_as<Wide, width>(buffers.input + tap);
         total = make_pack<Wide, width>([&](int lane) { return total[lane] + x[lane]; });
     });
@@ -35,7 +35,7 @@ KERNEL avg_pool_backward(CONSTANT Buffers buffers, CONSTANT Pooling pooling) {
     const Site site(pooling, true);
     if (site.offset >= Index(pooling.count)) return;
     Channels total{};
-    for_each_window(pooling, site, Point{}, site.image, [&](const Point& window, Index output) {
+    for_each_window(pooling, site, Point{}, site.image, [&](const Point& window, Index output, i32) {
         const Channels grad = load_as<Wide, width>(buffers.input + output);
         const Wide share = share_of(pooling, window);
         total = make_pack<Wide, width>([&](int lane) { return total[lane] + grad[lane] * share; });

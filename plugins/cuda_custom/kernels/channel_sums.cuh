@@ -1,7 +1,6 @@
-// What batch norm and its gradient share. The images are a matrix [row][channel], whose columns are the lines: a thread
-// stays with `width` channels, and has `unroll` rows in flight. Each direction takes three launches: two sums for each
-// channel and chunk of rows, their totals, and the elementwise result. The limit is memory bandwidth.
-// Needs `Element` and `width`.
+// Sums for each channel of an image, which is a matrix [row][channel] whose columns are the lines: a thread stays with
+// `width` channels, and has `unroll` rows in flight. A norm takes three launches: two sums for each channel and chunk
+// of rows, their totals, and the elementwise result. The limit is memory bandwidth. Needs `Element` and `width`.
 #pragma once
 
 #include "teams.cuh"
@@ -55,9 +54,4 @@ inline void store_partials(Pack<Sums, width> sums, Sums* partials, const Seat& s
 inline Sums total_of(const Sums* partials, const Seat& seat, const Lines& lines) {
     const auto partial = [&](Index split) { return partials[split * lines.count + seat.line]; };
     return sum_team(sum_over(seat.member, lines.team_size, seat.end, partial), lines);
-}
-
-/// A thread's channels of a vector, which need not be aligned.
-inline Channels channels_of(const Wide* vector, const Seat& seat) {
-    return make_pack<Wide, width>([&](int lane) { return vector[seat.line + lane]; });
 }

@@ -117,6 +117,17 @@ To convert(From value) {
     }
 }
 
+/// `value` rounded to bf16. It is converted as one of a pair, since converting a single number is much slower.
+inline f32 round_to_bf16(f32 value) {
+#if __CUDA_ARCH__ >= 800
+    u32 word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(value), "f"(0.0F));
+    return __uint_as_float(word);
+#else
+    return convert<f32>(to_bf16(value));
+#endif
+}
+
 /// Neighbouring elements, aligned so that they move in accesses of up to 16 bytes.
 template <class T, int Width>
 struct alignas(Width == 1               ? alignof(T)

@@ -1,4 +1,4 @@
-// What group norm and its gradient share. Each sample is tiled as channel_sums.cuh tiles a whole batch, and the
+// What group norm and its gradient share. Each sample is tiled as channel_sums.cuh says, and the
 // partial sums, [sample][split][channel], are then added up by group.
 #pragma once
 

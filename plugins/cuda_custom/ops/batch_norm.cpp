@@ -1,254 +1,339 @@
-// Batch norm and its gradient on channels-last images, alone or with the maps and the max pooling next to them.
+// Batch norm and its gradient on channels-last images, alone or with the maps, the max pooling and the packing of bits
+// next to them.
 #include <array>
+#include <bit>
 
+#include "kernels/norm_parameters.hpp"
 #include "ops/planners.hpp"
+#include "ops/pooling.hpp"
 #include "ops/region.hpp"
 
 namespace tenon::cuda_custom {
 namespace {
 
-constexpr int sums_size = 2 * sizeof(double);
+constexpr int word_bits = 32;
 
-// Positions among the buffers of batch_norm.cu and batch_norm_backward.cu.
-constexpr int input_slots = 5;
-constexpr int image_output_slot = input_slots;
+/// A pooling as pooled_rows.cuh takes it. The default is none.
+struct Windows {
+    std::string axes = initializer_of({1, 1, 1, 1, 0, 1});
+    i64 taps = 1;
+    i64 covers = 1;
+    i64 sites = 0;
+    i64 rows_per_site = 1;
+    std::optional<TensorInfo> pooled;
 
-/// The three launches that channel_sums.cuh describes.
+    bool operator==(const Windows& other) const { return axes == other.axes; }
+};
+
+/// Nothing unless the windows are small, leave no gaps and overlap little, since each computes its rows anew.
+std::optional<Windows> windows_of(const Problem& pool, const TensorInfo& x, const TensorInfo& pooled) {
+    constexpr i64 most_taps = 9;
+    constexpr i64 most_covers = 4;
+    const Dims window = pool.integers("window");
+    const Dims stride = pool.integers("stride");
+    const Dims padding = pool.integers("padding");
+    if (pool.integers("dilation") != Dims(window.size(), 1) || needs_wide_index({&x, 1})) return std::nullopt;
+    Windows windows{.axes = "", .sites = x.shape[0], .pooled = pooled};
+    for (int axis = x.rank() - 3; axis >= 0; --axis) {
+        if (window.at(axis) > most_taps / windows.taps || stride.at(axis) > window[axis]) return std::nullopt;
+        const WindowAxis along{static_cast<i32>(x.shape[axis + 2]), static_cast<i32>(pooled.shape[axis + 2]),
+                               static_cast<i32>(window[axis]), static_cast<i32>(stride[axis]),
+                               static_cast<i32>(padding.at(axis))};
+        windows.taps *= along.window;
+        windows.covers *= covers_along(along);
+        windows.sites *= sites_along(along);
+        windows.rows_per_site *= along.stride;
+        windows.axes +=
+            initializer_of({along.input, along.output, along.window, along.stride, along.padding, 1}) + ", ";
+    }
+    return windows.covers <= most_covers ? std::optional(windows) : std::nullopt;
+}
+
+/// The launch that channel_tiles.cuh describes.
 class NormPlanner {
 public:
-    NormPlanner(const Problem& problem, const Gpu& gpu)
-        : gpu_(gpu), is_forward_(problem.op() == "batch_norm"), x_(problem.input(is_forward_ ? 0 : 1)) {
-        for (int at = 0; at < problem.input_count(); ++at) {
-            if (problem.has_input(at)) add(problem.input(at));
+    /// `inputs` holds the operand number of each of the norm's inputs.
+    NormPlanner(const Problem& problem, const Dims& inputs, const Gpu& gpu)
+        : problem_(problem),
+          gpu_(gpu),
+          is_forward_(problem.op() == "batch_norm"),
+          x_(problem.input(is_forward_ ? 0 : 1)),
+          width_(full_width(x_.dtype)) {
+        for (int at = 0; at < 5; ++at) {
+            buffers_.push_back(problem.has_input(at) ? operand(inputs[at]) : Binding{});
+            if (problem.has_input(at)) admit_own(problem.input(at));
+            if (problem.has_output(at)) admit_own(problem.output(at));
         }
-        for (int at = 0; at < problem.output_count(); ++at) {
-            if (problem.has_output(at)) add(problem.output(at));
-        }
-        width_ = channel_width(images_).value_or(0);
-        norm_.rows = static_cast<u64>(x_.numel() / channels());
-        if (is_forward_) norm_ = {norm_.rows, problem.real("eps"), problem.real("momentum")};
     }
 
-    bool is_supported() const { return width_ > 0 && has_plain_vectors_; }
     const TensorInfo& x() const { return x_; }
-    i64 channels() const { return x_.shape[1]; }
-    /// The channels that one access can move in the images, and in the vectors too.
-    int vector_width() const { return has_aligned_vectors_ ? width_ : 1; }
 
-    /// The inputs, the outputs and the partial sums, given the operand number of each input that is present.
-    template <class OutputBinding>
-    std::vector<Binding> buffers(const Problem& problem, const Dims& inputs, OutputBinding output) const {
-        std::vector<Binding> all;
-        for (int at = 0; at < input_slots; ++at) all.push_back(problem.has_input(at) ? operand(inputs[at]) : Binding{});
-        for (int at = 0; at < (is_forward_ ? 5 : 3); ++at)
-            all.push_back(problem.has_output(at) ? output(at) : Binding{});
-        all.emplace_back();
-        return all;
+    /// Notes an image that the kernel reads or writes beside the maps.
+    void admit(const TensorInfo& image) {
+        is_supported_ = is_supported_ && image.is_channels_last();
+        if (image.alignment < 16 || image.shape[1] % width_ != 0) width_ = 1;
     }
 
-    Lines chunks(i64 rows, int width) const {
-        return share_lines({.count = channels(),
-                            .length = rows,
-                            .runs_along = false,
-                            .across = width,
-                            .element_size = static_cast<int>(size_of(x_.dtype)),
-                            .may_split = true},
-                           gpu_);
+    void admit_bits(const TensorInfo& words) {
+        is_supported_ = is_supported_ && words.is_contiguous();
+        has_bits_ = true;
     }
 
-    Binding reserve_partials(Recipe& recipe, i64 splits) const {
-        return recipe.reserve(splits * channels() * sums_size);
+    void admit_pooling(const std::optional<Windows>& windows) {
+        is_supported_ = is_supported_ && windows;
+        if (!windows) return;
+        windows_ = *windows;
+        admit(*windows_.pooled);
     }
 
-    /// The first two launches. Fills in the partial sums' place.
-    void add_sums(Recipe& recipe, std::vector<Binding>& buffers) const {
-        const Lines lines = own_chunks();
-        buffers.back() = reserve_partials(recipe, lines.splits);
-        recipe.launch(source(), "sum_chunks", blocks_for(lines), buffers, lines);
-        add_totals(recipe, buffers, lines.splits);
+    DType pooled_dtype() const { return windows_.pooled ? windows_.pooled->dtype : x_.dtype; }
+
+    /// Starts the source with what only one direction needs.
+    Source source(const FusedMap& map) const {
+        return Addressing(needs_wide_index({&x_, 1}) || needs_wide_index(map.tensors()))
+            .source(is_forward_ ? "batch_norm.cu" : "batch_norm_backward.cu");
     }
 
-    void add_totals(Recipe& recipe, const std::vector<Binding>& buffers, i64 splits) const {
-        const Lines lines =
-            share_lines({.count = channels(), .length = splits, .runs_along = false, .element_size = sums_size}, gpu_);
-        recipe.launch(source(), "sum_channels", blocks_for(lines), buffers, lines, norm_);
-    }
+    /// For a gradient that has no memory.
+    void drop_grad() { buffers_[0] = {}; }
 
-    void add_rows(Recipe& recipe, const std::vector<Binding>& buffers) const {
-        const Lines lines = own_chunks();
-        recipe.launch(source(), "write_rows", blocks_for(lines), buffers, lines, norm_);
+    /// `outputs` are the kernel's buffers before the partial sums, and `others` those after them.
+    std::optional<Recipe> finish(Recipe recipe, Source source, const FusedMap& map, std::vector<Binding> outputs,
+                                 const std::array<Binding, 3>& others) const {
+        if (!is_supported_) return std::nullopt;
+        source.type("Element", x_.dtype).constant("across", across());
+        source.constant("unroll", unroll()).flag("has_bits", has_bits_).flag("is_pooled", windows_.pooled.has_value());
+        source.type("Pooled", pooled_dtype()).constant("taps", windows_.taps).constant("covers", windows_.covers);
+        source.macro("WINDOW_AXES", windows_.axes);
+        const Loop loop = map.loop();
+        map.define_plane(source, loop.without({1}).coalesced(), loop.over({1}).coalesced(), width_);
+
+        const NormTiling tiles = tiling();
+        outputs.insert(outputs.begin(), buffers_.begin(), buffers_.end());
+        outputs.push_back(recipe.reserve(tiles.splits * channels() * sums_size()));
+        outputs.insert(outputs.end(), others.begin(), others.end());
+        Step& step = recipe.launch(source, std::string(problem_.op()), i64{tiles.splits} * tiles.tiles_per_round,
+                                   map.bindings(outputs), tiles);
+        if (is_forward_)
+            step.parameters.push_back(words_of(NormOptions{problem_.real("eps"), problem_.real("momentum")}));
+        step.threads = norm_threads;
+        step.shared_bytes = tiles.kept_steps * step_bytes();
+        step.is_cooperative = tiles.splits > 1;
+        return recipe;
     }
 
 private:
-    void add(const TensorInfo& tensor) {
-        if (tensor.rank() > 1) return images_.push_back(tensor);
-        if (!tensor.is_contiguous() || tensor.dtype != compute_type(x_.dtype)) has_plain_vectors_ = false;
-        if (tensor.alignment < 16) has_aligned_vectors_ = false;
+    void admit_own(const TensorInfo& tensor) {
+        if (tensor.rank() > 1) return admit(tensor);
+        is_supported_ = is_supported_ && tensor.is_contiguous() && tensor.dtype == compute_type(x_.dtype);
     }
 
-    Lines own_chunks() const { return chunks(static_cast<i64>(norm_.rows), width_); }
+    i64 channels() const { return x_.shape[1]; }
+    i64 sums_size() const { return 2 * static_cast<i64>(size_of(compute_type(x_.dtype))); }
+    i64 unroll() const { return is_forward_ ? 4 : windows_.pooled ? windows_.rows_per_site : 2; }
 
-    Source source() const {
-        return Addressing(needs_wide_index(images_))
-            .source(is_forward_ ? "batch_norm.cu" : "batch_norm_backward.cu")
-            .type("Element", x_.dtype)
-            .constant("width", width_);
+    /// A tile spans a cache line, and whole words of bits.
+    i64 across() const {
+        const i64 most = std::max(8, width_ == 1 || has_bits_ ? word_bits / width_ : 1);
+        return std::min(most, static_cast<i64>(std::bit_ceil(static_cast<u64>(channels() / width_))));
     }
 
+    /// What a block keeps of one step.
+    i64 step_bytes() const {
+        return (is_forward_ ? 1 : 2) * unroll() * norm_threads * width_ * static_cast<i64>(size_of(x_.dtype));
+    }
+
+    NormTiling tiling() const {
+        const i64 rows = x_.numel() / channels();
+        const i64 tile_channels = across() * width_;
+        const i64 tiles = ceil_divide(channels(), tile_channels);
+        const i64 shares = windows_.pooled && !is_forward_ ? windows_.sites : ceil_divide(rows, unroll());
+        const i64 tile_steps = ceil_divide(shares, norm_threads / across());
+        const i64 static_bytes = (norm_threads / 32 + 2) * tile_channels * sums_size() + 64;
+        const i64 room = (static_cast<i64>(gpu_.shared_bytes) - static_bytes) / step_bytes();
+
+        // The cache holds about as much again, and a further round costs a further wait.
+        const i64 fitting = 2 * gpu_.multiprocessors * room / tile_steps;
+        const i64 rounds = ceil_divide(tiles, std::clamp<i64>(fitting, 1, gpu_.multiprocessors));
+        const i64 tiles_per_round = ceil_divide(tiles, rounds);
+        const i64 steps = ceil_divide(tile_steps, gpu_.multiprocessors / tiles_per_round);
+        const i64 splits = std::min(tile_steps, gpu_.multiprocessors / tiles_per_round);
+        // Pooling reads other threads' rows, and single elements would waste the accesses to shared memory.
+        const bool keeps = width_ > 1 && !(is_forward_ && windows_.pooled);
+        return {.rows = static_cast<u64>(rows),
+                .channels = static_cast<u64>(channels()),
+                .sites = static_cast<u64>(windows_.sites),
+                .rounds = static_cast<u64>(rounds),
+                .tiles_per_round = static_cast<u32>(tiles_per_round),
+                .splits = static_cast<u32>(splits),
+                .steps = static_cast<u32>(steps),
+                .kept_steps = static_cast<u32>(keeps ? std::min(steps, room) : 0)};
+    }
+
+    Problem problem_;
     Gpu gpu_;
     bool is_forward_;
     TensorInfo x_;
-    std::vector<TensorInfo> images_;
-    bool has_plain_vectors_ = true;
-    bool has_aligned_vectors_ = true;
-    int width_ = 0;
-    BatchNorm norm_{};
+    int width_;
+    std::vector<Binding> buffers_;
+    Windows windows_;
+    bool has_bits_ = false;
+    bool is_supported_ = true;
 };
 
-/// How sites.cuh gathers the rows of the images.
-struct Sites {
-    i64 count = 1;
-    i64 taps = 1;
-    std::string window_axes;
-    int width = 1;
-    /// The pooling's dtype, if there is one.
-    std::optional<DType> pooled;
+std::string output_name(const FusedMap& map, int output) {
+    return "operand" + std::to_string(map.input_count() + output);
+}
 
-    void add_axis(i64 input, i64 output, i64 window) {
-        count *= ceil_divide(input, window);
-        taps *= window;
-        window_axes += initializer_of({input, output, window, window, 0, 1}) + ", ";
+/// The steps of a region other than its norm. There is at most one of each op but `map`.
+struct Neighbours {
+    MapsBetween maps;
+    std::map<std::string_view, const Region::Step*> others;
+    bool is_supported = true;
+
+    Neighbours(const Region& region, const Region::Step& norm, std::initializer_list<std::string_view> ops)
+        : maps{region} {
+        for (const Region::Step& step : region.steps()) {
+            if (step.op() == "map") {
+                maps.maps.push_back(&step);
+            } else if (&step != &norm) {
+                is_supported =
+                    is_supported && std::ranges::count(ops, step.op()) > 0 && others.emplace(step.op(), &step).second;
+            }
+        }
     }
+
+    const Region::Step* find(std::string_view op) const { return others.contains(op) ? others.at(op) : nullptr; }
 };
 
-/// The sites for `pool`, which is a max pooling, its gradient or null. Nothing unless its windows are small and tile
-/// the image.
-std::optional<Sites> sites_of(const NormPlanner& norm, const Region::Step* pool) {
-    constexpr i64 most_taps = 9;
-    const TensorInfo& x = norm.x();
-    Sites sites{.width = norm.vector_width()};
-    if (pool == nullptr) {
-        sites.add_axis(x.numel() / norm.channels(), 0, 4);
-        return sites;
+/// Where a step's outputs from `first` to `last` go. The kernels skip those that are null.
+std::vector<Binding> homes_of(const Region& region, const Region::Step& step, std::size_t first, std::size_t last) {
+    std::vector<Binding> homes;
+    for (std::size_t at = first; at <= last; ++at) {
+        const bool is_stored = at < step.outputs.size() && region.is_output(step.outputs[at]);
+        homes.push_back(is_stored ? operand(step.outputs[at]) : Binding{});
     }
-
-    const Problem problem = pool->problem();
-    const bool is_forward = pool->op() == "max_pool";
-    const std::array images{problem.input(is_forward ? 0 : 1), is_forward ? problem.output(0) : problem.input(0)};
-    const std::optional<int> width = channel_width(images);
-    const Dims window = problem.integers("window");
-    const bool tiles = problem.integers("stride") == window && problem.integers("padding") == Dims(window.size(), 0) &&
-                       problem.integers("dilation") == Dims(window.size(), 1);
-    if (!width || !tiles || images[0].shape != x.shape) return std::nullopt;
-    sites.count = x.shape[0];
-    sites.width = std::min(sites.width, *width);
-    sites.pooled = images[0].dtype;
-    for (int axis = x.rank() - 1; axis >= 2; --axis) {
-        if (window.at(axis - 2) > most_taps / sites.taps) return std::nullopt;
-        sites.add_axis(x.shape[axis], images[1].shape[axis], window[axis - 2]);
-    }
-    return sites;
+    return homes;
 }
 
-/// The source of a kernel that includes sites.cuh. `result` is the output of `map` that it takes over.
-Source sites_source(const char* file, const NormPlanner& norm, const Sites& sites, const FusedMap& map, int result) {
-    Source source = Addressing(false).source(file).type("Element", norm.x().dtype);
-    source.type("Pooled", sites.pooled.value_or(norm.x().dtype)).flag("is_pooled", sites.pooled.has_value());
-    source.constant("channels", norm.channels()).constant("site_count", sites.count).constant("taps", sites.taps);
-    source.macro("WINDOW_AXES", sites.window_axes)
-        .macro("RESULT", "operand" + std::to_string(map.input_count() + result));
-    const Loop loop = map.loop();
-    map.define_plane(source, loop.without({1}).coalesced(), loop.over({1}).coalesced(), sites.width);
-    return source;
-}
-
-bool is_too_large(const NormPlanner& norm, const FusedMap& map) {
-    return needs_wide_index({&norm.x(), 1}) || needs_wide_index(map.tensors());
+bool has_alias(const Region::Step& step) {
+    const Problem problem = step.problem();
+    for (int at = 0; at < problem.output_count(); ++at) {
+        if (problem.output(at).alias >= 0) return true;
+    }
+    return false;
 }
 
 }  // namespace
 
 std::optional<Recipe> plan_batch_norm(const Problem& problem, const Gpu& gpu) {
-    const NormPlanner norm(problem, gpu);
-    if (!norm.is_supported()) return std::nullopt;
-    std::vector<Binding> buffers =
-        norm.buffers(problem, {0, 1, 2, 3, 4}, [&](int output) { return operand(problem.input_count() + output); });
-    Recipe recipe;
-    norm.add_sums(recipe, buffers);
-    norm.add_rows(recipe, buffers);
-    return recipe;
-}
+    const NormPlanner norm(problem, {0, 1, 2, 3, 4}, gpu);
+    const DType wide = compute_type(norm.x().dtype);
+    std::vector<Binding> outputs;
+    for (int at = 0; at < 5; ++at)
+        outputs.push_back(problem.has_output(at) ? operand(problem.input_count() + at) : Binding{});
 
-std::optional<Recipe> plan_fused_batch_norm(const MapsBetween& parts, const Gpu& gpu) {
-    const Region::Step& step = *parts.head;
-    const Region::Step* pool = parts.tail;
-    const Problem problem = step.problem();
-    const NormPlanner norm(problem, gpu);
-    const std::optional<Sites> sites = sites_of(norm, pool);
-    if (!norm.is_supported() || !sites) return std::nullopt;
-
+    // The kernel itself reads and writes, since the source of a map that did would depend on the number of channels.
     FusedMap map(norm.x().shape);
-    map.define(parts.region, step.outputs[0], map.receive(norm.x().dtype), problem.output(0));
-    if (!parts.append_to(map) || is_too_large(norm, map)) return std::nullopt;
-    const std::optional<i64> unpooled = map.find(pool != nullptr ? pool->inputs[0] : step.outputs[0]);
-    if (!unpooled) return std::nullopt;
-    const int result = map.hand_over(*unpooled, sites->pooled.value_or(norm.x().dtype));
-
-    Recipe recipe;
-    std::vector<Binding> buffers = norm.buffers(
-        problem, step.inputs, [&](int output) { return output > 0 ? parts.home_of(step, output, recipe) : Binding{}; });
-    norm.add_sums(recipe, buffers);
-    const Binding pooled = pool != nullptr ? parts.home_of(*pool, 0, recipe) : Binding{};
-    const Binding mean = buffers[image_output_slot + 1];
-    const Binding rstd = buffers[image_output_slot + 2];
-    recipe.launch(sites_source("batch_norm_fused.cu", norm, *sites, map, result), "normalize_sites",
-                  blocks_for(sites->count * (norm.channels() / sites->width)),
-                  map.bindings({buffers[0], buffers[1], buffers[2], mean, rstd, pooled}));
-    return recipe;
+    map.receive(wide);
+    map.receive(DType::boolean);
+    Source source = norm.source(map).flag("is_alone", true).macro("RESULT", "operand0");
+    if (problem.op() != "batch_norm")
+        return norm.finish({}, source.flag("is_stored", true), map, {outputs.begin(), outputs.begin() + 3}, {});
+    source.macro("BITS", "operand1").flag("has_winners", false);
+    return norm.finish({}, source, map, {outputs.begin() + 1, outputs.end()}, {outputs[0]});
 }
 
-std::optional<Recipe> plan_fused_batch_norm_backward(const MapsBetween& parts, const Gpu& gpu) {
-    const Region::Step& step = *parts.tail;
-    const Region::Step* pool = parts.head;
-    const Region& region = parts.region;
-    const Problem problem = step.problem();
-    const NormPlanner norm(problem, gpu);
-    const std::optional<Sites> sites = sites_of(norm, pool);
+std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu) {
+    const Region::Step& step = region.steps().front();
+    const Neighbours parts(region, step, {"max_pool", "max_pool_winners", "pack_bits"});
+    const Region::Step* pool = parts.find("max_pool");
+    const Region::Step* winners = parts.find("max_pool_winners");
+    const Region::Step* pack = parts.find("pack_bits");
+    NormPlanner norm(step.problem(), step.inputs, gpu);
+    FusedMap map(norm.x().shape);
+    map.define(region, step.outputs[0], map.receive(compute_type(norm.x().dtype)), step.problem().output(0));
+    if (!parts.is_supported || !parts.maps.append_to(map)) return std::nullopt;
+    const std::optional<i64> unpooled = map.find(pool != nullptr ? pool->inputs[0] : step.outputs[0]);
+    const std::optional<i64> truth = map.find(pack != nullptr ? pack->inputs[0] : step.outputs[0]);
+    if (!unpooled || !truth) return std::nullopt;
+
+    const auto windows = [&](const Region::Step& of) {
+        return windows_of(of.problem(), norm.x(), of.problem().output(0));
+    };
+    if (pool != nullptr) {
+        // A window reads the rows that its neighbours write.
+        if (std::ranges::any_of(parts.maps.maps, [](const Region::Step* each) { return has_alias(*each); }))
+            return std::nullopt;
+        norm.admit_pooling(windows(*pool));
+    }
+    if (winners != nullptr) {
+        if (pool == nullptr || winners->inputs != pool->inputs || windows(*winners) != windows(*pool))
+            return std::nullopt;
+        norm.admit(winners->problem().output(0));
+    }
+    if (pack != nullptr) norm.admit_bits(pack->problem().output(0));
+
+    const int result = map.hand_over(*unpooled, compute_type(norm.pooled_dtype()));
+    const int bits = map.hand_over(*truth, DType::boolean);
+    Source source = norm.source(map).flag("is_alone", false).flag("has_winners", winners != nullptr);
+    source.macro("RESULT", output_name(map, result)).macro("BITS", output_name(map, bits));
+    Recipe recipe;
+    const auto home = [&](const Region::Step* of) {
+        return of != nullptr ? parts.maps.home_of(*of, 0, recipe) : Binding{};
+    };
+    const std::array others{home(pool), home(winners), home(pack)};
+    return norm.finish(recipe, source, map, homes_of(region, step, 1, 4), others);
+}
+
+std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const Gpu& gpu) {
+    const Region::Step& step = region.steps().back();
+    const Neighbours parts(region, step, {"max_pool_backward", "max_unpool", "unpack_bits"});
+    const Region::Step* search = parts.find("max_pool_backward");
+    const Region::Step* pool = search != nullptr ? search : parts.find("max_unpool");
+    const Region::Step* unpack = parts.find("unpack_bits");
     const auto is_input = [&](i64 value) { return region.is_input(value); };
-    if (!norm.is_supported() || !sites || !std::all_of(step.inputs.begin() + 1, step.inputs.end(), is_input))
+    const auto fits = [&](const auto& other) {
+        return std::ranges::all_of(other.second->inputs, is_input) &&
+               other.second->problem().output(0).shape == step.problem().input(1).shape;
+    };
+    if (!parts.is_supported || (search != nullptr && parts.find("max_unpool") != nullptr) ||
+        !std::ranges::all_of(parts.others, fits) || !std::all_of(step.inputs.begin() + 1, step.inputs.end(), is_input))
         return std::nullopt;
 
-    FusedMap map(norm.x().shape);
-    const i64 received = map.receive(sites->pooled.value_or(norm.x().dtype));
-    if (pool != nullptr) map.define(region, pool->outputs[0], received, pool->problem().output(0));
-    if (!parts.append_to(map) || is_too_large(norm, map)) return std::nullopt;
-    const std::optional<i64> grad = map.find(step.inputs[0]);
-    if (!grad) return std::nullopt;
-
+    NormPlanner norm(step.problem(), step.inputs, gpu);
     Recipe recipe;
-    std::vector<Binding> buffers =
-        norm.buffers(problem, step.inputs, [&](int output) { return parts.home_of(step, output, recipe); });
-    // The last launch needs the maps' result again. One that has no memory waits in the place of x's gradient.
-    if (region.is_internal(step.inputs[0])) {
-        buffers[0] = buffers[image_output_slot];
-        map.write(*grad, problem.output(0), buffers[0]);
+    std::array<Binding, 3> others;
+    if (pool != nullptr) {
+        const Problem problem = pool->problem();
+        norm.admit_pooling(windows_of(problem, norm.x(), problem.input(0)));
+        norm.admit(problem.input(1));
+        const std::optional<Binding> winners =
+            search != nullptr ? add_winners(recipe, problem, operand(pool->inputs[1])) : operand(pool->inputs[1]);
+        if (!winners) return std::nullopt;
+        others = {operand(pool->inputs[0]), *winners};
     }
-    const int result = map.hand_over(*grad, norm.x().dtype);
+    if (unpack != nullptr) {
+        norm.admit_bits(unpack->problem().input(0));
+        others[2] = operand(unpack->inputs[0]);
+    }
 
-    // Chunks of as many rows as the plain kernel's, counted in sites.
-    Lines lines = norm.chunks(sites->count * sites->taps, sites->width);
-    lines.length = sites->count;
-    lines.chunk = ceil_divide(static_cast<i64>(lines.chunk), sites->taps * lines.team_size) * lines.team_size;
-    lines.splits = static_cast<u32>(ceil_divide(sites->count, static_cast<i64>(lines.chunk)));
-    buffers.back() = norm.reserve_partials(recipe, lines.splits);
+    FusedMap map(norm.x().shape);
+    for (const auto& [from, dtype] : {std::pair(pool, norm.pooled_dtype()), std::pair(unpack, DType::boolean)}) {
+        const i64 received = map.receive(compute_type(dtype));
+        if (from != nullptr) map.define(region, from->outputs[0], received, from->problem().output(0));
+    }
+    const std::optional<i64> grad = parts.maps.append_to(map) ? map.find(step.inputs[0]) : std::nullopt;
+    // Rows that do not stay on the chip are read back if they were stored, and else computed again.
+    const bool is_stored = region.is_output(step.inputs[0]);
+    const auto overwrites = [](const Region::Step* each) { return has_alias(*each); };
+    if (!grad || (!is_stored && std::ranges::any_of(parts.maps.maps, overwrites))) return std::nullopt;
+    if (!is_stored) norm.drop_grad();
 
-    std::vector<Binding> own{buffers[1], buffers[3], buffers.back(), {}, {}};
-    for (int at = 0; pool != nullptr && at < 2; ++at) own[3 + at] = operand(pool->inputs[at]);
-    recipe.launch(sites_source("batch_norm_backward_fused.cu", norm, *sites, map, result), "sum_sites",
-                  blocks_for(lines), map.bindings(own), lines);
-    norm.add_totals(recipe, buffers, lines.splits);
-    norm.add_rows(recipe, buffers);
-    return recipe;
+    const int result = map.hand_over(*grad, compute_type(norm.x().dtype));
+    const Source source =
+        norm.source(map).flag("is_alone", false).macro("RESULT", output_name(map, result)).flag("is_stored", is_stored);
+    return norm.finish(recipe, source, map, homes_of(region, step, 0, 2), others);
 }
 
 }  // namespace tenon::cuda_custom

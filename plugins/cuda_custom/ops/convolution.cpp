@@ -9,6 +9,7 @@
 #include "ops/planners.hpp"
 #include "ops/product.hpp"
 #include "ops/sliced_tiling.hpp"
+#include "ops/stem.hpp"
 
 namespace tenon::cuda_custom {
 namespace {
@@ -254,6 +255,7 @@ ConvolutionOperands operands_of(const Problem& problem) {
 }
 
 std::optional<Recipe> plan_convolution(const Problem& problem, const Gpu& gpu) {
+    if (std::optional<Recipe> recipe = plan_stem(problem, gpu)) return recipe;
     if (std::optional<Recipe> recipe = plan_product(problem, gpu)) return recipe;
     const ConvolutionOperands operands = operands_of(problem);
     if (!operands.weight.is_channels_last()) return std::nullopt;

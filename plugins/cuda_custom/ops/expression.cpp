@@ -60,7 +60,9 @@ std::string operation(const Instruction& step, const ProgramNames& names) {
     }
     switch (step.opcode) {
         case TENON_OP_RANDOM: return call_with(std::string("random_draw<") + name_of(step.dtype) + ">", names.position);
-        case TENON_OP_CAST: return converted(step.type(), converted(step.dtype, a));
+        case TENON_OP_CAST:
+            if (step.dtype == DType::bf16) return "round_to_bf16(" + converted(DType::f32, a) + ")";
+            return converted(step.type(), converted(step.dtype, a));
         case TENON_OP_NEG: return call("negate");
         case TENON_OP_ABS: return call("integer_abs");
         case TENON_OP_NOT: return "!" + a;

@@ -50,7 +50,9 @@ int FusedMap::hand_over(i64 instruction, DType dtype) {
 }
 
 void FusedMap::define(const Region& region, i64 value, i64 instruction, const TensorInfo& tensor) {
-    values_[value] = add({.opcode = TENON_OP_CAST, .dtype = tensor.dtype, .a = instruction});
+    const bool is_rounded =
+        program_.instructions[instruction].type() == compute_type(tensor.dtype) && is_exact(instruction, tensor.dtype);
+    values_[value] = is_rounded ? instruction : add({.opcode = TENON_OP_CAST, .dtype = tensor.dtype, .a = instruction});
     if (region.is_output(value)) write(instruction, tensor, operand(value));
 }
 
@@ -83,6 +85,20 @@ bool FusedMap::append(const Region& region, const Region::Step& step) {
 std::optional<i64> FusedMap::find(i64 value) const {
     const auto found = values_.find(value);
     return found != values_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+bool FusedMap::is_exact(i64 instruction, DType dtype, int depth) const {
+    const Instruction& step = program_.instructions[instruction];
+    const auto passes = [&](i64 earlier) { return depth > 0 && is_exact(earlier, dtype, depth - 1); };
+    switch (step.opcode) {
+        case TENON_OP_INPUT: return inputs_[step.a].tensor.dtype == dtype;
+        case TENON_OP_CONSTANT: return step.a == 0;
+        case TENON_OP_CAST: return step.dtype == dtype || (step.dtype == compute_type(dtype) && passes(step.a));
+        case TENON_OP_MIN:
+        case TENON_OP_MAX: return passes(step.a) && passes(step.b);
+        case TENON_OP_SELECT: return passes(step.b) && passes(step.c);
+        default: return false;
+    }
 }
 
 std::vector<FusedMap::Operand> FusedMap::operands() const {

@@ -51,6 +51,8 @@ private:
         Binding binding;
     };
 
+    /// Whether the last `depth` instructions that lead to a value show that `dtype` can hold it, as after a relu.
+    bool is_exact(i64 instruction, DType dtype, int depth = 4) const;
     std::vector<Operand> operands() const;
 
     Dims shape_;

@@ -20,6 +20,8 @@ std::optional<Recipe> plan_region(const Problem& problem, const Gpu& gpu) {
     for (const Region::Step& step : region.steps()) {
         if (step.op().starts_with("layer_norm")) return plan_fused_layer_norm(region, step, gpu);
     }
+    if (region.steps().front().op() == "batch_norm") return plan_fused_batch_norm(region, gpu);
+    if (region.steps().back().op() == "batch_norm_backward") return plan_fused_batch_norm_backward(region, gpu);
 
     MapsBetween parts{region};
     for (const Region::Step& step : region.steps()) {
@@ -33,9 +35,6 @@ std::optional<Recipe> plan_region(const Problem& problem, const Gpu& gpu) {
 
     const std::string_view head = parts.head != nullptr ? parts.head->op() : "";
     const std::string_view tail = parts.tail != nullptr ? parts.tail->op() : "";
-    if (head == "batch_norm" && (tail.empty() || tail == "max_pool")) return plan_fused_batch_norm(parts, gpu);
-    if (tail == "batch_norm_backward" && (head.empty() || head == "max_pool_backward"))
-        return plan_fused_batch_norm_backward(parts, gpu);
     if (head == "cross_entropy" && tail == "cross_entropy_backward") return plan_fused_cross_entropy(parts, gpu);
     if (!head.empty() && (tail.empty() || tail == "reduce")) return plan_fused_product(parts, gpu);
     return std::nullopt;

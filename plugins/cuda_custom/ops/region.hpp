@@ -22,14 +22,14 @@ using RegionFunction = std::optional<Recipe>(const MapsBetween& parts, const Gpu
 
 /// A matmul or a convolution, and maps; on Hopper also a matmul, maps and a sum over the rows.
 RegionFunction plan_fused_product;
-/// `batch_norm`, maps, and optionally `max_pool`.
-RegionFunction plan_fused_batch_norm;
-/// Optionally `max_pool_backward`, maps, and `batch_norm_backward`.
-RegionFunction plan_fused_batch_norm_backward;
 /// `cross_entropy` and its own `cross_entropy_backward`.
 RegionFunction plan_fused_cross_entropy;
 
 /// A `layer_norm` or `layer_norm_backward` among maps. With the latter, one value may also be summed over the rows.
 std::optional<Recipe> plan_fused_layer_norm(const Region& region, const Region::Step& norm, const Gpu& gpu);
+/// `batch_norm`, maps, and optionally `max_pool`, its `max_pool_winners` and `pack_bits`.
+std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu);
+/// Optionally `unpack_bits` and either `max_pool_backward` or `max_unpool`, then maps and `batch_norm_backward`.
+std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const Gpu& gpu);
 
 }  // namespace tenon::cuda_custom

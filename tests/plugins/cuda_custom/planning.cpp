@@ -241,9 +241,9 @@ TEST(CudaCustomPlanning, RegionsCompile) {
                            {"1.padding", {0, 0}},
                            {"1.dilation", {1, 1}},
                            {"1.stride", {2, 2}}}};
-    EXPECT_EQ(expect_compiles(forward), 3);
-    forward.attributes.back().integers = {1, 1};
-    EXPECT_FALSE(forward.recipe()) << "the windows overlap";
+    EXPECT_EQ(expect_compiles(forward), 1);
+    forward.attributes.back().integers = {3, 3};
+    EXPECT_FALSE(forward.recipe()) << "the windows leave gaps";
 
     const SampleProblem backward{"region",
                                  {pooled, x, pooled, x, vector, vector, vector},
@@ -257,7 +257,7 @@ TEST(CudaCustomPlanning, RegionsCompile) {
                                   {"0.padding", {0, 0}},
                                   {"0.dilation", {1, 1}},
                                   {"0.stride", {2, 2}}}};
-    EXPECT_EQ(expect_compiles(backward), 3);
+    EXPECT_EQ(expect_compiles(backward), 2);
 
     const TensorInfo logits = dense(DType::f32, {4096, 10});
     const TensorInfo rows = dense(DType::f32, {4096});
@@ -341,6 +341,11 @@ TEST(CudaCustomPlanning, ConvolutionsCompileAndSplitTheWeightsGradient) {
     const TensorInfo odd = channels_last(DType::bf16, {64, 33, 32, 32});
     const TensorInfo weight = channels_last(DType::bf16, {33, 33, 3, 3});
     EXPECT_EQ(expect_compiles({"convolution_backward_weight", {odd, odd}, {weight}, attributes}, 80), 2);
+    const TensorInfo colours = channels_last(DType::bf16, {64, 3, 32, 32});
+    const TensorInfo stem = channels_last(DType::bf16, {64, 3, 3, 3});
+    const TensorInfo features = channels_last(DType::bf16, x.shape);
+    EXPECT_EQ(expect_compiles({"convolution", {colours, stem}, {features}, attributes}, 80), 1);
+    EXPECT_EQ(expect_compiles({"convolution_backward_weight", {features, colours}, {stem}, attributes}, 80), 2);
 }
 
 TEST(CudaCustomPlanning, NormsAndResizingCompile) {

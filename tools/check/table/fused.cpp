@@ -205,8 +205,18 @@ std::int64_t channel_vector(Sampler& s, RegionSample& region, const Shape& image
     return region.input(s.tensor(compute_type(s.floating()), image[1], fill));
 }
 
+/// As `image_shape`, but often with channels that fill words of bits.
+Shape norm_shape(Sampler& s) {
+    Shape image = image_shape(s);
+    if (s.size() == Sampler::Size::small || s.chance(0.4)) return image;
+    const std::int64_t channels = s.pick({32, 64, 96});
+    image[2] = std::max<std::int64_t>(image[2] * image[1] / channels, 3);
+    image[1] = channels;
+    return image;
+}
+
 void add_norm(Sampler& s, RegionSample& region) {
-    const Shape image = image_shape(s);
+    const Shape image = norm_shape(s);
     const bool tracks = s.chance(0.6);
     Shape inputs = region.input(s.tensor(s.floating(), image, finite));
     for (int at = 1; at <= 4; ++at) {
@@ -221,28 +231,51 @@ void add_norm(Sampler& s, RegionSample& region) {
 
     const std::int64_t activated = add_map(s, region, normed[0], true);
     const bool pools = s.chance(0.6);
-    if (pools) region.keep(region.step("max_pool", activated, pool_attributes(s)));
+    const Attributes window = pool_attributes(s);
+    if (pools) region.keep(region.step("max_pool", activated, window));
     if (!pools || s.chance(0.7)) region.keep(activated);
+    if (pools && s.chance(0.5)) region.keep(region.step("max_pool_winners", activated, window));
+    if (image[1] % 32 != 0 || s.chance(0.2)) return;
+    constexpr auto is_off = [](Value result) { return result <= 0; };
+    const Attributes& test = expression::formula_of<decltype(is_off), 1>.program(s.floating()).attributes;
+    region.keep(region.step("pack_bits", region.step("map", activated, test)));
+}
+
+/// Adds a relu's gradient, whose mask comes as bits.
+std::int64_t add_masking(Sampler& s, RegionSample& region, std::int64_t grad) {
+    const BackendScope reference("cpu_reference");
+    const Array words = apply(*find_op("pack_bits"), {s.tensor(DType::boolean, region[grad].shape())})[0];
+    const std::int64_t mask = region.step("unpack_bits", region.input(words))[0];
+    constexpr auto masked = [](Value slope, Value is_off) { return where(is_off.as(DType::boolean), 0, slope); };
+    return region.step("map", {grad, mask},
+                       expression::formula_of<decltype(masked), 2>.program(s.floating()).attributes)[0];
+}
+
+/// Adds the gradient of a max pooling, in either form, and a map.
+std::int64_t add_unpooling(Sampler& s, RegionSample& region, const Shape& image) {
+    const BackendScope reference("cpu_reference");
+    const Attributes attributes = pool_attributes(s);
+    const Array x = s.tensor(s.floating(), image, finite);
+    const Array y = apply(*find_op("max_pool"), {x}, attributes)[0];
+    const std::int64_t incoming = region.input(s.tensor(s.floating(), y.shape(), finite));
+    if (s.chance(0.4)) {
+        const std::int64_t winners = region.input(apply(*find_op("max_pool_winners"), {x}, attributes)[0]);
+        return region.step("max_unpool", {incoming, winners}, attributes.with({"shape", image}))[0];
+    }
+    const std::int64_t pooled = region.input(x);
+    const std::int64_t grad = region.step("max_pool_backward", {incoming, pooled, region.input(y)}, attributes)[0];
+    if (s.chance(0.4)) return add_map(s, region, grad, false);
+    // As after a relu, whose gradient reads the very tensor that was pooled.
+    constexpr auto through_relu = [](Value slope, Value result) { return where(result <= 0, 0, slope); };
+    const Attributes& program = expression::formula_of<decltype(through_relu), 2>.program(s.floating()).attributes;
+    return region.step("map", {grad, pooled}, program)[0];
 }
 
 void add_norm_backward(Sampler& s, RegionSample& region) {
-    const Shape image = image_shape(s);
-    std::int64_t grad = 0;
-    if (s.chance(0.6)) {
-        const BackendScope reference("cpu_reference");
-        const Attributes attributes = pool_attributes(s);
-        const Array x = s.tensor(s.floating(), image, finite);
-        const Array y = apply(*find_op("max_pool"), {x}, attributes)[0];
-        const std::int64_t incoming = region.input(s.tensor(s.floating(), y.shape(), finite));
-        const std::int64_t pooled = region.input(x);
-        grad = region.step("max_pool_backward", {incoming, pooled, region.input(y)}, attributes)[0];
-        // As after a relu, whose gradient reads the very tensor that was pooled.
-        constexpr auto through_relu = [](Value slope, Value result) { return where(result <= 0, 0, slope); };
-        const Attributes& program = expression::formula_of<decltype(through_relu), 2>.program(s.floating()).attributes;
-        grad = s.chance(0.6) ? region.step("map", {grad, pooled}, program)[0] : add_map(s, region, grad, false);
-    } else {
-        grad = add_map(s, region, region.input(s.tensor(s.floating(), image, finite)), false);
-    }
+    const Shape image = norm_shape(s);
+    std::int64_t grad = s.chance(0.6) ? add_unpooling(s, region, image)
+                                      : add_map(s, region, region.input(s.tensor(s.floating(), image, finite)), false);
+    if (image[1] % 32 == 0 && s.chance(0.7)) grad = add_masking(s, region, grad);
     if (s.chance(0.3)) region.keep(grad);
     Shape inputs(grad, region.input(s.tensor(s.floating(), image, finite)));
     for (int at = 0; at < 3; ++at) inputs.push_back(channel_vector(s, region, image));

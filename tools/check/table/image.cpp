@@ -102,11 +102,30 @@ Filters draw_filters(Sampler& s, int rank) {
     return filters;
 }
 
+/// Few channels, many filters and large windows, as at the stem of a network.
+Filters draw_stem(Sampler& s, int rank) {
+    Filters filters{s.between(1, 3), 1, {s.pick({32, 64, 96}), s.between(1, 4)}};
+    Windows& windows = filters.windows;
+    for (const std::int64_t count : s.sizes(rank, s.size() == Sampler::Size::large ? 200 : 20)) {
+        const std::int64_t size = s.between(1, 8);
+        const std::int64_t stride = s.between(1, 2);
+        const std::int64_t padding = s.between(0, (size - 1) / 2);
+        windows.image.push_back((count - 1) * stride + size + s.between(0, stride - 1) - 2 * padding);
+        windows.size.push_back(size);
+        windows.stride.push_back(stride);
+        windows.padding.push_back(padding);
+        windows.dilation.push_back(1);
+    }
+    filters.weight.append(windows.size);
+    return filters;
+}
+
 /// Libraries differ on whether padding is multiplied, and 0 * NaN is NaN. So only the image, which never meets the
 /// padding in a product, may hold one.
 template <int Rank>
 void sample_convolution(Sampler& s) {
-    const auto [batch, groups, weight, windows] = draw_filters(s, Rank);
+    const bool is_stem = Rank == 2 && size_of(s.floating()) == 2 && s.size() != Sampler::Size::small && s.chance(0.4);
+    const auto [batch, groups, weight, windows] = is_stem ? draw_stem(s, Rank) : draw_filters(s, Rank);
     s.input("input", s.floating(), image_shape(s, batch, groups * weight[1], windows.image),
             {.specials = Specials::nan, .image = true});
     s.input("weight", s.floating(), weight, {.specials = Specials::none, .image = true});
