@@ -13,11 +13,11 @@ class RandomProgram {
 public:
     RandomProgram(unsigned seed, Tensors values) : random_(seed), values_(std::move(values)) {}
 
-    Tensors run(const Tensor& parameter) {
+    Tensors run(const Tensor& parameter, const Tensor& weight) {
         for (int step = 0, steps = 4 + pick(20); step < steps; ++step)
             pick(3) == 0 ? write() : values_.push_back(compute());
         // From here on nothing is written, so that everything saved for backward stays valid.
-        Tensor h = parameter;
+        Tensor h = pick(2) == 0 ? parameter : parameter + matmul(square(any_value()).clone(), weight) / 4;
         for (int step = 0, steps = pick(5); step < steps; ++step) {
             const Tensor other = any_value().clone();
             h = pick(2) == 0 ? tanh(h * other) + mean(h, pick(2), true) : matmul(h, square(other)).t() * 0.25;
@@ -91,15 +91,19 @@ Tensors outcome(unsigned seed, bool compiles, CompileStats& stats) {
     const RandomOptions exact{.dtype = DType::f64};
     const Tensor captured = randn({4, 4}, exact);
     const Tensor parameter = randn({4, 4}, exact).requires_grad_();
+    const Tensor weight = randn({4, 4}, exact).requires_grad_();
+    optim::SGD optimizer(Tensors{parameter, weight}, {.lr = 1e-3});
     const auto function = [&](const Tensor& a, const Tensor& b) {
-        return RandomProgram(seed, {captured, a, b}).run(parameter);
+        Tensors results = RandomProgram(seed, {captured, a, b}).run(parameter, weight);
+        if (seed % 3 == 0) optimizer.step();
+        return results;
     };
     const auto compiled = compile(function);
-    Tensors all{captured};
+    Tensors all{captured, weight.detach()};
     for (int call = 0; call < 4; ++call) {
         const Tensor a = randn({4, 8}, exact).slice(1, 0, {}, 2);
         const Tensor b = seed % 8 == 0 ? a.t() : seed % 8 == 1 ? captured : randn({4, 1}, exact);
-        if (seed % 2 == 0) parameter.grad() = Tensor();
+        if (seed % 2 == 0) optimizer.zero_grad();
         for (const Tensor& result : compiles ? compiled(a, b) : function(a, b)) all.push_back(result.clone());
         all.insert(all.end(), {a, b, parameter.grad().clone()});
     }
