@@ -149,7 +149,7 @@ std::string key_of(const Problem& problem, bool is_exact) {
 /// Whether several problems of about this size have been timed already. Then sizes keep changing, as with sequences of
 /// many lengths, and timing each would cost more than it gains.
 bool is_one_of_many(const Problem& problem) {
-    constexpr int most_timed = 4;
+    constexpr int most_timed = 2;
     static std::mutex mutex;
     static auto& counts = *new std::map<std::string, int>;
     const std::lock_guard lock(mutex);
