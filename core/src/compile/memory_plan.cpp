@@ -135,6 +135,15 @@ std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std:
     return lifetimes;
 }
 
+std::vector<std::size_t> workspaces_of(const Graph& graph) {
+    std::vector<std::size_t> bytes;
+    for (const GraphNode& node : graph.nodes) {
+        const std::shared_ptr<const Plan> plan = plan_for(node);
+        bytes.push_back(plan && plan->workspace() ? plan->workspace()->extent_bytes() : 0);
+    }
+    return bytes;
+}
+
 std::size_t peak_bytes(const Graph& graph) {
     return peak_of(arena_lifetimes(graph, {})).bytes;
 }

@@ -15,11 +15,14 @@ inline bool is_in_arena(const GraphBuffer& buffer) {
 /// small batch, that is so for the gradients of the last layers' weights.
 void postpone_large_results(Graph& graph);
 
-/// While the peak is above `limit`, runs a cheap node a second time instead of keeping its result across that moment.
+/// While the arena would be above `limit`, runs a cheap node twice instead of keeping its result across the peak.
 void recompute_beyond(Graph& graph, std::size_t limit);
 
 /// Lets a node write over an input that nothing reads afterwards, where its op and kernel allow that.
 void reuse_inputs(Graph& graph);
+
+/// For each node, the bytes of its kernel's workspace.
+std::vector<std::size_t> workspaces_of(const Graph& graph);
 
 /// One for each buffer, empty if it is not in the arena, and then one for each node's workspace.
 std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std::size_t>& workspace_bytes);

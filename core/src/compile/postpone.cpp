@@ -16,12 +16,7 @@ std::size_t first_follower(const Graph& graph, std::size_t step) {
 
 class Schedule {
 public:
-    explicit Schedule(Graph& graph) : graph_(graph) {
-        for (const GraphNode& node : graph.nodes) {
-            const std::shared_ptr<const Plan> plan = plan_for(node);
-            workspace_bytes_.push_back(plan && plan->workspace() ? plan->workspace()->extent_bytes() : 0);
-        }
-    }
+    explicit Schedule(Graph& graph) : graph_(graph), workspace_bytes_(workspaces_of(graph)) {}
 
     /// Returns false if no move helps.
     bool lower_peak() {

@@ -8,7 +8,9 @@ namespace tenon::internal {
 namespace {
 
 constexpr int most_repeats = 4;
-/// An excess below this part of the limit is within what the allocator's rounding costs an eager run.
+/// Alignment alone can cost an arena this much.
+constexpr std::size_t least_excess = 4096;
+/// A result has to be at least this part of the limit to be worth a launch.
 constexpr std::size_t least_share = 500;
 /// A node that writes this many times what it reads takes little longer than that write.
 constexpr std::size_t least_growth = 8;
@@ -61,11 +63,13 @@ void insert(Graph& graph, const Repeat& repeat) {
 
 void recompute_beyond(Graph& graph, std::size_t limit) {
     for (int count = 0; count < most_repeats; ++count) {
-        const Peak peak = peak_of(arena_lifetimes(graph, {}));
-        if (peak.bytes <= limit + limit / least_share || peak.step >= graph.nodes.size()) return;
+        const std::vector<Lifetime> lifetimes = arena_lifetimes(graph, workspaces_of(graph));
+        const Peak peak = peak_of(lifetimes);
+        const std::size_t bytes = plan_arena(lifetimes).bytes;
+        if (bytes <= limit + least_excess || peak.step >= graph.nodes.size()) return;
         // The smallest that is enough, or else the largest.
         const auto rank = [&](const Repeat& repeat) {
-            const std::size_t excess = peak.bytes - limit;
+            const std::size_t excess = bytes - limit;
             return repeat.bytes >= excess ? std::pair(0, repeat.bytes) : std::pair(1, excess - repeat.bytes);
         };
         std::optional<Repeat> best;
@@ -76,7 +80,7 @@ void recompute_beyond(Graph& graph, std::size_t limit) {
         if (!best) return;
         std::vector<GraphNode> before = graph.nodes;
         insert(graph, *best);
-        if (peak_bytes(graph) < peak.bytes) continue;
+        if (peak_of(arena_lifetimes(graph, workspaces_of(graph))).bytes < peak.bytes) continue;
         graph.nodes = std::move(before);
         return;
     }
