@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdio>
+#include <optional>
 
 #include "timing.hpp"
 
@@ -41,9 +42,12 @@ void compare_convolutions(const char* precision, DType dtype, bool allows_tf32) 
     constexpr std::int64_t channels = 64;
     set_tf32_allowed(allows_tf32);
     const Tensor x = randn({64, channels, 32, 32}).to(dtype).channels_last();
+    std::optional<BackendScope> library;
+    if (!current_device().is_cpu()) library.emplace("cuda_cudnn");  // not cuda_custom's, which may be faster
     const auto ordinary =
         time_passes(x, randn({channels, channels, 3, 3}).to(dtype).channels_last(),
                     [](const Tensor& a, const Tensor& b) { return conv2d(a, b, {}, {.padding = 1}); });
+    library.reset();
     const auto local =
         time_passes(x, randn({4, 4, channels, 3, 3, channels}).to(dtype),
                     [](const Tensor& a, const Tensor& b) { return local_share_conv2d(a, b, {}, {.padding = 1}); });

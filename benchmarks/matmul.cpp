@@ -30,9 +30,14 @@ double seconds_on(const char* backend, int calls, const std::function<void()>& b
 
 void compare(const Layer& layer, const char* pass, const std::function<void()>& body) {
     const auto teraflop = 2e-12 * static_cast<double>(tokens * layer.inputs * layer.outputs);
-    const int calls = static_cast<int>(2 / teraflop) + 1;
-    const double library = seconds_on("cuda_cudnn", calls, body);
-    const double own = seconds_on("cuda_custom", calls, body);
+    const int calls = static_cast<int>(1 / teraflop) + 1;
+    // In turns, and only the last counts, so that both meet a GPU that its power limit has slowed down.
+    double library = 0;
+    double own = 0;
+    for (int turn = 0; turn < 3; ++turn) {
+        library = seconds_on("cuda_cudnn", calls, body);
+        own = seconds_on("cuda_custom", calls, body);
+    }
     std::printf("%-10s %-15s %8.1f %7.0f %8.1f %7.0f %6.0f%%\n", layer.name, pass, 1e6 * library, teraflop / library,
                 1e6 * own, teraflop / own, 100 * library / own);
 }

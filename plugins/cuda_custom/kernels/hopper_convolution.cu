@@ -18,7 +18,7 @@ struct Tile {
     Tile(const SingleProduct& product, const Tiles& tiles, u32 number) : depths(product, number) {
         first_column = number % column_tiles * tile_columns;
         number /= column_tiles;
-        u32 box = take_part(number, tiles.stacks) * cluster_size + blockIdx.x % cluster_size;
+        u32 box = take_part(number, tiles.boxes);
         corner[0] = take_part(box, tiles.axes[0].boxes) * box_width;
         corner[1] = take_part(box, tiles.axes[1].boxes) * box_height;
         corner[2] = box * box_samples;
@@ -52,8 +52,8 @@ public:
 
     void fetch_next(Stage& stage, const TensorMaps<2>& maps, Barrier& barrier) {
         start_box_copy(stage.left, maps.of[0], {channel_, source(0), source(1), tile_.corner[2]}, barrier);
-        fetch_matrix<right_runs_along_depth, cluster_size>(stage.right, maps.of[1], tile_.first_column, channel_,
-                                                           tap(0), tap(1), barrier);
+        fetch_matrix<right_runs_along_depth, 1>(stage.right, maps.of[1], tile_.first_column, channel_, tap(0), tap(1),
+                                                barrier);
         channel_ += slice_depth;
         if (channel_ < tiles_.channels) return;
         channel_ = 0;

@@ -7,11 +7,7 @@
 using Tile = MatrixTile;
 using Tiles = WeightTiles;
 
-constexpr u32 box_extents[] = {box_width, box_height, slice_depth / (box_width * box_height)};
-/// The blocks of a cluster share a box along this axis.
-constexpr int outermost = box_extents[2] > 1 ? 2 : box_height > 1 ? 1 : 0;
-constexpr u32 share = box_extents[outermost] / cluster_size;
-constexpr u32 box_samples = box_extents[2];
+constexpr u32 box_samples = slice_depth / (box_width * box_height);
 
 class Fetcher {
 public:
@@ -36,15 +32,11 @@ public:
         for (int first = 0; first < tile_rows; first += strip_rows)
             start_box_copy(stage.left[first], maps.of[0], {first_row_ + first, corner[0], corner[1], corner[2]},
                            barrier);
-
-        const u32 block = blockIdx.x % cluster_size;
-        corner[outermost] += block * share;
 #pragma unroll
         for (int part = 0; part < parts; ++part) {
             const u32 x = corner[0] * tiles_.axes[0].source_step + shifts_[part][0];
             const u32 y = corner[1] * tiles_.axes[1].source_step + shifts_[part][1];
-            start_box_copy<cluster_size>(stage.right[part * strip_rows + block * (strip_rows / cluster_size)],
-                                         maps.of[1], {channels_[part], x, y, corner[2]}, barrier);
+            start_box_copy(stage.right[part * strip_rows], maps.of[1], {channels_[part], x, y, corner[2]}, barrier);
         }
     }
 

@@ -2,8 +2,8 @@
 //
 // One block stays on each multiprocessor and takes tile after tile. One thread has the copy engine fill a ring of
 // `stages` slices, and `consumers` warp groups multiply them, each `strips` x 64 rows by `tile_columns`. Either they
-// share a tile, or two `teams` take turns with a tile each, so that one runs the map while the other multiplies.
-// The blocks of a cluster need the same right factor, so each copies a part of it to all.
+// share a tile, or they are `teams` that take turns with a tile each, so that one multiplies while the others run the
+// map. The blocks of a cluster need the same right factor, so each copies a part of it to all.
 //
 // Needs a `Tile`, which has `depths`, `first_column` and `result_row`, made from `Tiles`; and a `Fetcher` of its
 // slices.
@@ -176,14 +176,14 @@ inline void deliver_staged(const Job& job, const Tile& tile, const Staging& stag
     constexpr int count = 4;
 #pragma unroll 1
     for (int first = 0; first < per_lane; first += count) {
-        Sums sums[count];
+        Pack<Staged, width> sums[count];
         Place places[count];
 #pragma unroll
         for (int at = 0; at < count; ++at) {
             // Eight lanes keep to one row, and a lane to one column for four items.
             const u32 row = (first + at) % 4 * 4 + threadIdx.x % 32 / 8;
             const u32 column = ((first + at) / 4 * 8 + threadIdx.x % 8) * width;
-            sums[at] = load_as<f32, width>(&staging[row][column]);
+            sums[at] = load<width>(&staging[row][column]);
             places[at] = {tile.result_row(job.product, job.tiles, first_row + row), first_column + column};
         }
 #ifdef COLUMN_TERM
@@ -217,7 +217,10 @@ inline void consume(Shared& shared, const Job& job, u32 group) {
 #pragma unroll 1
     for (u32 number = job.first() + team * job.stride(); number < job.end(); number += teams * job.stride()) {
         const bool follows_other_team = teams > 1 && number != job.first();
-        if (follows_other_team) place.skip(slice_count(job.tile(number - job.stride())));
+#pragma unroll
+        for (u32 back = 1; back < teams; ++back) {
+            if (number >= back * job.stride()) place.skip(slice_count(job.tile(number - back * job.stride())));
+        }
         const Tile tile = job.tile(number);
         if (!IS_SPLIT) prefetch_inputs(job, tile, group_row + warp_rows * warp);
         GroupSums sums(job, tile);
@@ -233,7 +236,7 @@ inline void consume(Shared& shared, const Job& job, u32 group) {
             if (previous < stages) release(shared, previous);
             previous = place.stage;
         }
-        if (teams > 1 && number + job.stride() < job.end()) arrive_at(2 - team, 2 * warp_group_size);
+        if (teams > 1 && number + job.stride() < job.end()) arrive_at(1 + (team + 1) % teams, 2 * warp_group_size);
         await_products<0>();
         sums.pin();
         if (previous < stages) release(shared, previous);

@@ -40,17 +40,23 @@ inline bool is_inside(const SingleProduct& product, Place place) {
     return (place.row < Index(product.rows)) & (place.column < columns);
 }
 
+/// A map that adds no bias takes the sums already rounded, which spares that work if they have been before.
+template <class To, class From>
+void receive(Pack<To, width>& operand, const Pack<From, width>& sums) {
+    operand = make_pack<To, width>([&](int lane) { return sums[lane]; });
+}
+
 /// Runs the map on `sums`, with all its loads in flight at once. Places beyond the matrix are left out.
 /// `visit` sees each item that has been evaluated.
-template <int Count, class Visit>
-void finish(const Buffers& buffers, const SingleProduct& product, const Sums (&sums)[Count],
+template <class T, int Count, class Visit>
+void finish(const Buffers& buffers, const SingleProduct& product, const Pack<T, width> (&sums)[Count],
             const Place (&places)[Count], Visit visit) {
     Item items[Count];
 #pragma unroll
     for (int at = 0; at < Count; ++at) {
         const Place last{Index(product.rows) - 1, columns - width};
         read_item(items[at], buffers.maps, {min(places[at].row, last.row), min(places[at].column, last.column)});
-        items[at].operand0 = sums[at];
+        receive(items[at].operand0, sums[at]);
     }
 #pragma unroll
     for (int at = 0; at < Count; ++at) {
@@ -61,8 +67,8 @@ void finish(const Buffers& buffers, const SingleProduct& product, const Sums (&s
     }
 }
 
-template <int Count>
-void deliver(const Buffers& buffers, const SingleProduct& product, Index split, const Sums (&sums)[Count],
+template <class T, int Count>
+void deliver(const Buffers& buffers, const SingleProduct& product, Index split, const Pack<T, width> (&sums)[Count],
              const Place (&places)[Count]) {
     if constexpr (IS_SPLIT) {
 #pragma unroll

@@ -56,7 +56,7 @@ struct PixelAxis {
 struct PixelTiles {
     PixelAxis axes[2];
     /// In one phase.
-    Divisor stacks;
+    Divisor boxes;
     u32 samples;
     /// The source's, rounded up to whole slices.
     u32 channels;

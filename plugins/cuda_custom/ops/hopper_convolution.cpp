@@ -1,6 +1,6 @@
 // Ordinary convolutions of one or two axes and their gradients, on the main loop of Hopper's matrix products.
 #include <array>
-#include <bit>
+#include <utility>
 
 #include "ops/convolution.hpp"
 #include "ops/hopper_tiling.hpp"
@@ -64,7 +64,8 @@ public:
             for (int axis = 2; axis < operands_.weight.rank(); ++axis) product.column_axes.push_back(axis);
         } else {
             product.left = {.depth_stride = 1};
-            product.right = {.size = operands_.weight.shape[is_for_data() ? 1 : 0], .depth_stride = !is_for_data()};
+            product.right = {.size = operands_.weight.shape[is_for_data() ? 1 : 0],
+                             .depth_stride = !is_weight_across()};
             product.depth = padded_channels();
             for (const Axis& axis : axes_) product.depth *= ceil_divide(axis.window, tap_period(axis));
         }
@@ -74,42 +75,31 @@ public:
 
     Recipe for_pixels(const ProductView& product, const FusedMap& map, const Gpu& gpu) const {
         const i64 phases = is_for_data() ? axes_[0].stride * axes_[1].stride : 1;
-        const HopperWork work{product, map, [&](i64 rows, i64 cluster_size) {
-                                  return phases * ceil_divide(box_count(box_of(rows)), cluster_size);
-                              }};
+        const HopperWork work{product, map, [&](i64 rows) { return phases * box_count(box_of(rows)); }};
         const HopperTiling tiling = choose_tiling(work, gpu);
         const Extents box = box_of(tiling.rows());
         const PixelTiles tiles{.axes = {pixel_axis(0, box), pixel_axis(1, box)},
-                               .stacks = make_divisor(ceil_divide(box_count(box), tiling.cluster_size)),
+                               .boxes = make_divisor(box_count(box)),
                                .samples = static_cast<u32>(operands_.input.shape[0]),
                                .channels = static_cast<u32>(padded_channels())};
-        const Dims& weight = operands_.weight.shape;
-        const i64 row = axes_[0].window * weight[1];
-        const TensorView filters =
-            swizzled_view(operand(inputs_[1]), dtype_, {weight[1], weight[0], axes_[0].window, axes_[1].window},
-                          {1, axes_[1].window * row, weight[1], row},
-                          {(is_for_data() ? strip_rows : tiling.columns) / tiling.cluster_size, 1, 1});
         Recipe recipe;
+        const TensorView filters = weight_view(recipe, tiling);
         launch_on_hopper(recipe, source_of("hopper_convolution.cu", box), work, tiling, words_of(tiles),
                          {image_view(!is_for_data(), inputs_[0], box), filters}, gpu);
         return recipe;
     }
 
     Recipe for_weight(const ProductView& product, const FusedMap& map, const Gpu& gpu) const {
-        const HopperWork work{product, map, [&](i64 rows, i64 cluster_size) {
-                                  return ceil_divide(product.left.size, rows * cluster_size);
-                              }};
+        const HopperWork work{product, map, [&](i64 rows) { return ceil_divide(product.left.size, rows); }};
         const HopperTiling tiling = choose_tiling(work, gpu);
         const Extents box = box_of(hopper_slice_depth(dtype_));
-        Extents share = box;
-        *std::find_if(share.rbegin(), share.rend(), [](i64 extent) { return extent > 1; }) /= tiling.cluster_size;
-        const WeightTiles tiles{tiles_of(product, tiling.rows() * tiling.cluster_size, tiling.columns),
+        const WeightTiles tiles{tiles_of(product, tiling.rows(), tiling.columns),
                                 {pixel_axis(0, box), pixel_axis(1, box)},
                                 make_divisor(operands_.input.shape[1]),
                                 make_divisor(axes_[0].window)};
         Recipe recipe;
         launch_on_hopper(recipe, source_of("hopper_convolution_weight.cu", box), work, tiling, words_of(tiles),
-                         {image_view(false, inputs_[0], box), image_view(true, inputs_[1], share)}, gpu);
+                         {image_view(false, inputs_[0], box), image_view(true, inputs_[1], box)}, gpu);
         return recipe;
     }
 
@@ -117,6 +107,8 @@ public:
 
 private:
     bool is_for_data() const { return operands_.pass == Pass::backward_data; }
+    /// Whether the kernel reads the weight across the depth. For TF32 it reads a transposed copy instead.
+    bool is_weight_across() const { return is_for_data() && dtype_ != DType::f32; }
     const TensorInfo& source() const { return is_for_data() ? operands_.output : operands_.input; }
 
     i64 padded_channels() const {
@@ -188,6 +180,24 @@ private:
         return view;
     }
 
+    /// Adds the copy that it needs, if any.
+    TensorView weight_view(Recipe& recipe, const HopperTiling& tiling) const {
+        const TensorInfo& weight = operands_.weight;
+        Binding address = operand(inputs_[1]);
+        Dims shape{weight.shape[1], weight.shape[0], axes_[0].window, axes_[1].window};
+        const auto strides = [&] { return Dims{1, shape[0] * shape[2] * shape[3], shape[0], shape[0] * shape[2]}; };
+        if (is_for_data() && !is_weight_across()) {
+            const TensorInfo original{dtype_, shape, strides(), weight.alignment};
+            std::swap(shape[0], shape[1]);
+            TensorInfo copy{dtype_, original.shape, strides(), weight.alignment};
+            std::swap(copy.strides[0], copy.strides[1]);
+            const Binding home = recipe.reserve(weight.numel() * size_of(dtype_));
+            add_copy(recipe, original, std::exchange(address, home), copy, home);
+        }
+        const i64 lines = is_weight_across() ? strip_rows : tiling.columns;
+        return swizzled_view(address, dtype_, shape, strides(), {lines, 1, 1});
+    }
+
     static Source source_of(const char* file, const Extents& box) {
         return Addressing(false).source(file).constant("box_width", box[0]).constant("box_height", box[1]);
     }
@@ -204,8 +214,8 @@ private:
 std::optional<Recipe> plan_hopper_convolution(const Problem& problem, const Dims& inputs, const FusedMap& map,
                                               const Gpu& gpu) {
     const TensorInfo first = problem.input(0);
-    // `wgmma` transposes only 16-bit factors, and the gradients need that.
-    const bool is_tf32 = first.dtype == DType::f32 && problem.allows_tf32() && problem.op() == "convolution";
+    // `wgmma` transposes only 16-bit factors, and the weight's gradient needs that of both images.
+    const bool is_tf32 = first.dtype == DType::f32 && problem.allows_tf32() && !problem.op().ends_with("_weight");
     if (!is_hopper(gpu) || (size_of(first.dtype) != 2 && !is_tf32) || first.rank() > 4 ||
         problem.integer("groups") != 1 || needs_wide_index(std::array{first, problem.input(1), problem.output(0)}) ||
         needs_wide_index(map.tensors()))

@@ -7,14 +7,17 @@ namespace {
 
 /// Strips, columns, teams and consumers.
 constexpr HopperTiling shapes[] = {
-    {2, 192, 2, 2}, {2, 128, 2, 2}, {2, 64, 2, 2},  {1, 64, 2, 2},  {1, 192, 2, 2}, {4, 64, 2, 2},
-    {1, 256, 1, 2}, {2, 128, 1, 2}, {1, 192, 1, 3}, {1, 128, 1, 2}, {1, 64, 1, 2},
+    {2, 192, 2, 2}, {2, 128, 2, 2}, {2, 128, 3, 3}, {2, 64, 2, 2},  {1, 64, 2, 2},  {1, 192, 2, 2}, {4, 64, 2, 2},
+    {1, 256, 1, 2}, {2, 128, 1, 2}, {1, 192, 1, 3}, {2, 192, 1, 2}, {1, 128, 1, 2}, {1, 64, 1, 2},
 };
 
 // The model counts a multiprocessor's clock cycles.
-constexpr double sums_per_cycle = 32;    // each over one slice
-constexpr double cycles_per_line = 2.6;  // to bring it from the L2 cache
+constexpr double sums_per_cycle = 32;     // each over one slice
+constexpr double cycles_per_line = 2.35;  // to bring it from the L2 cache
+/// Of multiplying and copying, the quicker still costs this much of its time.
+constexpr double hidden_share = 0.15;
 constexpr double stored_bytes_per_cycle = 20;
+constexpr double instructions_per_cycle = 40;  // of the map, in one warp group
 constexpr double joined_bytes_per_cycle = 8;
 constexpr double cycles_per_launch = 4000;
 
@@ -26,7 +29,8 @@ i64 slice_count(const ProductView& product) {
 }
 
 i64 stack_count(const HopperWork& work, const HopperTiling& tiling) {
-    return work.count_stacks(tiling.rows(), tiling.cluster_size) * ceil_divide(work.product.right.size, tiling.columns);
+    return work.count_stacks(tiling.rows() * tiling.cluster_size) *
+           ceil_divide(work.product.right.size, tiling.columns);
 }
 
 /// Whether the map does more than store the sums.
@@ -39,18 +43,19 @@ double cycles_of(const HopperWork& work, const HopperTiling& tiling, const Gpu& 
     const i64 stacks = stack_count(work, tiling) * splits;
     const auto turns = static_cast<double>(ceil_divide(stacks, gpu.multiprocessors / tiling.cluster_size));
     const auto area = static_cast<double>(tiling.rows() * tiling.columns);
-    // A line that another block copies still has to come in, which is half of its cost.
-    const i64 saved_lines = (tiling.columns - tiling.columns / tiling.cluster_size) / 2;
-    const auto lines = static_cast<double>(tiling.rows() + tiling.columns - saved_lines);
+    const auto lines = static_cast<double>(tiling.rows() + tiling.columns);
     const double multiplying = area / sums_per_cycle;
     const double copying = lines * cycles_per_line;
-    const double loop =
-        static_cast<double>(tiling.chunk) * (std::max(multiplying, copying) + 0.15 * std::min(multiplying, copying));
+    const double loop = static_cast<double>(tiling.chunk) *
+                        (std::max(multiplying, copying) + hidden_share * std::min(multiplying, copying));
 
     const auto bytes = static_cast<double>(splits > 1 ? sizeof(float) : size_of(work.product.dtype));
-    const double ending = area * bytes / stored_bytes_per_cycle * (splits == 1 && has_epilogue(work.map) ? 3 : 1);
-    const double cycles =
-        tiling.teams > 1 ? std::max(turns * loop + ending, loop + turns * ending) : turns * (loop + ending);
+    const double storing = area * bytes / stored_bytes_per_cycle;
+    const i64 instructions = splits == 1 && has_epilogue(work.map) ? work.map.instruction_count() : 0;
+    const double ending = storing + area * static_cast<double>(instructions) / instructions_per_cycle;
+    // Teams share the tensor cores and the way to memory, and each has its own tiles to get through.
+    const double cycles = std::max(
+        {turns * loop + ending, loop + turns * storing, turns * (loop + ending) / static_cast<double>(tiling.teams)});
     if (splits == 1) return cycles;
     const double partials = static_cast<double>(stacks * tiling.cluster_size) * area * bytes;
     return cycles + cycles_per_launch + partials / joined_bytes_per_cycle / static_cast<double>(gpu.multiprocessors);
@@ -94,19 +99,21 @@ HopperTiling choose_tiling(const HopperWork& work, const Gpu& gpu) {
     HopperTiling best;
     double least = std::numeric_limits<double>::infinity();
     for (HopperTiling tiling : shapes) {
-        for (tiling.cluster_size = 1; tiling.cluster_size <= 2; ++tiling.cluster_size) {
-            // No split, or as many as give each multiprocessor a whole number of tiles.
-            for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
-                const i64 splits = turns * (gpu.multiprocessors / tiling.cluster_size) / stack_count(work, tiling);
-                tiling.chunk = ceil_divide(slices, std::max<i64>(splits, 1));
-                if (const double cycles = cycles_of(work, tiling, gpu); cycles < least) {
-                    least = cycles;
-                    best = tiling;
-                }
+        // No split, or as many as give each multiprocessor a whole number of tiles.
+        for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
+            const i64 splits = turns * gpu.multiprocessors / stack_count(work, tiling);
+            tiling.chunk = ceil_divide(slices, std::max<i64>(splits, 1));
+            if (const double cycles = cycles_of(work, tiling, gpu); cycles < least) {
+                least = cycles;
+                best = tiling;
             }
         }
     }
-    return best;
+    // Sharing a factor saves traffic, but a padded stack or a further turn would cost more than that gains.
+    HopperTiling paired = best;
+    paired.cluster_size = 2;
+    const bool has_pairs = work.allows_clusters && 2 * stack_count(work, paired) == stack_count(work, best);
+    return has_pairs && cycles_of(work, paired, gpu) <= least ? paired : best;
 }
 
 void launch_on_hopper(Recipe& recipe, Source source, const HopperWork& work, const HopperTiling& tiling, Words tiles,

@@ -34,8 +34,10 @@ struct HopperTiling {
 struct HopperWork {
     const ProductView& product;
     const FusedMap& map;
-    /// The stacks of `cluster_size` tiles of `rows` that cover all rows of the result.
-    std::function<i64(i64 rows, i64 cluster_size)> count_stacks;
+    /// The stacks of `rows` that cover all rows of the result.
+    std::function<i64(i64 rows)> count_stacks;
+    /// Whether the kernel's `Tile` and `Fetcher` know of clusters.
+    bool allows_clusters = false;
 };
 
 /// A tensor of four axes whose boxes have lines as slices do. `lines` is a box's extent along the other three.

@@ -1,4 +1,4 @@
-// Single matrix products with a map behind them, on the kernels that include product.cuh.
+// Matrix products with a map behind them, on the kernels that include product.cuh.
 #pragma once
 
 #include "kernels/tile_parameters.hpp"
@@ -100,7 +100,7 @@ bool suits_single_product(const ProductView& product, const Gpu& gpu);
 /// `map`.
 Recipe plan_tiled_matmul(ProductView product, const FusedMap& map, const Gpu& gpu);
 
-/// Launches for a product whose sums are the first input of `map`, which is thin, or small.
+/// Launches for a product whose sums are the first input of `map`, if `suits_single_product`.
 /// Its kernels are specialised to the columns, so that a new batch size compiles nothing.
 Recipe plan_single_product(const ProductView& product, const FusedMap& map, const Gpu& gpu);
 

@@ -182,8 +182,9 @@ std::optional<Recipe> plan_with(const Problem& problem, const Dims& inputs, cons
     if (view && view->multiply_adds() < least) return std::nullopt;
 
     FusedMap map(problem.output(0).shape);
-    const i64 sums = map.receive(compute_type(problem.input(0).dtype));
     const bool is_single = view && suits_single_product(*view, gpu);
+    const DType dtype = problem.input(0).dtype;
+    const i64 sums = map.receive(is_single ? compute_type(dtype) : dtype);
     std::optional<ColumnSum> column_sum;
     if (!complete(map, is_single ? add_bias(map, sums, problem, inputs) : sums, column_sum)) return std::nullopt;
     if (column_sum && (!view || is_single || !is_hopper(gpu) || view->column_axes != Dims{1})) return std::nullopt;

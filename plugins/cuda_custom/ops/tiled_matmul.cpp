@@ -9,14 +9,28 @@ constexpr i64 copy_bytes = 16;
 /// A right factor up to this size stays in the L2 cache while the left one passes by.
 constexpr i64 resident_bytes = 8 << 20;
 constexpr i64 band_rows = 2048;
+/// Copying an element takes as long as `wgmma` saves over `mma.sync` on this many multiply-adds.
+constexpr double uses_worth_a_copy = 320;
+
+bool runs_across_depth(const ProductFactor& factor) {
+    return !factor.runs_along_depth() && factor.outer_stride == 1;
+}
+
+/// `wgmma` transposes only 16-bit factors. For TF32 it needs copies, which pay only if each element is used often.
+bool prefers_wgmma(const ProductView& product, const Gpu& gpu) {
+    if (!is_hopper(gpu)) return false;
+    if (product.dtype != DType::f32 || product.column_sum) return true;
+    const auto cost = [](const ProductFactor& factor, const ProductFactor& other) {
+        return runs_across_depth(factor) ? uses_worth_a_copy / static_cast<double>(other.size) : 0;
+    };
+    return cost(product.left, product.right) + cost(product.right, product.left) <= 1;
+}
 
 /// Copies a factor to the workspace, unless tensor cores can read it where it is. `batch_strides` are its own.
 void make_readable(Recipe& recipe, ProductFactor& factor, Dims& batch_strides, const ProductView& product,
-                   const Gpu& gpu) {
+                   bool may_run_across) {
     const i64 pack = full_width(product.dtype);
-    // `wgmma` transposes only 16-bit factors.
-    const bool is_across =
-        !factor.runs_along_depth() && factor.outer_stride == 1 && (product.dtype != DType::f32 || !is_hopper(gpu));
+    const bool is_across = may_run_across && runs_across_depth(factor);
     const i64 line_stride = is_across ? factor.depth_stride : factor.outer_stride;
     if ((is_across || factor.runs_along_depth()) && factor.alignment >= copy_bytes && line_stride > 0 &&
         std::gcd(line_stride, std::gcd(batch_strides[0], batch_strides[1])) % pack == 0)
@@ -54,9 +68,8 @@ TensorView view_of(const ProductView& product, const ProductFactor& factor, cons
 }
 
 void add_wgmma(Recipe& recipe, const ProductView& product, const FusedMap& map, const Gpu& gpu) {
-    const HopperWork work{product, map, [&](i64 rows, i64 cluster_size) {
-                              return product.batches.count() * ceil_divide(product.left.size, rows * cluster_size);
-                          }};
+    const HopperWork work{
+        product, map, [&](i64 rows) { return product.batches.count() * ceil_divide(product.left.size, rows); }, true};
     const HopperTiling tiling = choose_tiling(work, gpu);
     launch_on_hopper(recipe, Addressing(product.is_wide).source("hopper_matmul.cu"), work, tiling,
                      words_of(tiles_of(product, tiling.rows() * tiling.cluster_size, tiling.columns)),
@@ -102,10 +115,12 @@ MatrixTiles tiles_of(const ProductView& product, i64 stack_rows, i64 tile_column
 }
 
 Recipe plan_tiled_matmul(ProductView product, const FusedMap& map, const Gpu& gpu) {
+    const bool uses_wgmma = prefers_wgmma(product, gpu);
+    const bool may_run_across = !uses_wgmma || product.dtype != DType::f32;
     Recipe recipe;
-    make_readable(recipe, product.left, product.batches.strides[0], product, gpu);
-    make_readable(recipe, product.right, product.batches.strides[1], product, gpu);
-    (is_hopper(gpu) ? add_wgmma : add_mma)(recipe, product, map, gpu);
+    make_readable(recipe, product.left, product.batches.strides[0], product, may_run_across);
+    make_readable(recipe, product.right, product.batches.strides[1], product, may_run_across);
+    (uses_wgmma ? add_wgmma : add_mma)(recipe, product, map, gpu);
     return recipe;
 }
 
