@@ -167,7 +167,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
         fetch(time_of(step + 1));
 
         const u32 place = pinned(Round::sums_at(0, 2 * seats.pair, seats.lane));
-        group.meet();
+        shared.handovers[group.number].begin_taking(step);
         const Round& round = shared.rounds[step % 2][group.number];
 #pragma unroll
         for (int at = 0; at < 4; ++at) {
@@ -182,6 +182,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
             states[seat] = {{is_real ? next.h.bits : states[seat].h.bits}, is_real ? next.c : states[seat].c};
         }
         if (step + 1 < layer.steps) share(states, seats, group, step + 1, shared);
+        shared.handovers[group.number].end_taking();
 
         Element* y = seats.in(buffers.y, time, layer.y_stride, layer);
         Element* planes = seats.in(buffers.kept, time, kept_count * hidden, layer);
@@ -207,7 +208,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
 }
 
 KERNEL_OF(recurrence_threads, 1) recurrence(CONSTANT Buffers buffers, CONSTANT Recurrence layer) {
-    Shared<Round>& shared = Shared<Round>::open(buffers.w_hh);
+    Shared<Round>& shared = Shared<Round>::open(buffers.w_hh, layer, false);
     const auto multiply = [&](const Group(&groups)[recurrence_groups]) {
         const Factor factor(shared.weights);
 #pragma unroll 1
@@ -215,9 +216,10 @@ KERNEL_OF(recurrence_threads, 1) recurrence(CONSTANT Buffers buffers, CONSTANT R
 #pragma unroll
             for (const Group& group : groups) {
                 if (group.size == 0) continue;
+                shared.handovers[group.number].begin_giving(step);
                 shared.receive(group, step, threadIdx.x == 0);
                 factor.multiply(shared.rounds[step % 2][group.number]);
-                group.meet();
+                shared.handovers[group.number].end_giving();
             }
         }
     };

@@ -113,10 +113,6 @@ struct Group {
     u32 pairs() const { return (size + 1) / 2; }
     /// What a block receives for it in each step.
     u32 message_bytes() const { return pairs() * 2 * cluster_size * units * sizeof(Element); }
-
-    /// The multiplying warps and the group's own hand over to each other within a block. The messages alone would keep
-    /// the giver from running two steps ahead, but racecheck cannot follow them, and waiting costs 1%.
-    void meet() const { wait_at(1 + number, multiplying_threads + 32 * pairs()); }
 };
 
 /// The unit and the two sequences of a thread that does a group's arithmetic.
@@ -151,6 +147,25 @@ struct Seats {
     }
 };
 
+/// Passes a group's buffer between the multiplying warps and its own, once in each step. The messages alone would keep
+/// the giver from running ahead, but racecheck cannot follow them, nor an arrival by one lane for its warp.
+class Handover {
+public:
+    void initialize(u32 givers, u32 takers) {
+        filled_.initialize(givers);
+        drained_.initialize(takers);
+    }
+
+    void begin_giving(u32 step) { drained_.wait(1 - step % 2); }
+    void end_giving() { filled_.arrive(); }
+    void begin_taking(u32 step) { filled_.wait(step % 2); }
+    void end_taking() { drained_.arrive(); }
+
+private:
+    Barrier filled_;
+    Barrier drained_;
+};
+
 /// Steps take turns with two rounds of buffers. No block can be further ahead of another than that, because it needs
 /// that block's last message.
 template <class Round>
@@ -158,13 +173,19 @@ struct Shared {
     Round rounds[2][recurrence_groups];
     Weights weights;
     Barrier arrivals[2][recurrence_groups];
+    Handover handovers[recurrence_groups];
 
     /// Returns once the block has its weights, and every block of the cluster can take messages.
-    static Shared& open(const Element* w_hh) {
+    static Shared& open(const Element* w_hh, const Recurrence& layer, bool cells_give) {
         static_assert(sizeof(Shared) <= recurrence_shared_bytes(cell, cluster_size));
         extern __shared__ Pack<u32, 4> memory[];
         Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(pinned(shared_address(memory))));
         if (threadIdx.x < 2 * recurrence_groups) shared.arrivals[threadIdx.x % 2][threadIdx.x / 2].initialize(1);
+        if (threadIdx.x < layer.groups_per_cluster) {
+            const u32 cells = 32 * Group(threadIdx.x, layer).pairs();
+            shared.handovers[threadIdx.x].initialize(cells_give ? cells : multiplying_threads,
+                                                     cells_give ? multiplying_threads : cells);
+        }
         shared.weights.fetch(w_hh);
         publish_barriers<cluster_size>();
         return shared;

@@ -194,6 +194,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
         const Undoing undoings[2] = {{kept[0], y_grads[0]}, {kept[1], y_grads[1]}};
         fetch(time_of(step + 1));
 
+        shared.handovers[group.number].begin_giving(step);
         if (step > 0) collect(carries, seats, group, step - 1, shared);
         Element input_slopes[2][gates], hidden_slopes[2][gates];
 #pragma unroll
@@ -211,7 +212,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
                     hidden_slopes[seat][gate];
             }
         }
-        group.meet();
+        shared.handovers[group.number].end_giving();
 
         const auto write = [&](Element* all, const Element(&slopes)[2][gates]) {
             Element* planes = seats.in(all, time, gates * hidden, layer);
@@ -235,7 +236,7 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
 }
 
 KERNEL_OF(recurrence_threads, 1) recurrence_backward(CONSTANT Buffers buffers, CONSTANT Recurrence layer) {
-    Shared<Round>& shared = Shared<Round>::open(buffers.w_hh);
+    Shared<Round>& shared = Shared<Round>::open(buffers.w_hh, layer, true);
     const auto multiply = [&](const Group(&groups)[recurrence_groups]) {
         const Factor factor(shared.weights);
 #pragma unroll 1
@@ -243,9 +244,10 @@ KERNEL_OF(recurrence_threads, 1) recurrence_backward(CONSTANT Buffers buffers, C
 #pragma unroll
             for (const Group& group : groups) {
                 if (group.size == 0) continue;
-                group.meet();
+                shared.handovers[group.number].begin_taking(step);
                 factor.multiply_and_send(shared.rounds[step % 2][group.number], group,
                                          shared.arrivals[step % 2][group.number]);
+                shared.handovers[group.number].end_taking();
             }
         }
     };
