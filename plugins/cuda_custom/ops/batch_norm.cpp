@@ -83,7 +83,7 @@ public:
         is_supported_ = is_supported_ && windows;
         if (!windows) return;
         windows_ = *windows;
-        admit(*windows_.pooled);
+        if (windows->pooled) admit(*windows->pooled);
     }
 
     DType pooled_dtype() const { return windows_.pooled ? windows_.pooled->dtype : x_.dtype; }
