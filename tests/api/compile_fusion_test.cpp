@@ -1,4 +1,5 @@
 // What compile() fuses beyond chains of maps, and what that does to memory and to determinism.
+#include <cmath>
 #include <cstring>
 
 #include "../../examples/mnist/models.hpp"
@@ -154,6 +155,8 @@ TEST_P(Fusing, MasksPackIntoBitsAndWinnersRouteAGradient) {
     const Attributes window{{"window", Shape(3)}, {"stride", Shape(2)}, {"padding", Shape(1)}, {"dilation", Shape(1)}};
     const Tensor winners = run("max_pool_winners", {tensor({1.0, 3.0, 3.0, 0.0, 5.0}).reshape({1, 1, 5})}, window);
     EXPECT_EQ(winners.to_vector<int>(), (std::vector{2, 0, 1}));
+    const Tensor special = floats({-INFINITY, -INFINITY, NAN, NAN, 5}).reshape({1, 1, 5});
+    EXPECT_EQ(run("max_pool_winners", {special}, window).to_vector<int>(), (std::vector{1, 1, 0}));
     const Tensor slopes = tensor({1.0, 2.0, 4.0}).reshape({1, 1, 3});
     EXPECT_EQ(run("max_unpool", {slopes, winners}, window.with({"shape", Shape{1, 1, 5}})).to_vector<double>(),
               (std::vector<double>{0, 3, 0, 0, 4}));

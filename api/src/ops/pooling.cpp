@@ -90,8 +90,12 @@ Layouts winners_layouts(const Signature& signature) {
 void decompose_winners(const Call& call) {
     const Tensor x = input(call, 0);
     const Window window = window_for(x.shape(), call.attributes);
-    const Tensor y = amax(window.unfold(x, -INFINITY), window.window_axes());
-    output(call, 0).copy_(winners_of(x, y, window).reshape(y.shape()));
+    // Not by comparing with the maximum, which the oracle could never decide for an inexact x.
+    const Tensor values = window.unfold(x, -INFINITY);
+    const Tensor is_inside = window.unfold(ones_like_image(x.shape(), DType::boolean, x.device()), 0);
+    const Tensor may_be_padding = amax(values, window.window_axes()) == -INFINITY;
+    output(call, 0).copy_(
+        where(may_be_padding, argmax(is_inside, window.window_axes()), argmax(values, window.window_axes())));
 }
 
 Layouts max_unpool_layouts(const Signature& signature) {
