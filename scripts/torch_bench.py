@@ -105,8 +105,9 @@ def main() -> None:
         parser.error(f"--modes {arguments.modes}: the modes are eager, compile and, on cuda, graph")
 
     set_up_for_speed(arguments.device)
-    for workload in arguments.workloads:
-        for mode in modes:
+    # Mode by mode, since what a graph leaves behind would count in the next workload's eager peak.
+    for mode in modes:
+        for workload in arguments.workloads:
             print(json.dumps(measure(workload, mode, arguments)), flush=True)
 
 
