@@ -61,7 +61,10 @@ HWY_FLATTEN void sum_moments(Rows rows, const float* x, const double* center, do
 HWY_FLATTEN void normalize(Rows rows, const float* x, const float* mean, const float* scale, const float* shift,
                            float* y) {
     for_each_element(rows, 0, [=](std::int64_t at, std::int64_t column) HWY_ATTR {
-        y[at] = (x[at] - mean[column]) * scale[column] + shift[column];
+        // One rounding or two, just as in rectified_passes.cpp, whether or not the compiler would contract them.
+        const float deviation = x[at] - mean[column];
+        y[at] = HWY_NATIVE_FMA ? __builtin_fmaf(deviation, scale[column], shift[column])
+                               : deviation * scale[column] + shift[column];
     });
 }
 
