@@ -13,12 +13,16 @@ class Backlog : public WithTestPlugins {
 protected:
     void SetUp() override {
         set_cache_folder(folder_.path());
+        set_memory_pool_enabled(true);  // memory that goes back to the device waits for every launch
         static int rows = 0;
         product(slow, ++rows);  // after which loads go to other threads
         synchronize();
     }
 
-    void TearDown() override { set_cache_folder(usual_folder_); }
+    void TearDown() override {
+        set_cache_folder(usual_folder_);
+        set_memory_pool_enabled(was_pooled_);
+    }
 
     /// Its operands are freed at once, and the next call gets their memory.
     static Tensor product(int inner, int rows = 1, double value = 1) {
@@ -29,6 +33,7 @@ private:
     BackendScope scope_{"toy"};
     TemporaryFolder folder_;
     std::string usual_folder_ = cache_folder();
+    bool was_pooled_ = memory_pool_enabled();
 };
 
 TEST_F(Backlog, KernelsLoadSideBySideAndRunInOrder) {
