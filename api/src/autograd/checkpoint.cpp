@@ -73,8 +73,8 @@ void recompute(Checkpoint& checkpoint) {
     }
     Tensors inputs;
     for (const auto& [value, requires_grad] : checkpoint.inputs) {
-        Array array = value.get();
-        inputs.push_back(array.defined() ? Tensor(std::move(array)).requires_grad_(requires_grad) : Tensor());
+        const Array array = value.get();
+        inputs.push_back(array.defined() ? Tensor(array).requires_grad_(requires_grad) : Tensor());
     }
     const GradMode recording(true);
     const Autocast autocast(checkpoint.autocast);

@@ -65,7 +65,7 @@ HWY_INLINE T reduce_row(const T* row, std::int64_t count) {
     constexpr std::int64_t lanes = hn::MaxLanes(d);
     // The work at the end of each row leaves the processor no room to run ahead by itself.
     for (std::size_t byte = 0; byte < std::min<std::size_t>(count * sizeof(T), 256); byte += 64)
-        hwy::Prefetch(row + (byte + 2048) / sizeof(T));
+        hwy::Prefetch(reinterpret_cast<const char*>(row) + byte + 2048);
     auto result = hn::LoadU(one, row);
     std::int64_t at = 1;
     if (count >= lanes) {
