@@ -9,11 +9,14 @@ add_library(tenon_fetch STATIC fetch.cpp http.cpp)
 target_include_directories(tenon_fetch INTERFACE . PRIVATE ${PROJECT_SOURCE_DIR}/api/src)
 target_link_libraries(tenon_fetch PRIVATE tenon::tenon CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
 
-add_executable(tenon_command main.cpp backends.cpp bench.cpp inspect.cpp workloads.cpp)
+add_library(tenon_workloads STATIC workloads.cpp)
+target_include_directories(tenon_workloads INTERFACE . PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(tenon_workloads PUBLIC tenon::tenon)
+
+add_executable(tenon_command main.cpp backends.cpp bench.cpp inspect.cpp)
 set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
-target_include_directories(tenon_command PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 set_source_files_properties(inspect.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/api/src)
 # These wait on the library, and are slow to optimise.
 set_source_files_properties(main.cpp backends.cpp bench.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_definitions(tenon_command PRIVATE TENON_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tenon_command PRIVATE tenon::tenon tenon_check tenon_fetch CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tenon_command PRIVATE tenon_check tenon_fetch tenon_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
