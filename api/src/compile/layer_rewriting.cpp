@@ -105,25 +105,19 @@ private:
                is_fixed(node.inputs[1]) && !is_fixed(node.inputs[0]);
     }
 
-    bool meets(const std::vector<Array>& first, const std::vector<Array>& second) const {
-        return std::ranges::any_of(first, [&](const Array& a) {
-            return a.storage() && std::ranges::any_of(second, [&](const Array& b) {
-                       return b.storage() && graph_.region_of(a) == graph_.region_of(b);
-                   });
-        });
-    }
-
     /// Nothing unless the layer could write that map's output itself, in the map's place.
     std::optional<Follower> follower_of(std::size_t at) const {
         const std::vector<GraphNode>& nodes = graph_.nodes;
         const GraphNode& layer = nodes[at];
         const Array& result = layer.outputs[0];
-        const auto reads_result = [&](const GraphNode& node) { return meets(node.inputs, layer.outputs); };
+        const auto reads_result = [&](const GraphNode& node) {
+            return share_a_region(graph_, node.inputs, layer.outputs);
+        };
         auto next = nodes.begin() + static_cast<std::ptrdiff_t>(at) + 1;
         for (; next != nodes.end(); ++next) {
-            if (meets(next->outputs, layer.inputs)) return std::nullopt;
+            if (share_a_region(graph_, next->outputs, layer.inputs)) return std::nullopt;
             if (reads_result(*next)) break;
-            if (meets(next->outputs, layer.outputs)) return std::nullopt;
+            if (share_a_region(graph_, next->outputs, layer.outputs)) return std::nullopt;
         }
         if (next == nodes.end() || next->op != &base::map_op || next->outputs.size() != 1 ||
             next->dispatch != layer.dispatch || graph_.buffer_of(result).kind != GraphBuffer::Kind::temporary) {
@@ -134,7 +128,8 @@ private:
         std::optional<GraphNode> map = reshape_map(*next, *link, result);
         if (!map || std::ranges::count_if(map->inputs, is_result) > 1 || !is_laid_out_alike(map->outputs[0], result))
             return std::nullopt;
-        const bool is_read_later = std::any_of(next + 1, nodes.end(), reads_result) || meets(graph_.results, {result});
+        const bool is_read_later =
+            std::any_of(next + 1, nodes.end(), reads_result) || share_a_region(graph_, graph_.results, {result});
         if (is_read_later && !is_same_view(map->outputs[0], result)) return std::nullopt;
         return Follower{static_cast<std::size_t>(next - nodes.begin()), std::move(*map),
                         static_cast<std::size_t>(link - next->inputs.begin())};
@@ -193,15 +188,16 @@ private:
         layer.inputs = {layer.inputs[0], turned(layer, scale.outputs[0]), shift.outputs[0]};
         layer.outputs = follower->map.outputs;
         if (is_linear(layer)) layer.op = &matmul_bias_op();
-        if (plugin_of(plan_for(layer)).empty()) return false;  // as where no kernel takes a bias
+        if (kernel_for(layer) == nullptr) return false;  // as where no kernel takes a bias
         added_[follower->place] = {std::move(scale), std::move(shift)};
         graph_.nodes[follower->place] = std::move(layer);
         return true;
     }
 
     /// The plugin whose kernel would run the node, if any.
-    static std::string plugin_of(const std::shared_ptr<const Plan>& plan) {
-        return plan && plan->action() == Plan::Action::kernel ? plan->prepared().kernel().info.plugin : "";
+    static std::string plugin_of(const GraphNode& node) {
+        const Kernel* kernel = kernel_for(node);
+        return kernel != nullptr ? kernel->info.plugin : "";
     }
 
     void pack(std::size_t at) {
@@ -215,7 +211,7 @@ private:
         const Attributes attributes = layer.attributes.with({"winograd", layer.dispatch.tunes});
         GraphNode packing{&pack_weight_op, attributes.with({"shape", x.shape()}), {weight}, {}, layer.dispatch};
         const std::shared_ptr<const Plan> plan = plan_for(packing);
-        if (!plan->outputs()[0] || plugin_of(plan) != plugin_of(plan_for(layer))) return;
+        if (!plan->outputs()[0] || plugin_of(packing) != plugin_of(layer)) return;
         packing.outputs = {add_fixed(plan->outputs()[0], weight)};
         layer.inputs = {x, weight, bias_of(layer), Array(), packing.outputs[0]};
         added_[at].push_back(std::move(packing));
@@ -232,7 +228,9 @@ private:
             layer.attributes = layer.attributes.with({"relu", 1});
         } else if (!layer.inputs[3].defined() && computes<2>(map, [](Value x, Value y) { return x + y; })) {
             layer.inputs[3] = map.inputs[1 - follower->input];
-            if (!is_laid_out_alike(layer.inputs[3], map.outputs[0]) || meets(layer.inputs, map.outputs)) return false;
+            if (!is_laid_out_alike(layer.inputs[3], map.outputs[0]) ||
+                share_a_region(graph_, layer.inputs, map.outputs))
+                return false;
         } else {
             return false;
         }

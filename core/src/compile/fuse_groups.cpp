@@ -192,9 +192,7 @@ private:
     }
 
     static bool is_taken(const GraphNode& node) {
-        if (node.dispatch.backend->candidates(node.op->name).empty()) return false;
-        const std::shared_ptr<const Plan> plan = plan_for(node);
-        return plan && plan->action() == Plan::Action::kernel;
+        return !node.dispatch.backend->candidates(node.op->name).empty() && kernel_for(node) != nullptr;
     }
 
     /// The nodes between the members that no member has to follow.

@@ -31,8 +31,7 @@ void merge(Graph& graph, const Batch& batch) {
         std::ranges::copy(graph.nodes[at].inputs, std::back_inserter(merged.inputs));
         std::ranges::copy(graph.nodes[at].outputs, std::back_inserter(merged.outputs));
     }
-    const std::shared_ptr<const Plan> plan = plan_for(merged);
-    if (!plan || plan->action() != Plan::Action::kernel) return;
+    if (kernel_for(merged) == nullptr) return;
     for (const std::size_t at : batch) graph.nodes[at] = GraphNode();
     graph.nodes[batch.back()] = std::move(merged);
 }

@@ -37,20 +37,21 @@ Array add_temporary(Graph& graph, LayoutPtr layout, Device device) {
     return {std::move(storage), std::move(layout)};
 }
 
-bool are_ordered(const Graph& graph, const GraphNode& a, const GraphNode& b) {
-    const auto is_among = [&](const Array& wanted, const std::vector<Array>& arrays) {
-        return wanted.storage() && std::ranges::any_of(arrays, [&](const Array& array) {
-                   return array.storage() && graph.region_of(array) == graph.region_of(wanted);
+bool share_a_region(const Graph& graph, const std::vector<Array>& first, const std::vector<Array>& second) {
+    return std::ranges::any_of(first, [&](const Array& a) {
+        return a.storage() && std::ranges::any_of(second, [&](const Array& b) {
+                   return b.storage() && graph.region_of(a) == graph.region_of(b);
                });
-    };
-    const auto is_written = [&](const Array& array) { return is_among(array, b.outputs); };
-    const auto is_used = [&](const Array& array) { return is_among(array, b.inputs); };
+    });
+}
+
+bool are_ordered(const Graph& graph, const GraphNode& a, const GraphNode& b) {
     // A kernel may use an opaque input as scratch space.
     const auto shares_scratch = [&](const Array& array) {
-        return array.storage() && array.layout().writer() != nullptr && is_used(array);
+        return array.storage() && array.layout().writer() != nullptr && share_a_region(graph, {array}, b.inputs);
     };
-    return std::ranges::any_of(a.inputs, is_written) || std::ranges::any_of(a.outputs, is_written) ||
-           std::ranges::any_of(a.outputs, is_used) || std::ranges::any_of(a.inputs, shares_scratch);
+    return share_a_region(graph, a.inputs, b.outputs) || share_a_region(graph, a.outputs, b.outputs) ||
+           share_a_region(graph, a.outputs, b.inputs) || std::ranges::any_of(a.inputs, shares_scratch);
 }
 
 std::shared_ptr<const Plan> plan_for(const GraphNode& node) {
@@ -62,6 +63,11 @@ std::shared_ptr<const Plan> plan_for(const GraphNode& node) {
         return overlaps.unsafe_inputs.empty() ? find_plan({*node.op, node.dispatch, signature, overlaps.aliases})
                                               : nullptr;
     });
+}
+
+const Kernel* kernel_for(const GraphNode& node) {
+    const std::shared_ptr<const Plan> plan = plan_for(node);
+    return plan && plan->action() == Plan::Action::kernel ? &plan->prepared().kernel() : nullptr;
 }
 
 }  // namespace tenon::internal

@@ -70,11 +70,17 @@ using Replacements = std::unordered_map<const Storage*, std::shared_ptr<Storage>
 /// Moves each array whose storage has a replacement to the same place in that.
 void replace_storages(const Replacements& replacements, std::vector<Array>& arrays);
 
+/// Whether an array of the one list may share memory with one of the other.
+bool share_a_region(const Graph& graph, const std::vector<Array>& first, const std::vector<Array>& second);
+
 /// Whether two nodes cannot change places, because one writes what the other uses.
 bool are_ordered(const Graph& graph, const GraphNode& a, const GraphNode& b);
 
 /// Null if the node's operands overlap in a way that its op does not allow.
 std::shared_ptr<const Plan> plan_for(const GraphNode& node);
+
+/// The kernel that would run the node whole, or null.
+const Kernel* kernel_for(const GraphNode& node);
 
 /// Drops the nodes whose results nothing reads.
 void remove_dead_work(Graph& graph);

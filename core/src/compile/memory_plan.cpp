@@ -44,12 +44,8 @@ bool can_overwrite(const GraphNode& node, std::size_t output, std::size_t input)
     }
     GraphNode changed = node;
     changed.outputs[output] = Array(read.storage(), written.layout_ptr(), 0);
-    const std::shared_ptr<const Plan> after = plan_for(changed);
-    if (!after || after->action() != Plan::Action::kernel) return false;
-    if (node.op == &base::map_op) return true;
-    const std::shared_ptr<const Plan> before = plan_for(node);
-    return before && before->action() == Plan::Action::kernel &&
-           &before->prepared().kernel() == &after->prepared().kernel();
+    const Kernel* kernel = kernel_for(changed);
+    return kernel != nullptr && (node.op == &base::map_op || kernel == kernel_for(node));
 }
 
 struct Access {

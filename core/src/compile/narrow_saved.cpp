@@ -122,8 +122,7 @@ private:
     /// A region of `steps`, if the backend takes it. Its outputs are what `is_needed`.
     std::optional<GraphNode> join(Nodes steps, const std::function<bool(const Array&)>& is_needed) const {
         std::optional<GraphNode> region = as_region({graph_, std::move(steps), is_needed});
-        const std::shared_ptr<const Plan> plan = region ? plan_for(*region) : nullptr;
-        return plan && plan->action() == Plan::Action::kernel ? region : std::nullopt;
+        return region && kernel_for(*region) != nullptr ? region : std::nullopt;
     }
 
     /// Appends `answer` to the writer, and makes `backward` the reader.

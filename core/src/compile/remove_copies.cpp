@@ -41,11 +41,8 @@ bool keeps_innermost_axis(const Array& result, const Array& place) {
 }
 
 bool have_one_kernel(const GraphNode& a, const GraphNode& b) {
-    const auto kernel_of = [](const std::shared_ptr<const Plan>& plan) {
-        return plan && plan->action() == Plan::Action::kernel ? &plan->prepared().kernel() : nullptr;
-    };
-    const Kernel* kernel = kernel_of(plan_for(a));
-    return kernel != nullptr && kernel == kernel_of(plan_for(b));
+    const Kernel* kernel = kernel_for(a);
+    return kernel != nullptr && kernel == kernel_for(b);
 }
 
 class CopyRemover {
@@ -89,16 +86,11 @@ private:
         return graph_.buffer_of(result).kind == GraphBuffer::Kind::temporary && uses_[graph_.number_of(result)] == 2;
     }
 
-    bool touches(const std::vector<Array>& arrays, const Array& place) const {
-        return std::ranges::any_of(arrays, [&](const Array& array) {
-            return array.storage() && graph_.region_of(array) == graph_.region_of(place);
-        });
-    }
-
     bool is_free_for(const GraphNode& node, const Array& place) const {
-        return !touches(node.inputs, place) && std::ranges::all_of(node.outputs, [&](const Array& output) {
-            return !touches({output}, place) || are_disjoint(output, place);
-        });
+        return !share_a_region(graph_, node.inputs, {place}) &&
+               std::ranges::all_of(node.outputs, [&](const Array& output) {
+                   return !share_a_region(graph_, {output}, {place}) || are_disjoint(output, place);
+               });
     }
 
     bool is_used_between(std::size_t first, std::size_t last, const std::vector<std::size_t>& removed,
