@@ -58,9 +58,9 @@ protected:
           block_tiles_(round_up(divide_up(grid.count(), blocks_), tile_multiple)),
           layer_channels_(shares_panels_ ? std::min(wide.channels, most_layer_channels) : wide.channels),
           layers_(divide_up(wide.channels, layer_channels_)),
-          wide_step_(point_step(block_tiles_ * layer_channels_)),
-          narrow_step_(point_step(block_tiles_ * kernel_.width)),
-          filter_step_(point_step(layer_channels_ * kernel_.width)),
+          wide_step_(in_odd_lines(block_tiles_ * layer_channels_)),
+          narrow_step_(in_odd_lines(block_tiles_ * kernel_.width)),
+          filter_step_(in_odd_lines(layer_channels_ * kernel_.width)),
           direct_(std::move(direct)) {
         reserve(std::max(wide.channels, narrow.channels));
         wide_at_ = reserve((shares_panels_ ? layers_ : threads_) * points_ * wide_step_);
@@ -161,9 +161,6 @@ protected:
     const std::int64_t filter_step_;
 
 private:
-    /// An odd number of cache lines, so that the points fall into different sets.
-    static std::int64_t point_step(std::int64_t floats) { return round_up(floats, 32) + 16; }
-
     std::unique_ptr<Plan> direct_;
     std::int64_t workspace_floats_ = 0;
     std::int64_t wide_at_ = 0;

@@ -90,8 +90,8 @@ public:
           shares_tiles_(tiles_ <= most_shared_tiles),
           order_(layer.result, side, shares_tiles_),
           block_tiles_(shares_tiles_ ? tiles_ : most_block_tiles),
-          source_step_(point_step(block_tiles_ * channels_)),
-          result_step_(point_step(block_tiles_ * band_width)),
+          source_step_(in_odd_lines(block_tiles_ * channels_)),
+          result_step_(in_odd_lines(block_tiles_ * band_width)),
           spare_size_(round_up(std::max(channels_, layer.columns), 16)) {
         for (std::int64_t tile = 0; tile < block_tiles_; ++tile) row_offsets_.push_back(tile * channels_);
     }
@@ -137,9 +137,6 @@ private:
         EvenSquare results;
         EvenSquare sources;
     };
-
-    /// An odd number of cache lines, so that the points fall into different sets.
-    static std::int64_t point_step(std::int64_t floats) { return round_up(floats, 32) + 16; }
 
     std::int64_t thread_size() const {
         return 2 * spare_size_ + points_ * (result_step_ + (shares_tiles_ ? 0 : source_step_));

@@ -146,8 +146,8 @@ protected:
     const std::int64_t hidden_;
     /// The gates times the hidden units.
     const std::int64_t sums_;
-    /// From one row of them to the next: an odd number of cache lines, so that rows fall into different sets.
-    const std::int64_t row_step_ = round_up(sums_, 32) + 16;
+    /// From one row of them to the next.
+    const std::int64_t row_step_ = in_odd_lines(sums_);
     const int threads_;
     const int step_threads_;
     const bool shares_sequences_;

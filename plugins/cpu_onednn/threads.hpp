@@ -15,6 +15,11 @@ constexpr std::int64_t round_up(std::int64_t count, std::int64_t multiple) {
     return divide_up(count, multiple) * multiple;
 }
 
+/// Room for `floats` in an odd number of cache lines, so that arrays this far apart fall into different sets.
+constexpr std::int64_t in_odd_lines(std::int64_t floats) {
+    return round_up(floats, 32) + 16;
+}
+
 /// The half-open interval [begin, end).
 struct Range {
     std::int64_t begin = 0;
