@@ -9,8 +9,10 @@ add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)
 tenon_library_part(tenon)
 target_compile_features(tenon PUBLIC cxx_std_20)
-target_include_directories(tenon PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include PRIVATE ${DLPACK_INCLUDE_DIR}
-                           ${PROJECT_SOURCE_DIR}/core/src)
+# The soname's number rises whenever programs have to be compiled again. Plugins do not depend on it.
+set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
+target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                           PRIVATE ${DLPACK_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
 target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core ZLIB::ZLIB PNG::PNG JPEG::JPEG)
 target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)

@@ -1,8 +1,9 @@
-# tenon_add_plugin(NAME SOURCES...) builds libtenon_NAME.so, which sees the ABI headers alone and exports one symbol.
+# tenon_add_plugin(NAME SOURCES...) makes the target tenon_NAME, which builds libtenon_NAME.so from C or C++. It sees the
+# ABI headers alone, exports one symbol, and fails to link if a symbol would be missing when it is loaded.
 function(tenon_add_plugin name)
   add_library(tenon_${name} MODULE ${ARGN})
+  set_target_properties(tenon_${name} PROPERTIES C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
   target_link_libraries(tenon_${name} PRIVATE tenon::plugin)
-  target_compile_definitions(tenon_${name} PRIVATE TENON_VERSION="${PROJECT_VERSION}")
   target_link_options(tenon_${name} PRIVATE LINKER:--no-undefined
                       LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin_exports.map)
 endfunction()

@@ -1,3 +1,5 @@
+add_compile_definitions(TENON_VERSION="${PROJECT_VERSION}")
+
 add_subdirectory(cpu_reference)
 
 if(TENON_ONEDNN)
@@ -20,9 +22,17 @@ if(TENON_CUDA)
 endif()
 
 # Nothing links a plugin, so this is how to ask for all that can be built.
-add_custom_target(plugins)
+set(built_plugins "")
 foreach(name cpu_reference cpu_onednn cpu_mpi cuda_custom cuda_cudnn cuda_nccl)
   if(TARGET tenon_${name})
-    add_dependencies(plugins tenon_${name})
+    list(APPEND built_plugins tenon_${name})
   endif()
 endforeach()
+add_custom_target(tenon_plugins)
+add_dependencies(tenon_plugins ${built_plugins})
+set(TENON_PLUGINS ${built_plugins} PARENT_SCOPE)
+
+# In another project, building a program that links the library is enough to run it.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_dependencies(tenon tenon_plugins)
+endif()

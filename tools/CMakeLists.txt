@@ -14,6 +14,7 @@ target_include_directories(tenon_workloads INTERFACE . PRIVATE ${PROJECT_SOURCE_
 target_link_libraries(tenon_workloads PUBLIC tenon::tenon)
 
 add_executable(tenon_command main.cpp backends.cpp bench.cpp inspect.cpp)
+add_executable(tenon::command ALIAS tenon_command)
 set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
 set_source_files_properties(inspect.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/api/src)
 # These wait on the library, and are slow to optimise.

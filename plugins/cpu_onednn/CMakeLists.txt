@@ -27,7 +27,8 @@ if(NOT OpenMP_CXX_FOUND)
 endif()
 if(missing)
   list(JOIN missing ", " missing)
-  message(STATUS "Not found: ${missing}. Leaving out cpu_onednn; scripts/setup installs what it needs")
+  message(WARNING "Not found: ${missing}. Leaving out cpu_onednn, without which the CPU is very slow. "
+                  "${PROJECT_SOURCE_DIR}/scripts/setup installs what it needs.")
   return()
 endif()
 

@@ -2,6 +2,6 @@
 
 #include "kernels.hpp"
 
-TENON_PLUGIN(FAULT, TENON_VERSION, plugin) {
+TENON_PLUGIN(FAULT, "1.0", plugin) {
     plugin.add(faulty_kernel(FAULT));
 }

@@ -1,0 +1,16 @@
+// Tenon's version. The build reads it from here.
+#pragma once
+
+#include <string_view>
+
+/// The version of these headers.
+#define TENON_VERSION_MAJOR 1
+#define TENON_VERSION_MINOR 0
+#define TENON_VERSION_PATCH 0
+
+namespace tenon {
+
+/// The version of the library that is running, such as "1.0.0".
+std::string_view version();
+
+}  // namespace tenon

@@ -1,0 +1,51 @@
+# The installed tree, in which every path is relative, and its archive. docs/install.md shows the layout.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tenon)
+
+install(TARGETS tenon tenon_plugin_headers EXPORT tenon-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY api/include/ core/include/ TYPE INCLUDE)
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+if(TARGET tenon_command)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(tenon_command PROPERTIES EXPORT_NAME command INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  install(TARGETS tenon_command EXPORT tenon-targets)
+endif()
+
+# Plugins lie beside the library, and remember where the machine keeps CUDA and MPI.
+set_target_properties(${TENON_PLUGINS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set(other_plugins ${TENON_PLUGINS})
+list(REMOVE_ITEM other_plugins tenon_cpu_onednn)
+install(TARGETS ${other_plugins} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+# What cpu_onednn needs and the system lacks is carried, in a folder where it hides no other program's libraries.
+if(TARGET tenon_cpu_onednn)
+  set_target_properties(tenon_cpu_onednn PROPERTIES INSTALL_RPATH $ORIGIN/tenon)
+  install(TARGETS tenon_cpu_onednn RUNTIME_DEPENDENCY_SET carried LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(RUNTIME_DEPENDENCY_SET carried POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/"
+          LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/tenon)
+  get_filename_component(onednn_folder ${TENON_DNNL_LIBRARY} DIRECTORY)
+  install(DIRECTORY ${onednn_folder}/../licenses TYPE DOC OPTIONAL) # where scripts/setup puts them
+endif()
+
+install(EXPORT tenon-targets NAMESPACE tenon:: DESTINATION ${package_folder})
+write_basic_package_version_file(tenon-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/tenon-config.cmake ${PROJECT_BINARY_DIR}/tenon-config-version.cmake cmake/AddPlugin.cmake
+              cmake/plugin_exports.map DESTINATION ${package_folder})
+
+file(RELATIVE_PATH pkgconfig_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+string(REGEX REPLACE "/$" "" pkgconfig_to_prefix ${pkgconfig_to_prefix})
+file(RELATIVE_PATH relative_include_folder ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+foreach(name tenon tenon-plugin)
+  configure_file(cmake/${name}.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME tenon-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()
