@@ -1,10 +1,20 @@
+find_package(nlohmann_json 3.9 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(PNG REQUIRED)
 find_package(JPEG REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/autograd/*.cpp src/compile/*.cpp src/data/*.cpp src/models/*.cpp src/nn/*.cpp src/ops/*.cpp src/optim/*.cpp
-     src/distributed/*.cpp src/io/*.cpp src/tensor/*.cpp)
+# What the library shares with the tools and tests. It is not exported, so each links a copy.
+file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/input_file.cpp src/data/json_form.cpp
+     src/io/atomic_file.cpp)
+list(FILTER shared_sources EXCLUDE REGEX "/verify\\.cpp$")
+add_library(tenon_internals STATIC ${shared_sources})
+tenon_library_part(tenon_internals)
+target_include_directories(tenon_internals PUBLIC include src)
+target_link_libraries(tenon_internals PRIVATE tenon::plugin nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/*/*.cpp)
+list(REMOVE_ITEM sources ${shared_sources})
 add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)
 tenon_library_part(tenon)
@@ -13,11 +23,11 @@ target_compile_features(tenon PUBLIC cxx_std_20)
 set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                            PRIVATE ${DLPACK_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
-target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_internals nlohmann_json::nlohmann_json
+                      ZLIB::ZLIB PNG::PNG JPEG::JPEG)
 target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 
-add_subdirectory(src/testing)
 # The oracle takes most of the tests' time, so it is optimised under sanitizers too.
 if(TENON_SANITIZE)
   set_source_files_properties(

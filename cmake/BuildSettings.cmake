@@ -45,9 +45,8 @@ function(tenon_precompile target)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 endfunction()
 
-# Settings for code that goes into libtenon.so, whose exports library_exports.map decides.
+# Settings for code that goes into libtenon.so, which exports only what the installed headers declare.
 function(tenon_library_part target)
-  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET default)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   tenon_precompile(${target})
 endfunction()

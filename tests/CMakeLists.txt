@@ -38,6 +38,7 @@ set_source_files_properties(api/file_formats_test.cpp fuzz/mutation_test.cpp too
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
 tenon_add_tests(plugins)
+target_link_libraries(plugins_tests PRIVATE tenon_internals tenon::tenon)
 # cpu_onednn again on each lower instruction set, and on each with the variants that otherwise run only by winning.
 foreach(simd avx512 avx2 baseline)
   if(NOT simd STREQUAL avx512 AND NOT TENON_SANITIZE) # which has time for the best one only

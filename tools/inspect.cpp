@@ -8,7 +8,7 @@
 #include <tenon/data/npy.hpp>
 #include <tenon/data/standard_sets.hpp>
 #include <tenon/io/safetensors.hpp>
-#include <tenon/testing/case.hpp>
+#include "testing/case.hpp"
 
 #include <filesystem>
 

@@ -1,5 +1,6 @@
 // The `tenon` command: its arguments.
 #include <CLI/CLI.hpp>
+#include <tenon/version.hpp>
 
 #include <cstdio>
 
@@ -14,7 +15,7 @@ int main(int argc, char** argv) try {
     using namespace tenon;
 
     CLI::App app("Lists, tests and times Tenon's backends, of which TENON_BACKEND selects one, and handles its files.");
-    app.set_version_flag("--version", TENON_VERSION);
+    app.set_version_flag("--version", std::string(tenon::version()));
     app.require_subcommand(1);
 
     bool as_json = false;

@@ -1,6 +1,6 @@
 // The rules of `reduce`, `matmul`, `gather` and `scatter_add`.
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include "core_ops.hpp"
 
 namespace tenon::base {
 namespace {

@@ -1,9 +1,9 @@
 #include "execute.hpp"
 
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
-#include <tenon/core/kernel_choice.hpp>
 #include <tenon/core/observer.hpp>
+#include "core_ops.hpp"
+#include "kernel_choice.hpp"
 
 #include "device_state.hpp"
 #include "log.hpp"

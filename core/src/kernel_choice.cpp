@@ -1,4 +1,4 @@
-#include <tenon/core/kernel_choice.hpp>
+#include "kernel_choice.hpp"
 
 #include "plan.hpp"
 

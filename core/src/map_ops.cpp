@@ -1,6 +1,6 @@
 // The rules of `map` and `map_each`.
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include "core_ops.hpp"
 
 #include "program_words.hpp"
 

@@ -1,7 +1,7 @@
 // The rules of `map_reduce`.
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
 #include <tenon/plugin/map_reduce.hpp>
+#include "core_ops.hpp"
 
 #include "program_words.hpp"
 #include "view_strides.hpp"

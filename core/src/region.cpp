@@ -1,8 +1,8 @@
 // The rules of `region`.
 #include "region.hpp"
 
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include "core_ops.hpp"
 
 #include <map>
 

@@ -1,6 +1,6 @@
 #include "selection.hpp"
 
-#include <tenon/core/base_ops.hpp>
+#include "core_ops.hpp"
 
 #include "plan.hpp"
 #include "region.hpp"

@@ -139,6 +139,29 @@ TEST_P(Compile, TakesAndReturnsTuplesVectorsAndNumbers) {
     EXPECT_EQ(function.stats().recordings, 2);
 }
 
+TEST_P(Compile, TakesAndReturnsTheLibrarysOwnStructs) {
+    const nn::LSTM layer(3, 4);
+    const auto advance = [&](const Tensor& x, const LstmState& state) {
+        const NoGrad guard;
+        const auto result = layer(x, state);
+        return std::pair(result, max(result.output, -1));
+    };
+    const auto compiled = compile(advance);
+    LstmState state;
+    LstmState expected_state;
+    for (int step = 0; step < 3; ++step) {
+        const Tensor x = randn({2, 1, 3});
+        const auto [result, largest] = compiled(x, state);
+        const auto [expected, expected_largest] = advance(x, expected_state);
+        state = result.state;
+        expected_state = expected.state;
+        EXPECT_CLOSE(state.c, expected_state.c);
+        EXPECT_CLOSE(result.output, expected.output);
+        EXPECT_CLOSE(largest.indices, expected_largest.indices);
+    }
+    EXPECT_EQ(compiled.stats().recordings, 2) << "with and without a state";
+}
+
 TEST_P(Compile, WritesReachArgumentsAndCapturedTensors) {
     const Tensor total = zeros(2);
     Tensor latest;

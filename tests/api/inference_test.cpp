@@ -3,7 +3,7 @@
 #include <tenon/core/observer.hpp>
 #include <tenon/dlpack.hpp>
 #include <tenon/models/resnet.hpp>
-#include <tenon/testing/verify.hpp>
+#include <tenon/verify.hpp>
 
 #include <thread>
 

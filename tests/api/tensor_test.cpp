@@ -82,6 +82,46 @@ TEST_P(TensorBasics, NameTheOpAndShapesWhenTheyDoNotFit) {
     EXPECT_CLOSE(ones(2) + 1, {2, 2});
 }
 
+TEST_P(TensorBasics, ViewOnlyWhereNoCopyIsNeeded) {
+    const Tensor x = zeros({2, 3});
+    x.view({3, -1})[2] = 1;
+    EXPECT_CLOSE(x, {{0, 0, 0}, {0, 1, 1}});
+    EXPECT_ERROR(x.t().view(6), "view: ", "[3, 2]", "[6]", "use reshape");
+    EXPECT_ERROR(x.view(5), "view: ", "[2, 3]", "[5]");
+}
+
+TEST_P(TensorBasics, HaveMethodsThatMatchTheFreeFunctions) {
+    const Tensor x = floats({{1, -2, 3}, {6, 5, -4}});
+    const Tensor positive = abs(x);
+    const std::pair<Tensor, Tensor> pairs[] = {
+        {x.abs(), positive},
+        {positive.sqrt(), sqrt(positive)},
+        {x.exp(), exp(x)},
+        {positive.log(), log(positive)},
+        {x.tanh(), tanh(x)},
+        {x.sigmoid(), sigmoid(x)},
+        {x.relu(), relu(x)},
+        {x.pow(3), pow(x, 3)},
+        {x.clamp(0, 4), clamp(x, 0, 4)},
+        {x.masked_fill(x > 2, 9), masked_fill(x, x > 2, 9)},
+        {x.softmax(0), softmax(x, 0)},
+        {x.log_softmax(1), log_softmax(x, 1)},
+        {x.matmul(positive.t()), matmul(x, positive.t())},
+        {x.narrow(1, 1, 2), narrow(x, 1, 1, 2)},
+        {x.chunk(3, 1)[2], select(x, 1, 2).unsqueeze(1)},
+        {x.argmin(1, true), argmin(x, 1, true)},
+        {(x > 0).any(0), any(x > 0, 0)},
+        {(x > 0).all(0), all(x > 0, 0)},
+        {x.max(), max(x)},
+        {x.min(), min(x)},
+        {x.max(1, true).values, amax(x, 1, true)},
+        {x.min(0).indices, argmin(x, 0)},
+    };
+    for (const auto& [method, function] : pairs) EXPECT_CLOSE(method, function);
+    EXPECT_TRUE(x.cpu().device().is_cpu());
+    EXPECT_EQ(x.to("cpu", DType::f64).dtype(), DType::f64);
+}
+
 TEST_P(TensorBasics, MayBeEmpty) {
     const Tensor e = empty({2, 0}, {.requires_grad = true});
     const Tensor other = empty({0, 3}, {.requires_grad = true});

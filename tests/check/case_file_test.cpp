@@ -1,5 +1,5 @@
-#include <tenon/testing/case.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "testing/case.hpp"
+#include "testing/host_array.hpp"
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // Every gradient rule in the table, against central differences along random directions.
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include <cmath>
 

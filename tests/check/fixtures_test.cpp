@@ -1,5 +1,5 @@
 // PyTorch's results check the oracle, the decompositions and the gradient rules, which all backends share.
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include "check/evaluate.hpp"
 #include "report.hpp"

@@ -1,7 +1,7 @@
 // The oracle's bounds must admit every right answer, and little else.
+#include "testing/oracle.hpp"
 #include <tenon/core/op.hpp>
-#include <tenon/testing/host_array.hpp>
-#include <tenon/testing/oracle.hpp>
+#include "testing/host_array.hpp"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include <tenon/testing/case.hpp>
+#include "testing/case.hpp"
 
 #include "report.hpp"
 

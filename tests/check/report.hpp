@@ -1,7 +1,7 @@
 // Running `tenon check` inside a test.
 #pragma once
 
-#include <tenon/testing/verify.hpp>
+#include <tenon/verify.hpp>
 
 #include <filesystem>
 #include <sstream>

@@ -1,6 +1,6 @@
 #include <tenon/ops/recurrent.hpp>
-#include <tenon/testing/memory_guard.hpp>
-#include <tenon/testing/winograd_bound.hpp>
+#include "testing/memory_guard.hpp"
+#include "testing/winograd_bound.hpp"
 
 #include <cmath>
 #include <cstdlib>
@@ -117,7 +117,7 @@ TEST(Verify, AllowsTf32OnlyWhenItIsSwitchedOn) {
     const BackendScope backend = faulty_backend("rounds_to_tf32");
     const Verification verification;
     const Tensor x = rand({9, 33});
-    EXPECT_THROW(matmul(x, x.t()), differential::KernelFault);
+    EXPECT_THROW(matmul(x, x.t()), KernelFault);
     set_tf32_allowed(true);
     EXPECT_NO_THROW(matmul(x, x.t()));
     set_tf32_allowed(false);

@@ -1,5 +1,5 @@
 // cpu_onednn's composites, forward and backward, against their decompositions on cpu_reference in f64.
-#include <tenon/testing/memory_guard.hpp>
+#include "testing/memory_guard.hpp"
 
 #include <thread>
 

@@ -152,7 +152,7 @@ TEST_F(CpuOnednnMap, RunsManyMapsAtOnce) {
         const std::int64_t count = 1 + below(9);
         std::vector<Array> inputs, outputs;
         for (std::int64_t map = 0; map < count; ++map) add_operands(4, 3, inputs, outputs);
-        expect_same_as_reference(base::map_each_op, inputs,
+        expect_same_as_reference(*find_op("map_each"), inputs,
                                  WholeProgram(below(1 << 30), 4, 6).attributes(3).with({"count", count}), outputs);
     }
 }

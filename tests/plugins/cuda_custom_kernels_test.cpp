@@ -86,7 +86,7 @@ TEST_P(CudaCustomKernels, UpdatesManyTensorsAtOnce) {
         std::vector<ArrayRef> inputs;
         for (const Tensor& each : results) inputs.insert(inputs.end(), {each, scale, shift});
         const std::vector<ArrayRef> outputs(results.begin(), results.end());
-        apply(base::map_each_op, inputs, program.with({"count", in.size()}), outputs);
+        apply(*find_op("map_each"), inputs, program.with({"count", in.size()}), outputs);
         return results;
     });
 }

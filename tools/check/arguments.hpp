@@ -5,7 +5,7 @@
 #include <set>
 #include <stdexcept>
 #include <tenon/tensor.hpp>
-#include <tenon/testing/case.hpp>
+#include "testing/case.hpp"
 
 namespace tenon::check {
 

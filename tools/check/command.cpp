@@ -4,8 +4,8 @@
 #include <cmath>
 #include <filesystem>
 #include <iostream>
-#include <tenon/testing/memory_guard.hpp>
-#include <tenon/testing/verify.hpp>
+#include <tenon/verify.hpp>
+#include "testing/memory_guard.hpp"
 
 #include "trial.hpp"
 

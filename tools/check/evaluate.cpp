@@ -3,10 +3,10 @@
 #include <cmath>
 #include <tenon/autograd.hpp>
 #include <tenon/core/settings.hpp>
-#include <tenon/testing/host_array.hpp>
-#include <tenon/testing/memory_guard.hpp>
-#include <tenon/testing/oracle.hpp>
-#include <tenon/testing/winograd_bound.hpp>
+#include "testing/host_array.hpp"
+#include "testing/memory_guard.hpp"
+#include "testing/oracle.hpp"
+#include "testing/winograd_bound.hpp"
 
 namespace tenon::check {
 namespace {
@@ -103,7 +103,7 @@ void run(Case& call, Sampler* sampler, const std::function<Estimate(const Array&
         complete_output_grads(call, outputs, sampler);
         const std::vector<Array> gradients = differentiate(call, arguments, outputs);
         for (std::size_t at = 0; at < gradients.size(); ++at) keep("grads/" + call.differentiated[at], gradients[at]);
-    } catch (const differential::KernelFault& error) {
+    } catch (const KernelFault& error) {
         outcome.fault = error.what();
     } catch (const Error& error) {
         if (call.raises) arguments.reject_unread();

@@ -4,7 +4,7 @@
 #include <numbers>
 #include <tenon/core/error.hpp>
 #include <tenon/plugin/element.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 namespace tenon::check {
 namespace {

@@ -1,7 +1,7 @@
 // Drawing random calls of an op.
 #pragma once
 
-#include <tenon/testing/case.hpp>
+#include "testing/case.hpp"
 
 namespace tenon::check {
 

@@ -1,7 +1,7 @@
 // Shrinking knows nothing of any op. It proposes smaller calls, and the oracle rejects those that make no sense.
 #include <functional>
 #include <tenon/plugin/element.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include "trial.hpp"
 

@@ -5,13 +5,14 @@
 
 #include <optional>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// While it lives, this thread's matmul, linear and convolution convert f32 operands to `dtype`, bf16 or f16, and the
 /// ops that need range or precision convert 16-bit operands to f32. `std::nullopt` turns that off again for a block.
 class Autocast {
 public:
-    explicit Autocast(std::optional<DType> dtype = DType::bf16);
+    [[nodiscard]] explicit Autocast(std::optional<DType> dtype = DType::bf16);
     ~Autocast();
     Autocast(const Autocast&) = delete;
     Autocast& operator=(const Autocast&) = delete;
@@ -24,3 +25,4 @@ private:
 };
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <functional>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 namespace internal {
@@ -17,7 +18,7 @@ bool grad_enabled();
 /// Turns recording on or off for this thread while it lives.
 class GradMode {
 public:
-    explicit GradMode(bool enabled);
+    [[nodiscard]] explicit GradMode(bool enabled);
     ~GradMode();
     GradMode(const GradMode&) = delete;
     GradMode& operator=(const GradMode&) = delete;
@@ -29,7 +30,7 @@ private:
 /// `NoGrad guard;` stops recording until the end of the block.
 class NoGrad : GradMode {
 public:
-    NoGrad() : GradMode(false) {}
+    [[nodiscard]] NoGrad() : GradMode(false) {}
 };
 
 /// Options of `grad`.
@@ -121,3 +122,4 @@ Tensor record(Tensor result, const Recording& recording, Rule&& rule) {
 }
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -1,11 +1,14 @@
 // compile(): recording a function once, and replaying it with no C++ in between. docs/compile.md says what is frozen.
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include <tenon/ops/attention.hpp>
+#include <tenon/ops/recurrent.hpp>
+#include <tenon/ops/reduce.hpp>
 
 #include <functional>
 #include <tuple>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// What a compiled function has done so far.
@@ -29,6 +32,11 @@ struct Flat {
 template <class T>
 concept TupleLike = requires { std::tuple_size<T>::value; };
 
+/// The structs of two members that Tenon's functions take and return.
+template <class T>
+concept NamedPair = std::same_as<T, ValuesAndIndices> || std::same_as<T, OutputAndWeights> ||
+                    std::same_as<T, LstmState> || std::same_as<T, OutputAndState<decltype(T::state)>>;
+
 template <class T>
 concept VectorLike = std::same_as<T, std::vector<typename T::value_type>>;
 
@@ -42,6 +50,9 @@ void flatten_into(Flat& flat, const T& value) {
         flat.numbers.push_back(static_cast<std::int64_t>(value));
     } else if constexpr (TupleLike<T>) {
         std::apply([&](const auto&... each) { (flatten_into(flat, each), ...); }, value);
+    } else if constexpr (NamedPair<T>) {
+        const auto& [first, second] = value;
+        flatten_into(flat, std::tie(first, second));
     } else {
         static_assert(VectorLike<T>,
                       "compiled functions take and return tensors, numbers, and tuples and vectors of them");
@@ -65,6 +76,10 @@ public:
             value = static_cast<T>(flat_.numbers[number_++]);
         } else if constexpr (TupleLike<T>) {
             std::apply([&](auto&... each) { (read(each), ...); }, value);
+        } else if constexpr (NamedPair<T>) {
+            auto& [first, second] = value;
+            read(first);
+            read(second);
         } else {
             value.resize(flat_.numbers[number_++]);
             for (auto& each : value) read(each);
@@ -151,3 +166,4 @@ Compiled<Function> compile(Function function) {
 }
 
 }  // namespace tenon
+#pragma GCC visibility pop

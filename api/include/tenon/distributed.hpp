@@ -8,6 +8,7 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::internal {
 struct Replica;
 }
@@ -85,3 +86,4 @@ private:
 };
 
 }  // namespace tenon::distributed
+#pragma GCC visibility pop

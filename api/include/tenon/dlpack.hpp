@@ -5,6 +5,7 @@
 
 struct DLManagedTensor;
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Shares a CPU or CUDA tensor, once its queued work is done. The receiver must call the struct's deleter.
@@ -15,3 +16,4 @@ DLManagedTensor* to_dlpack(const Tensor& tensor);
 Tensor from_dlpack(DLManagedTensor* managed);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include <tenon/autograd.hpp>
 #include <tenon/core/base_ops.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// The dtype in which PyTorch combines these operands. Numbers and 0-d tensors count only by their kind.
@@ -59,3 +60,4 @@ Arrays map(DType dtype, const ArrayRef (&inputs)[Arity], Formula /*formula*/, Li
 }
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Draws on stderr. A terminal sees one line that is redrawn; a log file gets one line, when the bar ends.
@@ -35,3 +36,4 @@ private:
 };
 
 }  // namespace tenon
+#pragma GCC visibility pop

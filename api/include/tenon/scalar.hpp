@@ -4,6 +4,7 @@
 #include <tenon/core/array.hpp>
 #include <tenon/plugin/element.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// A C++ type that a tensor's element can be read as.
@@ -63,3 +64,4 @@ std::string to_string(const Scalar& scalar);
 DType promote_types(DType a, DType b);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -1,6 +1,10 @@
 // Everything that a program which trains or runs models needs.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Tenon needs C++20: compile with -std=c++20 or later"
+#endif
+
 #include <tenon/autocast.hpp>
 #include <tenon/autograd.hpp>
 #include <tenon/compile.hpp>
@@ -34,4 +38,5 @@
 #include <tenon/optim/schedules.hpp>
 #include <tenon/pointwise.hpp>
 #include <tenon/progress.hpp>
-#include <tenon/testing/verify.hpp>
+#include <tenon/verify.hpp>
+#include <tenon/version.hpp>

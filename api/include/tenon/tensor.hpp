@@ -9,12 +9,14 @@
 #include <optional>
 #include <span>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 class Generator;
 class Index;
 class Indexed;
 class Operand;
+struct ValuesAndIndices;
 
 namespace internal {
 /// The part of a tensor's state that inline functions read.
@@ -111,6 +113,8 @@ public:
 
     Tensor to(DType dtype) const;
     Tensor to(Device device) const;
+    Tensor to(Device device, DType dtype) const { return to(device).to(dtype); }
+    Tensor cpu() const { return to(Device::cpu()); }
     Tensor contiguous() const;
     /// With axis 1 innermost in memory, which is how convolution and pooling keep images.
     Tensor channels_last() const;
@@ -160,6 +164,7 @@ public:
     // The free functions of the same names, for chaining.
 
     Tensor reshape(const Shape& shape) const;
+    Tensor view(const Shape& shape) const;
     Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
     Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
     /// The transpose of a matrix.
@@ -172,12 +177,36 @@ public:
     Tensor select(std::int64_t dim, std::int64_t index) const;
     Tensor slice(std::int64_t dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end = {},
                  std::int64_t step = 1) const;
+    Tensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const;
+    std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+
     Tensor sum(const Axes& dims = {}, bool keepdim = false) const;
     Tensor mean(const Axes& dims = {}, bool keepdim = false) const;
     Tensor argmax(const Axes& dims = {}, bool keepdim = false) const;
+    Tensor argmin(const Axes& dims = {}, bool keepdim = false) const;
+    Tensor any(const Axes& dims = {}, bool keepdim = false) const;
+    Tensor all(const Axes& dims = {}, bool keepdim = false) const;
+    Tensor max() const;
+    Tensor min() const;
+    ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
+    ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
+
+    Tensor abs() const;
+    Tensor sqrt() const;
+    Tensor exp() const;
+    Tensor log() const;
+    Tensor tanh() const;
+    Tensor sigmoid() const;
+    Tensor relu() const;
+    Tensor pow(const Operand& exponent) const;
+    Tensor clamp(const Operand& min, const Operand& max) const;
+    Tensor masked_fill(const Tensor& mask, const Operand& value) const;
+    Tensor softmax(std::int64_t dim) const;
+    Tensor log_softmax(std::int64_t dim) const;
+    Tensor matmul(const Tensor& other) const;
 
     /// For Tenon's own use.
-    const std::shared_ptr<internal::TensorData>& data() const { return data_; }
+    const std::shared_ptr<internal::TensorData>& internal_state() const { return data_; }
 
 private:
     Scalar scalar_item() const;
@@ -247,3 +276,4 @@ std::ostream& operator<<(std::ostream& stream, const Device& device);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 }  // namespace tenon
+#pragma GCC visibility pop

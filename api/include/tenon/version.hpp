@@ -8,9 +8,11 @@
 #define TENON_VERSION_MINOR 0
 #define TENON_VERSION_PATCH 0
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// The version of the library that is running, such as "1.0.0".
 std::string_view version();
 
 }  // namespace tenon
+#pragma GCC visibility pop

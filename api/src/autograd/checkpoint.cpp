@@ -54,7 +54,7 @@ public:
 Generator::State next_draw_within(Run* run, Generator& generator) {
     if (run == nullptr) {
         HostWatcher* watcher = HostWatcher::active();
-        return watcher != nullptr ? watcher->note_draw(generator.data()) : generator.next();
+        return watcher != nullptr ? watcher->note_draw(generator.internal_state()) : generator.next();
     }
     std::vector<Generator::State>& draws = run->checkpoint.draws;
     if (!run->is_second) return draws.emplace_back(next_draw_within(run->outer, generator));

@@ -23,7 +23,7 @@ using internal::Node;
 /// Whether nothing else can see this tensor's memory, so that it may be kept or added to.
 bool is_private(const Tensor& tensor) {
     const std::shared_ptr<Storage>& storage = tensor.array().storage();
-    return tensor.data().use_count() == 1 && storage.use_count() == 1 && !storage->is_borrowed() &&
+    return tensor.internal_state().use_count() == 1 && storage.use_count() == 1 && !storage->is_borrowed() &&
            tensor.array().layout().is_dense() && !tensor.requires_grad();
 }
 

@@ -23,7 +23,7 @@ struct TensorImpl : TensorData {
 
 inline TensorImpl& impl_of(const Tensor& tensor) {
     tensor.array();
-    return static_cast<TensorImpl&>(*tensor.data());
+    return static_cast<TensorImpl&>(*tensor.internal_state());
 }
 
 /// The tensor's edge, renewed first if it is a view whose base has been written since.

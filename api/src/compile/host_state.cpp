@@ -89,7 +89,7 @@ HostWatcher::Seen& HostWatcher::entry_for(const std::shared_ptr<TensorData>& ten
 void HostWatcher::note_requires_grad(const Tensor& tensor) {
     const std::shared_ptr<Storage>& storage = tensor.array().storage();
     if (!storage || storage->is_placeholder()) return;
-    Seen& seen = entry_for(tensor.data());
+    Seen& seen = entry_for(tensor.internal_state());
     if (seen.edge) return;
     // A view that the function takes of a parameter is its own, and must not be kept alive through its node.
     const Edge& edge = impl_of(tensor).edge;
@@ -152,7 +152,7 @@ HostState HostWatcher::finish() {
 }
 
 void drop_gradient(const Tensor& tensor) {
-    if (HostWatcher* watcher = HostWatcher::active()) watcher->note_gradient(tensor.data(), false);
+    if (HostWatcher* watcher = HostWatcher::active()) watcher->note_gradient(tensor.internal_state(), false);
     impl_of(tensor).grad = Tensor();
 }
 

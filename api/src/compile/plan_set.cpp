@@ -1,7 +1,7 @@
 // Choosing, recording and replaying the plans of a compiled function.
 #include <tenon/autocast.hpp>
 #include <tenon/compile.hpp>
-#include <tenon/testing/verify.hpp>
+#include <tenon/verify.hpp>
 
 #include <list>
 
@@ -45,7 +45,7 @@ CallSignature signature_of(const void* overload, const Flat& arguments) {
         if (!tensor.defined()) continue;
         numbers.push_back(static_cast<std::int64_t>(tensor.dtype()));
         numbers.push_back(reinterpret_cast<std::intptr_t>(&Backend::on(tensor.device())));
-        numbers.push_back(tensor.requires_grad() ? reinterpret_cast<std::intptr_t>(tensor.data().get()) : 0);
+        numbers.push_back(tensor.requires_grad() ? reinterpret_cast<std::intptr_t>(tensor.internal_state().get()) : 0);
         numbers.append(tensor.shape());
         numbers.append(tensor.strides());
     }
@@ -160,7 +160,7 @@ Flat replay(const CompiledPlan& plan, Executable& executable, std::vector<Array>
 
 }  // namespace
 
-struct PlanSet::State {
+struct [[gnu::visibility("hidden")]] PlanSet::State {
     std::mutex mutex;
     Setups setups;
     std::list<std::shared_ptr<CompiledPlan>> plans;  // the most recently used first

@@ -6,7 +6,7 @@
 
 #include "draws.hpp"
 
-namespace tenon::data {
+namespace tenon::internal {
 namespace {
 
 /// As in PyTorch, fractions are rounded down, and what is left over is dealt out from the first part on.
@@ -73,4 +73,4 @@ std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size, const st
     return parts;
 }
 
-}  // namespace tenon::data
+}  // namespace tenon::internal

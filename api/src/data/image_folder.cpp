@@ -61,7 +61,7 @@ ImageFolder::ImageFolder(const std::string& root, ImageMode mode) : mode_(mode) 
 }
 
 std::pair<Tensor, std::int64_t> ImageFolder::operator[](std::int64_t index) const {
-    check_index(index, size());
+    internal::check_index(index, size());
     return {read_image(paths_[index], mode_), labels_[index]};
 }
 

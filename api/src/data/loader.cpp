@@ -119,7 +119,7 @@ private:
         if (order.size() != start_.sample_count)
             fail("Loader: the sampler gave ", order.size(), " indices, but its epoch_size is ", start_.sample_count);
         named("Loader: the sampler", [&] {
-            for (const std::int64_t index : order) data::check_index(index, loader_->dataset_size);
+            for (const std::int64_t index : order) check_index(index, loader_->dataset_size);
         });
         return order;
     }

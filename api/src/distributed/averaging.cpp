@@ -25,7 +25,7 @@ Votes own_votes(const Replica& replica, const Leaves& leaves) {
     Votes votes;
     for (const auto& [name, parameter] : replica.parameters) {
         // A gradient from an earlier pass may never have been averaged.
-        const bool is_used = leaves.contains(parameter.data().get()) || parameter.grad().defined();
+        const bool is_used = leaves.contains(parameter.internal_state().get()) || parameter.grad().defined();
         votes.push_back(parameter.requires_grad() && (is_used || sends_all) ? 1 : 0);
     }
     for (std::size_t at = 0; at < replica.buffers.size(); ++at) {
@@ -73,14 +73,15 @@ public:
         for (std::size_t at = parameter_count; at-- > 0;) {
             const Tensor& parameter = replica->parameters[at].second;
             // Two models may share a parameter.
-            if (votes[at] > 0 && !transfer_of_.contains(parameter.data().get())) parameters.push_back(parameter);
+            if (votes[at] > 0 && !transfer_of_.contains(parameter.internal_state().get()))
+                parameters.push_back(parameter);
         }
         for (Bucket& bucket : Bucket::split(parameters, replica->options.bucket_bytes)) {
             Transfer& transfer = transfers_.emplace_back(Transfer{std::move(bucket)});
             for (const Tensor& parameter : transfer.bucket.members()) {
                 transfer.earlier_gradients.push_back(parameter.grad());
-                transfer.awaited += leaves.count(parameter.data().get());
-                transfer_of_[parameter.data().get()] = transfers_.size() - 1;
+                transfer.awaited += leaves.count(parameter.internal_state().get());
+                transfer_of_[parameter.internal_state().get()] = transfers_.size() - 1;
             }
         }
         for (std::size_t at = 0; at < replica->buffers.size(); ++at) {
@@ -154,7 +155,7 @@ Replicas& replicas() {
 }
 
 std::unique_ptr<LeafListener> listen(const Leaves& leaves, BackwardOptions options) {
-    const auto is_reached = [&](const auto& named) { return leaves.contains(named.second.data().get()); };
+    const auto is_reached = [&](const auto& named) { return leaves.contains(named.second.internal_state().get()); };
     const std::lock_guard lock(replicas().mutex);
     std::unique_ptr<Averaging> averaging;
     for (const std::weak_ptr<Replica>& each : replicas().all) {

@@ -13,7 +13,7 @@ NamedTensors distinct(const Module& module, bool are_parameters) {
     std::unordered_set<const void*> seen;
     Members members(module);
     for (Members::Entry& entry : members.tensors) {
-        if (entry.is_parameter == are_parameters && seen.insert(entry.tensor.data().get()).second) {
+        if (entry.is_parameter == are_parameters && seen.insert(entry.tensor.internal_state().get()).second) {
             tensors.emplace_back(std::move(entry.name), std::move(entry.tensor));
         }
     }

@@ -9,21 +9,6 @@
 namespace tenon::nn {
 namespace {
 
-/// Makes the members of a BatchNorm or an InstanceNorm.
-template <class Layer, class Options>
-void create_vectors(Layer& layer, std::int64_t channels, const Options& options) {
-    if (channels < 1) fail("num_features is ", channels);
-    if (options.affine) {
-        layer.weight = Parameter(ones(channels));
-        layer.bias = Parameter(zeros(channels));
-    }
-    if (options.track_running_stats) {
-        layer.running_mean = Buffer(zeros(channels));
-        layer.running_var = Buffer(ones(channels));
-        layer.num_batches_tracked = Buffer(zeros({}, {.dtype = DType::i64}));
-    }
-}
-
 /// The functions would miss this in a layer that has no vectors.
 void check_channels(const Tensor& input, std::int64_t channels) {
     if (input.dim() >= 2 && input.size(1) != channels)
@@ -40,11 +25,24 @@ constexpr const char* instance_norm_names[] = {"InstanceNorm1d", "InstanceNorm2d
 
 }  // namespace
 
+ChannelNorm::ChannelNorm(const char* name, std::int64_t num_features, bool affine, bool track_running_stats) {
+    if (num_features < 1) fail(name, ": num_features is ", num_features);
+    if (affine) {
+        weight = Parameter(ones(num_features));
+        bias = Parameter(zeros(num_features));
+    }
+    if (track_running_stats) {
+        running_mean = Buffer(zeros(num_features));
+        running_var = Buffer(ones(num_features));
+        num_batches_tracked = Buffer(zeros({}, {.dtype = DType::i64}));
+    }
+}
+
 template <int Rank>
 BatchNorm<Rank>::BatchNorm(std::int64_t num_features, const BatchNormLayerOptions& options)
-    : num_features_(num_features), options_(options) {
-    named(batch_norm_names[Rank - 1], [&] { create_vectors(*this, num_features, options); });
-}
+    : ChannelNorm(batch_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats),
+      num_features_(num_features),
+      options_(options) {}
 
 template <int Rank>
 Tensor BatchNorm<Rank>::operator()(const Tensor& input) const {
@@ -72,9 +70,9 @@ template class BatchNorm<3>;
 
 template <int Rank>
 InstanceNorm<Rank>::InstanceNorm(std::int64_t num_features, const InstanceNormLayerOptions& options)
-    : num_features_(num_features), options_(options) {
-    named(instance_norm_names[Rank - 1], [&] { create_vectors(*this, num_features, options); });
-}
+    : ChannelNorm(instance_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats),
+      num_features_(num_features),
+      options_(options) {}
 
 template <int Rank>
 Tensor InstanceNorm<Rank>::operator()(const Tensor& input) const {

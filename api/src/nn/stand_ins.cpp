@@ -32,7 +32,7 @@ void StandIns::add(StandIn stand_in) {
 }
 
 Tensor StandIns::copy_of(const Tensor& tensor) const {
-    Tensor& copy = (*tensors_)[tensor.data().get()];
+    Tensor& copy = (*tensors_)[tensor.internal_state().get()];
     if (!copy.defined()) copy = tensor.detach().clone().requires_grad_(tensor.requires_grad());
     return copy;
 }

@@ -68,7 +68,7 @@ std::string summary(const Module& module) {
     for (const Members::Entry& entry : members.tensors) {
         if (!entry.is_parameter) continue;
         const Tensor& tensor = entry.tensor;
-        const bool is_tied = !seen.insert(tensor.data().get()).second;
+        const bool is_tied = !seen.insert(tensor.internal_state().get()).second;
         const std::string& owner = members.modules[entry.owner].first;
         Row& row = rows[entry.owner];
         row[3] += concatenate(row[3].empty() ? "" : ", ",

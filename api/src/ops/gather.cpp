@@ -5,6 +5,7 @@
 #include "../tensor/axes.hpp"
 #include "../tensor/promotion.hpp"
 #include "along_axis.hpp"
+#include "core_ops.hpp"
 
 namespace tenon {
 namespace internal {

@@ -6,6 +6,7 @@
 #include "../tensor/promotion.hpp"
 #include "along_axis.hpp"
 #include "composite.hpp"
+#include "core_ops.hpp"
 
 namespace tenon {
 namespace {

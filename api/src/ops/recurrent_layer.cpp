@@ -5,8 +5,8 @@
 
 #include <tenon/autograd.hpp>
 #include <tenon/core/base_ops.hpp>
-#include <tenon/core/kernel_choice.hpp>
 #include <tenon/ops.hpp>
+#include "kernel_choice.hpp"
 
 #include "composite.hpp"
 

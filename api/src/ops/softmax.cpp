@@ -4,6 +4,7 @@
 #include "../tensor/axes.hpp"
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
+#include "core_ops.hpp"
 
 namespace tenon {
 namespace {

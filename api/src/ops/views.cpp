@@ -17,7 +17,7 @@ Tensor restore_shape(const Tensor& grad, const Shape& shape) {
     return reshape(grad, shape);
 }
 
-Shape resolve_wildcard(const Shape& shape, const Shape& from) {
+Shape resolve_wildcard(const char* op, const Shape& shape, const Shape& from) {
     Shape sizes = shape;
     std::int64_t* wildcard = std::find(sizes.begin(), sizes.end(), -1);
     if (wildcard != sizes.end()) *wildcard = 1;
@@ -25,7 +25,7 @@ Shape resolve_wildcard(const Shape& shape, const Shape& from) {
     const bool is_ambiguous = wildcard != sizes.end() && sizes.numel() == 0;
     if (is_valid && wildcard != sizes.end() && !is_ambiguous) *wildcard = from.numel() / sizes.numel();
     if (!is_valid || is_ambiguous || sizes.numel() != from.numel())
-        fail("reshape: cannot turn shape ", from, " into ", shape);
+        fail(op, ": cannot turn shape ", from, " into ", shape);
     return sizes;
 }
 
@@ -49,10 +49,17 @@ Tensor zeros_for(const Tensor& grad, const Shape& shape) {
 }  // namespace
 
 Tensor reshape(const Tensor& input, const Shape& shape) {
-    Shape sizes = resolve_wildcard(shape, input.shape());
+    Shape sizes = resolve_wildcard("reshape", shape, input.shape());
     std::optional<Strides> strides = view_strides(input.array().layout(), sizes);
     if (!strides) return reshape(input.contiguous(), sizes);
     return record_view("reshape", input.array().view(std::move(sizes), std::move(*strides)), input, restore_shape);
+}
+
+Tensor view(const Tensor& input, const Shape& shape) {
+    if (!view_strides(input.array().layout(), resolve_wildcard("view", shape, input.shape())))
+        fail("view: shape ", input.shape(), " with strides ", input.strides(), " has no view as ", shape,
+             "; use reshape");
+    return reshape(input, shape);
 }
 
 Tensor flatten(const Tensor& input, std::int64_t start_dim, std::int64_t end_dim) {

@@ -42,7 +42,8 @@ Tensors gradients_of(const Tensors& parameters) {
     std::unordered_set<const void*> seen;
     for (const Tensor& parameter : parameters) {
         const Tensor& grad = parameter.grad();
-        if (grad.defined() && grad.numel() > 0 && seen.insert(grad.data().get()).second) gradients.push_back(grad);
+        if (grad.defined() && grad.numel() > 0 && seen.insert(grad.internal_state().get()).second)
+            gradients.push_back(grad);
     }
     return gradients;
 }

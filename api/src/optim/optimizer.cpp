@@ -72,7 +72,7 @@ Optimizer::Optimizer(const ParameterGroups& parameters, Algorithm algorithm) : s
             if (!parameter.defined() || !parameter.is_leaf() || !is_floating(parameter.dtype())) {
                 fail(name, ": parameter ", position, " is not a floating leaf tensor");
             }
-            const auto [known, is_new] = group_of.emplace(parameter.data().get(), number);
+            const auto [known, is_new] = group_of.emplace(parameter.internal_state().get(), number);
             if (known->second != number) {
                 fail(name, ": a parameter of shape ", parameter.shape(), " is in groups ", known->second, " and ",
                      number);

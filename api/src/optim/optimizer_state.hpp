@@ -27,7 +27,7 @@ private:
 
 namespace tenon::optim {
 
-struct Optimizer::State {
+struct [[gnu::visibility("hidden")]] Optimizer::State {
     struct Group {
         internal::DeviceNumber lr;
         internal::DeviceNumber weight_decay;

@@ -1,4 +1,5 @@
 #include "map_batch.hpp"
+#include "core_ops.hpp"
 
 namespace tenon::internal {
 

@@ -123,29 +123,4 @@ Tensor Tensor::detach() const {
     return Tensor(array());
 }
 
-Tensor Tensor::t() const {
-    if (dim() > 2) fail("t: shape ", shape(), " has more than 2 axes; use transpose");
-    return transpose(0, -1);
-}
-
-// clang-format off
-Tensor Tensor::reshape(const Shape& sizes) const { return tenon::reshape(*this, sizes); }
-Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const { return tenon::flatten(*this, start_dim, end_dim); }
-Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const { return tenon::transpose(*this, dim0, dim1); }
-Tensor Tensor::permute(const Axes& dims) const { return tenon::permute(*this, dims); }
-Tensor Tensor::squeeze(const Axes& dims) const { return tenon::squeeze(*this, dims); }
-Tensor Tensor::unsqueeze(std::int64_t axis) const { return tenon::unsqueeze(*this, axis); }
-Tensor Tensor::expand(const Shape& sizes) const { return tenon::expand(*this, sizes); }
-Tensor Tensor::repeat(const Shape& repeats) const { return tenon::repeat(*this, repeats); }
-Tensor Tensor::select(std::int64_t axis, std::int64_t index) const { return tenon::select(*this, axis, index); }
-Tensor Tensor::sum(const Axes& dims, bool keepdim) const { return tenon::sum(*this, dims, keepdim); }
-Tensor Tensor::mean(const Axes& dims, bool keepdim) const { return tenon::mean(*this, dims, keepdim); }
-Tensor Tensor::argmax(const Axes& dims, bool keepdim) const { return tenon::argmax(*this, dims, keepdim); }
-// clang-format on
-
-Tensor Tensor::slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> end,
-                     std::int64_t step) const {
-    return tenon::slice(*this, axis, start, end, step);
-}
-
 }  // namespace tenon

@@ -1,5 +1,5 @@
+#include "case.hpp"
 #include <tenon/plugin/element.hpp>
-#include <tenon/testing/case.hpp>
 
 namespace tenon::differential {
 

@@ -1,7 +1,7 @@
 // Reading and writing case files. Both are here because the JSON library is slow to compile.
 #include <tenon/core/error.hpp>
-#include <tenon/testing/case.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "case.hpp"
+#include "host_array.hpp"
 
 #include <filesystem>
 #include <fstream>

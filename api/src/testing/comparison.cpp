@@ -1,7 +1,7 @@
+#include "comparison.hpp"
 #include <tenon/core/error.hpp>
 #include <tenon/plugin/element.hpp>
-#include <tenon/testing/comparison.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "host_array.hpp"
 
 #include "rounding.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <tenon/core/error.hpp>
 #include <tenon/core/settings.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "host_array.hpp"
 
 #include "rounding.hpp"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tenon/core/op.hpp>
-#include <tenon/testing/comparison.hpp>
+#include "comparison.hpp"
 
 namespace tenon::differential {
 

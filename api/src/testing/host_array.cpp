@@ -1,5 +1,5 @@
+#include "host_array.hpp"
 #include <tenon/plugin/element.hpp>
-#include <tenon/testing/host_array.hpp>
 
 #include <map>
 

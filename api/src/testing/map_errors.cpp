@@ -2,7 +2,7 @@
 // when its operands move within theirs, plus its own rounding.
 #include <tenon/core/base_ops.hpp>
 #include <tenon/plugin/program.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "host_array.hpp"
 
 #include <array>
 

@@ -1,5 +1,5 @@
-#include <tenon/testing/host_array.hpp>
-#include <tenon/testing/memory_guard.hpp>
+#include "memory_guard.hpp"
+#include "host_array.hpp"
 
 #include <cstring>
 
@@ -81,8 +81,6 @@ void check_unchanged(const Call& call, const KernelInfo& kernel, std::vector<Sna
 }
 
 }  // namespace
-
-KernelFault::~KernelFault() = default;
 
 std::string describe(const KernelInfo& kernel) {
     return concatenate(kernel.op, " ", kernel.plugin, "/", kernel.variant);

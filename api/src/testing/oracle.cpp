@@ -1,6 +1,6 @@
+#include "oracle.hpp"
 #include <tenon/core/base_ops.hpp>
-#include <tenon/testing/host_array.hpp>
-#include <tenon/testing/oracle.hpp>
+#include "host_array.hpp"
 
 #include "error_rules.hpp"
 #include "rounding.hpp"

@@ -1,11 +1,11 @@
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/settings.hpp>
-#include <tenon/testing/case.hpp>
-#include <tenon/testing/host_array.hpp>
-#include <tenon/testing/memory_guard.hpp>
-#include <tenon/testing/oracle.hpp>
-#include <tenon/testing/verify.hpp>
-#include <tenon/testing/winograd_bound.hpp>
+#include <tenon/verify.hpp>
+#include "case.hpp"
+#include "core_ops.hpp"
+#include "host_array.hpp"
+#include "memory_guard.hpp"
+#include "oracle.hpp"
+#include "winograd_bound.hpp"
 
 #include <cstdlib>
 #include <filesystem>
@@ -166,6 +166,8 @@ State& state() {
 
 }  // namespace
 }  // namespace differential
+
+KernelFault::~KernelFault() = default;
 
 bool verification_enabled() {
     return differential::state().enabled;

@@ -1,7 +1,7 @@
-#include <tenon/testing/host_array.hpp>
-#include <tenon/testing/memory_guard.hpp>
-#include <tenon/testing/oracle.hpp>
-#include <tenon/testing/winograd_bound.hpp>
+#include "winograd_bound.hpp"
+#include "host_array.hpp"
+#include "memory_guard.hpp"
+#include "oracle.hpp"
 
 #include <algorithm>
 #include <cmath>

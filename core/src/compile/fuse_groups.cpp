@@ -1,6 +1,6 @@
 // Fusion beyond chains of maps. From each node a group grows along its readers. The backend is offered all of it, and
 // then less and less, and what it takes becomes one node.
-#include <tenon/core/base_ops.hpp>
+#include "../core_ops.hpp"
 
 #include <set>
 

@@ -1,6 +1,6 @@
 // The pass that makes one `map_each` of many small maps with one program: the casts of a model's weights and of their
 // gradients, or the counters of its norms. Each would otherwise cost a launch.
-#include <tenon/core/base_ops.hpp>
+#include "../core_ops.hpp"
 
 #include <algorithm>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "group.hpp"
 
-#include <tenon/core/base_ops.hpp>
+#include "../core_ops.hpp"
 
 #include <numeric>
 #include <span>

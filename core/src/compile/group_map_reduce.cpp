@@ -1,6 +1,6 @@
 // Maps and reductions as one program. Each node is first rewritten as a map over the shape that the first reduction
 // reads, where whatever is reduced has strides of 0 along the reduced axes.
-#include <tenon/core/base_ops.hpp>
+#include "../core_ops.hpp"
 
 #include "../view_strides.hpp"
 #include "group.hpp"

@@ -1,6 +1,6 @@
 // The pass that shrinks what a forward region leaves for a backward one. Nothing changes unless the backend takes both
 // of the new regions.
-#include <tenon/core/base_ops.hpp>
+#include "../core_ops.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -1,7 +1,7 @@
 #include "contest.hpp"
 
-#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include "../core_ops.hpp"
 
 #include "../execute.hpp"
 #include "../log.hpp"

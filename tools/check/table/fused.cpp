@@ -1,7 +1,7 @@
 // Samples of `map_reduce`, and of the regions that models give rise to.
 #include <tenon/core/backend.hpp>
 #include <tenon/core/base_ops.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // In-place writes, to strided views and from operands that alias or overlap their target.
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include "../table.hpp"
 

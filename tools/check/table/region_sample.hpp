@@ -1,7 +1,7 @@
 // What the samples of `region` are built with.
 #pragma once
 
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include "internal.hpp"
 

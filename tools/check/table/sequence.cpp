@@ -3,7 +3,7 @@
 #include <tenon/ops/attention.hpp>
 #include <tenon/ops/recurrent.hpp>
 #include <tenon/plugin/element.hpp>
-#include <tenon/testing/host_array.hpp>
+#include "testing/host_array.hpp"
 
 #include "internal.hpp"
 #include "with_seed.hpp"

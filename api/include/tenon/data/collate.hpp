@@ -5,6 +5,7 @@
 
 #include <tuple>
 
+#pragma GCC visibility push(default)
 namespace tenon::internal {
 
 template <class T>
@@ -82,3 +83,4 @@ struct PadSequenceOptions {
 Tensor pad_sequence(const Tensors& sequences, const PadSequenceOptions& options = {});
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// Options of `read_csv`. What is left out is worked out from the file, and is an error where that is ambiguous.
@@ -38,3 +39,4 @@ struct Table {
 Table read_csv(const std::string& path, const CsvOptions& options = {});
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

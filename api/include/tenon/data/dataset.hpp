@@ -6,6 +6,25 @@
 #include <array>
 #include <tuple>
 
+#pragma GCC visibility push(default)
+namespace tenon::internal {
+
+/// Throws unless `index` is that of one of `size` samples.
+void check_index(std::int64_t index, std::int64_t size);
+
+/// The rows `samples` of `tensor`, on `device`.
+Tensor take_samples(const Tensor& tensor, std::span<const std::int64_t> samples, Device device);
+
+/// The length that the first axes of all `tensors` share. Throws if they differ.
+std::int64_t sample_count(List<Tensor> tensors);
+
+/// The numbers below `size`, dealt out at random by `shares`: counts that add up to `size`, or fractions that add up
+/// to 1.
+std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size, const std::vector<double>& shares,
+                                                     bool are_counts, std::uint64_t seed);
+
+}  // namespace tenon::internal
+
 namespace tenon::data {
 
 /// Anything with `size()` and a const `operator[]`, such as a `std::vector`. Workers call the latter at the same time.
@@ -24,15 +43,6 @@ concept BatchedDataset = Dataset<D> && requires(const D& dataset, std::span<cons
 template <Dataset D>
 using SampleOf = std::decay_t<decltype(std::declval<const D&>()[0])>;
 
-/// Throws unless `index` is that of one of `size` samples.
-void check_index(std::int64_t index, std::int64_t size);
-
-/// The rows `samples` of `tensor`, on `device`.
-Tensor take_samples(const Tensor& tensor, std::span<const std::int64_t> samples, Device device);
-
-/// The length that the first axes of all `tensors` share. Throws if they differ.
-std::int64_t sample_count(List<Tensor> tensors);
-
 /// Tensors whose first axis numbers the samples. They may live on any device.
 template <std::size_t Count>
 class TensorDataset {
@@ -40,13 +50,13 @@ public:
     using Batch = std::array<Tensor, Count>;
 
     template <std::derived_from<Tensor>... Each>
-    explicit TensorDataset(const Each&... tensors) : tensors_{tensors...}, size_(sample_count(tensors_)) {}
+    explicit TensorDataset(const Each&... tensors) : tensors_{tensors...}, size_(internal::sample_count(tensors_)) {}
 
     std::int64_t size() const { return size_; }
 
     /// Views, so a write to a sample changes the dataset.
     Batch operator[](std::int64_t index) const {
-        check_index(index, size_);
+        internal::check_index(index, size_);
         Batch result;
         for (std::size_t at = 0; at < Count; ++at) result[at] = tensors_[at].select(0, index);
         return result;
@@ -54,7 +64,7 @@ public:
 
     Batch batch(std::span<const std::int64_t> samples, Device device) const {
         Batch result;
-        for (std::size_t at = 0; at < Count; ++at) result[at] = take_samples(tensors_[at], samples, device);
+        for (std::size_t at = 0; at < Count; ++at) result[at] = internal::take_samples(tensors_[at], samples, device);
         return result;
     }
 
@@ -75,7 +85,8 @@ public:
 
     Subset(std::shared_ptr<const D> whole, std::vector<std::int64_t> indices)
         : whole_(std::move(whole)), indices_(std::move(indices)) {
-        for (const std::int64_t index : indices_) check_index(index, static_cast<std::int64_t>(whole_->size()));
+        for (const std::int64_t index : indices_)
+            internal::check_index(index, static_cast<std::int64_t>(whole_->size()));
     }
 
     std::int64_t size() const { return static_cast<std::int64_t>(indices_.size()); }
@@ -95,7 +106,7 @@ public:
 
 private:
     std::int64_t in_whole(std::int64_t index) const {
-        check_index(index, size());
+        internal::check_index(index, size());
         return indices_[index];
     }
 
@@ -103,17 +114,12 @@ private:
     std::vector<std::int64_t> indices_;
 };
 
-/// The numbers below `size`, dealt out at random by `shares`: counts that add up to `size`, or fractions that add up
-/// to 1.
-std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size, const std::vector<double>& shares,
-                                                     bool are_counts, std::uint64_t seed);
-
 /// Disjoint subsets of the given fractions or counts: `auto [training, validation] = random_split(all, {0.9, 0.1}, 7)`.
 template <Dataset D, class Share, std::size_t Count>
 std::array<Subset<D>, Count> random_split(D dataset, const Share (&shares)[Count], std::uint64_t seed) {
     const auto whole = std::make_shared<const D>(std::move(dataset));
-    auto parts = split_indices(static_cast<std::int64_t>(whole->size()), std::vector<double>(shares, shares + Count),
-                               std::is_integral_v<Share>, seed);
+    auto parts = internal::split_indices(static_cast<std::int64_t>(whole->size()),
+                                         std::vector<double>(shares, shares + Count), std::is_integral_v<Share>, seed);
     return [&]<std::size_t... At>(std::index_sequence<At...>) {
         return std::array<Subset<D>, Count>{Subset<D>(whole, std::move(parts[At]))...};
     }(std::make_index_sequence<Count>());
@@ -148,3 +154,4 @@ Transformed<D, Function> transform(D dataset, Function function) {
 }
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// The channels that an image is read with.
@@ -48,3 +49,4 @@ private:
 };
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// Reads an object that maps names to tensors, into CPU tensors. A file that is one tensor gives it an empty name.
@@ -14,3 +15,4 @@ std::map<std::string, Tensor> read_json(const std::string& path);
 void write_json(const std::map<std::string, Tensor>& tensors, const std::string& path);
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include <any>
 
+#pragma GCC visibility push(default)
 namespace tenon::internal {
 class BatchJob;
 class Epoch;
@@ -166,3 +167,4 @@ private:
 };
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// Reads an array of floats, integers or bools, in any byte and axis order, into a CPU tensor. Integers without a dtype
@@ -13,3 +14,4 @@ Tensor read_npy(const std::string& path);
 void write_npy(const Tensor& tensor, const std::string& path);
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <functional>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// A rule for the order of an epoch, which the loader cuts into batches.
@@ -32,3 +33,4 @@ Sampler weighted_sampler(std::vector<double> weights, const WeightedSamplerOptio
 Sampler bucket_sampler(std::vector<std::int64_t> lengths, std::int64_t batches_per_bucket = 100);
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 enum class Split { train, test };
@@ -27,3 +28,4 @@ LabelledImages read_cifar10(const std::string& folder, Split split);
 LabelledImages read_cifar10_batch(const std::string& path);
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

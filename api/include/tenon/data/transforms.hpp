@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// A u8 image as f32 from 0 to 1. A floating one is returned as it is.
@@ -50,3 +51,4 @@ Tensor random_vertical_flip(const Tensor& image, double p = 0.5);
 std::pair<Tensor, Tensor> random_vertical_flip(const Tensor& image, const Tensor& mask, double p = 0.5);
 
 }  // namespace tenon::data
+#pragma GCC visibility pop

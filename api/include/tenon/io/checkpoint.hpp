@@ -8,6 +8,7 @@
 
 #include <tenon/io/safetensors.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 namespace data {
@@ -67,3 +68,4 @@ private:
 };
 
 }  // namespace tenon
+#pragma GCC visibility pop

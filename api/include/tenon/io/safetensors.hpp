@@ -3,6 +3,7 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Text that is stored beside the tensors.
@@ -29,3 +30,4 @@ struct TensorFile {
 TensorFile load_tensors(const std::string& path);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <tenon/nn/embedding.hpp>
 #include <tenon/nn/normalization.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::models {
 
 /// The sizes of a GPT2. The defaults are those of the smallest published model; DistilGPT2 is `{.n_layer = 6}`.
@@ -107,3 +108,4 @@ private:
 };
 
 }  // namespace tenon::models
+#pragma GCC visibility pop

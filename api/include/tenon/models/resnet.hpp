@@ -8,6 +8,7 @@
 
 #include <array>
 
+#pragma GCC visibility push(default)
 namespace tenon::models {
 
 /// How a ResNet begins.
@@ -75,3 +76,4 @@ ResNet resnet18(const ResNetOptions& options = {});
 ResNet resnet50(const ResNetOptions& options = {});
 
 }  // namespace tenon::models
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <tenon/ops/activation.hpp>
 #include <tenon/ops/math.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// Returns its input, in the place of a layer that is not wanted.
@@ -105,3 +106,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

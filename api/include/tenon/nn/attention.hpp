@@ -4,6 +4,7 @@
 #include <tenon/nn/linear.hpp>
 #include <tenon/ops/attention.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// Options of MultiheadAttention.
@@ -40,3 +41,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

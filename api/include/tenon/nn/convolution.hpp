@@ -4,6 +4,7 @@
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/convolution.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// Options of Conv: those of `conv2d`, and whether there is a bias.
@@ -115,3 +116,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

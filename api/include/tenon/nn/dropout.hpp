@@ -3,6 +3,7 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// `dropout` as a layer.
@@ -31,3 +32,4 @@ using Dropout2d = ChannelDropout<2>;
 using Dropout3d = ChannelDropout<3>;
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

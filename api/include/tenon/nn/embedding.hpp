@@ -4,6 +4,7 @@
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/embedding.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// `embedding` as a layer. The weight starts standard normal, with zeros in the row `padding_idx`.
@@ -20,3 +21,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

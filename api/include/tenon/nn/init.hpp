@@ -4,6 +4,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn::init {
 
 /// What follows a layer.
@@ -41,3 +42,4 @@ const Tensor& uniform_(const Tensor& tensor, double low = 0, double high = 1, Ge
 const Tensor& constant_(const Tensor& tensor, Scalar value);
 
 }  // namespace tenon::nn::init
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// Options of Linear.
@@ -22,3 +23,4 @@ public:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include <typeinfo>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// A tensor that an optimizer trains. An undefined one, such as a bias that is switched off, is skipped. To tie two
@@ -212,6 +213,7 @@ Model clone(Model& module) {
 }
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop
 
 /// Names a module's parameters, buffers and inner modules. A member that is not listed is not trained, moved or saved.
 #define TENON_MEMBERS(...)                                                  \

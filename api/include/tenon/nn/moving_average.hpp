@@ -6,6 +6,7 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// Sets each parameter of `average` to `decay * itself + (1 - decay) * the model's`, and copies the model's buffers.
@@ -13,3 +14,4 @@ namespace tenon::nn {
 void update_moving_average(Module& average, const Module& model, double decay);
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

@@ -3,7 +3,23 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
+
+/// What BatchNorm and InstanceNorm hold: one number for each channel. What their options switch off is undefined.
+class ChannelNorm : public Module {
+public:
+    Parameter weight;
+    Parameter bias;
+    Buffer running_mean;
+    Buffer running_var;
+    /// It stays 0 in an InstanceNorm, as in PyTorch, whose files hold it.
+    Buffer num_batches_tracked;
+    TENON_MEMBERS(weight, bias, running_mean, running_var, num_batches_tracked)
+
+protected:
+    ChannelNorm(const char* name, std::int64_t num_features, bool affine, bool track_running_stats);
+};
 
 /// Options of BatchNorm.
 struct BatchNormLayerOptions {
@@ -18,17 +34,10 @@ struct BatchNormLayerOptions {
 /// Normalises each channel of `[N, C]` and `Rank` spatial axes, which BatchNorm1d may lack: by the batch's statistics
 /// in training, else by the running ones.
 template <int Rank>
-class BatchNorm : public Module {
+class BatchNorm : public ChannelNorm {
 public:
     explicit BatchNorm(std::int64_t num_features, const BatchNormLayerOptions& options = {});
     Tensor operator()(const Tensor& input) const;
-
-    Parameter weight;
-    Parameter bias;
-    Buffer running_mean;
-    Buffer running_var;
-    Buffer num_batches_tracked;
-    TENON_MEMBERS(weight, bias, running_mean, running_var, num_batches_tracked)
 
 private:
     std::int64_t num_features_;
@@ -49,18 +58,10 @@ struct InstanceNormLayerOptions {
 
 /// Normalises each channel of each sample over its `Rank` spatial axes. The batch axis may be left out.
 template <int Rank>
-class InstanceNorm : public Module {
+class InstanceNorm : public ChannelNorm {
 public:
     explicit InstanceNorm(std::int64_t num_features, const InstanceNormLayerOptions& options = {});
     Tensor operator()(const Tensor& input) const;
-
-    Parameter weight;
-    Parameter bias;
-    Buffer running_mean;
-    Buffer running_var;
-    /// It stays 0, as in PyTorch, whose files hold it.
-    Buffer num_batches_tracked;
-    TENON_MEMBERS(weight, bias, running_mean, running_var, num_batches_tracked)
 
 private:
     std::int64_t num_features_;
@@ -140,3 +141,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/pooling.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// `max_pool1d`, `max_pool2d` or `max_pool3d`.
@@ -69,3 +70,4 @@ using AdaptiveAvgPool2d = AdaptiveAvgPool<2>;
 using AdaptiveAvgPool3d = AdaptiveAvgPool<3>;
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/recurrent.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 enum class Nonlinearity { tanh, relu };
@@ -123,3 +124,4 @@ public:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include <tenon/nn/module.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// A module that maps one tensor to another. It is moved into a Sequential.
@@ -75,3 +76,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

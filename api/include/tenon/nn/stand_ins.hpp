@@ -6,6 +6,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::internal {
 
 /// The tensors that one clone has copied so far, so that what is tied stays tied.
@@ -66,3 +67,4 @@ private:
 };
 
 }  // namespace tenon::internal
+#pragma GCC visibility pop

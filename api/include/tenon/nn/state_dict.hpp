@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Tensors by their dotted names, such as "hidden.weight".
@@ -36,3 +37,4 @@ struct LoadReport {
 LoadReport copy_state(const StateDict& sources, const StateDict& targets, const LoadOptions& options = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

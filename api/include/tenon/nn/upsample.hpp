@@ -4,6 +4,7 @@
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/interpolate.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// `interpolate` as a layer: `Upsample up{{.scale_factor = 2}};`.
@@ -17,3 +18,4 @@ private:
 };
 
 }  // namespace tenon::nn
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 Tensor relu(const Tensor& input);
@@ -33,3 +34,4 @@ Tensor softmax(const Tensor& input, std::int64_t dim);
 Tensor log_softmax(const Tensor& input, std::int64_t dim);
 
 }  // namespace tenon
+#pragma GCC visibility pop

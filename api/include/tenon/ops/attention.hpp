@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Options of `scaled_dot_product_attention`.
@@ -66,3 +67,4 @@ OutputAndWeights multi_head_attention_forward(const Tensor& query, const Tensor&
                                               const MultiheadOptions& options = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Zeroes each channel of each sample with probability `p`, and scales the others by 1 / (1 - p). The input is
@@ -12,3 +13,4 @@ Tensor dropout2d(const Tensor& input, double p = 0.5, bool training = true);
 Tensor dropout3d(const Tensor& input, double p = 0.5, bool training = true);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// The zeros at both ends of each spatial axis: `1`, `{1, 2}`, `"valid"` or `"same"`.
@@ -83,3 +84,4 @@ Tensor unfold(const Tensor& input, const Axes& kernel_size, const UnfoldOptions&
 Tensor fold(const Tensor& input, const Axes& output_size, const Axes& kernel_size, const UnfoldOptions& options = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// A number, or braced lists of numbers nested to any depth.
@@ -93,3 +94,4 @@ Tensor eye(std::int64_t n, std::int64_t m, const TensorOptions& options = {});
 Tensor one_hot(const Tensor& indices, std::int64_t num_classes = -1);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Options of `embedding`.
@@ -16,3 +17,4 @@ struct EmbeddingOptions {
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Python's `start:stop:step`. `Slice()` is a whole axis, and `Slice({}, -1)` all but its last position.
@@ -94,3 +95,4 @@ Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value
 Tensor nonzero(const Tensor& input);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// `nearest` takes one to three spatial axes, and the others one, two and three.
@@ -33,3 +34,4 @@ struct InterpolateOptions {
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// What becomes of the losses of the single samples.
@@ -71,3 +72,4 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                                         const BinaryCrossEntropyWithLogitsOptions& options = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

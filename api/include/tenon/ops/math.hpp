@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Arithmetic. Division is true division, so integers give f32.
@@ -100,3 +101,4 @@ bool allclose(const Tensor& a, const Tensor& b, const Closeness& options = {});
 bool equal(const Tensor& a, const Tensor& b);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// NumPy's `@`: leading axes broadcast, and a 1-d operand is a vector.
@@ -15,3 +16,4 @@ Tensor dot(const Tensor& a, const Tensor& b);
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Options of `batch_norm`. The vectors are `[C]`; for a 16-bit input they may also be f32.
@@ -58,3 +59,4 @@ struct InstanceNormOptions {
 Tensor instance_norm(const Tensor& input, const InstanceNormOptions& options = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Options of max pooling.
@@ -39,3 +40,4 @@ Tensor adaptive_avg_pool2d(const Tensor& input, const Axes& output_size);
 Tensor adaptive_avg_pool3d(const Tensor& input, const Axes& output_size);
 
 }  // namespace tenon
+#pragma GCC visibility pop

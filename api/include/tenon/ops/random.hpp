@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 namespace internal {
@@ -29,7 +30,7 @@ public:
     State next();
 
     /// For Tenon's own use.
-    const std::shared_ptr<internal::GeneratorState>& data() const { return data_; }
+    const std::shared_ptr<internal::GeneratorState>& internal_state() const { return data_; }
 
 private:
     std::shared_ptr<internal::GeneratorState> data_;
@@ -84,3 +85,4 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
 Tensor dropout(const Tensor& input, double p = 0.5, bool training = true);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// An LSTM's hidden and cell state. `{}` stands for zeros.
@@ -55,3 +56,4 @@ LstmState lstm_cell(const Tensor& input, const LstmState& hx, const Tensor& w_ih
                     const Tensor& b_ih = {}, const Tensor& b_hh = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

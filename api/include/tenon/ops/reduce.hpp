@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Integers and bools are added and multiplied as i64.
@@ -67,3 +68,4 @@ Tensor argsort(const Tensor& input, std::int64_t dim = -1, bool descending = fal
 ValuesAndIndices topk(const Tensor& input, std::int64_t k, std::int64_t dim = -1, bool largest = true);
 
 }  // namespace tenon
+#pragma GCC visibility pop

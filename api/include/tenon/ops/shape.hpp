@@ -3,10 +3,14 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// A view where the strides allow one, else a copy. One size may be -1.
 Tensor reshape(const Tensor& input, const Shape& shape);
+
+/// As `reshape`, but it throws where that would copy.
+Tensor view(const Tensor& input, const Shape& shape);
 
 /// Merges the axes from `start_dim` to `end_dim`, as `reshape` would.
 Tensor flatten(const Tensor& input, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
@@ -77,3 +81,4 @@ Tensor tril(const Tensor& input, std::int64_t diagonal = 0);
 Tensor triu(const Tensor& input, std::int64_t diagonal = 0);
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#pragma GCC visibility push(default)
 namespace tenon::optim {
 
 /// Options of SGD.
@@ -96,3 +97,4 @@ private:
 };
 
 }  // namespace tenon::optim
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::optim {
 
 /// Scales the gradients so that their joint norm is at most `max_norm`, and returns the norm that they had, as a 0-d
@@ -13,3 +14,4 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_t
 void clip_grad_value_(const Tensors& parameters, double clip_value);
 
 }  // namespace tenon::optim
+#pragma GCC visibility pop

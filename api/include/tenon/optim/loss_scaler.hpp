@@ -6,6 +6,7 @@
 
 #include <tenon/optim/optimizer.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::optim {
 
 /// Options of LossScaler, with the defaults of PyTorch's GradScaler.
@@ -43,3 +44,4 @@ private:
 };
 
 }  // namespace tenon::optim
+#pragma GCC visibility pop

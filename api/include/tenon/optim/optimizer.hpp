@@ -6,6 +6,7 @@
 
 #include <limits>
 
+#pragma GCC visibility push(default)
 namespace tenon::optim {
 
 /// Parameters with settings of their own. What is left out comes from the optimizer's options.
@@ -104,3 +105,4 @@ private:
 };
 
 }  // namespace tenon::optim
+#pragma GCC visibility pop

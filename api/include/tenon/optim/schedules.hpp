@@ -5,6 +5,7 @@
 
 #include <tenon/optim/optimizer.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon::optim {
 
 /// A schedule that depends on the number of its steps alone.
@@ -148,3 +149,4 @@ private:
 };
 
 }  // namespace tenon::optim
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include <atomic>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// One buffer on one device.
@@ -17,9 +18,6 @@ public:
     /// Borrows a buffer. `owner`, which may be null, is released with the storage.
     Storage(Device device, void* buffer, std::size_t bytes, std::shared_ptr<void> owner);
 
-    /// A storage that has no memory yet, as every new one is while a compiled function is being recorded.
-    static std::shared_ptr<Storage> placeholder(Device device, std::size_t bytes);
-
     ~Storage();
     Storage(const Storage&) = delete;
     Storage& operator=(const Storage&) = delete;
@@ -29,6 +27,17 @@ public:
 
     /// The device's handle, which on `cpu` and `cuda` is an address.
     void* buffer() const { return buffer_; }
+
+    /// Copies from host memory, after the work that is already queued.
+    void write(std::size_t offset, const void* source, std::size_t bytes);
+
+    /// Copies to host memory, and waits for the device.
+    void read(std::size_t offset, void* target, std::size_t bytes) const;
+
+    // The rest is for Tenon's own use.
+
+    /// A storage that has no memory yet, as every new one is while a compiled function is being recorded.
+    static std::shared_ptr<Storage> placeholder(Device device, std::size_t bytes);
 
     /// Whether the buffer came from outside, and so may be another storage's too.
     bool is_borrowed() const { return capacity_ == 0 && bytes_ != 0 && !is_placeholder_ && !whole_; }
@@ -54,12 +63,6 @@ public:
     /// Whether code outside Tenon has the address, and so may write without a change of `version`.
     bool is_exposed() const { return is_borrowed() || is_exposed_.load(std::memory_order_relaxed); }
     void mark_exposed() { is_exposed_.store(true, std::memory_order_relaxed); }
-
-    /// Copies from host memory, after the work that is already queued.
-    void write(std::size_t offset, const void* source, std::size_t bytes);
-
-    /// Copies to host memory, and waits for the device.
-    void read(std::size_t offset, void* target, std::size_t bytes) const;
 
 private:
     [[noreturn]] static void fail_without_memory();
@@ -129,3 +132,4 @@ using Arrays = SmallVector<Array, 3>;
 Array transfer(const Array& array, Device device);
 
 }  // namespace tenon
+#pragma GCC visibility pop

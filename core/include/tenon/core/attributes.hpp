@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// A named list of integers, a real number, or text.
@@ -60,3 +61,4 @@ private:
 };
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 namespace internal {
@@ -16,7 +17,7 @@ class Backend;
 /// plugins. `selection` is written as TENON_BACKEND is: "cuda:1", "cpu_reference", "mine,cpu_onednn".
 class BackendScope {
 public:
-    explicit BackendScope(std::string_view selection);
+    [[nodiscard]] explicit BackendScope(std::string_view selection);
     ~BackendScope();
     BackendScope(const BackendScope&) = delete;
     BackendScope& operator=(const BackendScope&) = delete;
@@ -79,3 +80,4 @@ Inventory inventory();
 std::vector<PluginInfo> current_plugins();
 
 }  // namespace tenon
+#pragma GCC visibility pop

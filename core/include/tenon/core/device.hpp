@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 namespace internal {
@@ -65,3 +66,4 @@ void reset_peak_memory(Device device = current_device());
 void empty_cache(Device device = current_device());
 
 }  // namespace tenon
+#pragma GCC visibility pop

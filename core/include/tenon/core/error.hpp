@@ -8,6 +8,7 @@
 #include <string_view>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// The base of everything that Tenon throws. The message reads "op: what went wrong".
@@ -36,7 +37,12 @@ public:
 /// The shortest text that reads back as `value`.
 std::string format_number(double value);
 
-/// Joins text, numbers, dtypes, and anything that has a `to_string`, into one string.
+/// "f32".
+inline std::string to_string(DType dtype) {
+    return std::string(name_of(dtype));
+}
+
+/// Joins text, numbers, and anything that has a `to_string`, into one string.
 template <class... Parts>
 std::string concatenate(const Parts&... parts) {
     std::string text;
@@ -47,8 +53,6 @@ std::string concatenate(const Parts&... parts) {
             text += std::to_string(part);
         } else if constexpr (std::is_floating_point_v<Part>) {
             text += format_number(part);
-        } else if constexpr (std::is_same_v<Part, DType>) {
-            text += name_of(part);
         } else {
             text += to_string(part);
         }
@@ -75,3 +79,4 @@ decltype(auto) named(std::string_view op, Body&& body) {
 }
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <functional>
 
+#pragma GCC visibility push(default)
 namespace tenon::expression {
 
 /// One element's value while a formula is being traced. A number takes the type of the value that it meets.
@@ -137,3 +138,4 @@ namespace tenon {
 using expression::Value;
 using expression::Values;
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// A list of sizes, such as `{64, 784}`. A single integer is a list of one.
@@ -113,3 +114,4 @@ private:
 std::string to_string(const Layout& layout);
 
 }  // namespace tenon
+#pragma GCC visibility pop

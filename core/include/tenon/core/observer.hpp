@@ -1,4 +1,4 @@
-// A hook around every allocation and every kernel, on which the differential tests are built.
+// A hook around every allocation and every kernel: for tests that ask what ran, and for TENON_VERIFY.
 #pragma once
 
 #include <tenon/core/backend.hpp>
@@ -6,6 +6,7 @@
 
 #include <functional>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Watches ops run. What an observer itself allocates or applies is not observed.
@@ -24,7 +25,7 @@ public:
 /// Puts `observer`, which may be null, in place of any other on this thread while it lives.
 class ObserverScope {
 public:
-    explicit ObserverScope(Observer* observer);
+    [[nodiscard]] explicit ObserverScope(Observer* observer);
     ~ObserverScope();
     ObserverScope(const ObserverScope&) = delete;
     ObserverScope& operator=(const ObserverScope&) = delete;
@@ -41,3 +42,4 @@ private:
 void set_default_observer(Observer* observer);
 
 }  // namespace tenon
+#pragma GCC visibility pop

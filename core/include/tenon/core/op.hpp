@@ -4,6 +4,7 @@
 #include <tenon/core/array.hpp>
 #include <tenon/core/attributes.hpp>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Refers to an operand without owning it. An undefined array, or `{}`, leaves an optional operand out.
@@ -96,3 +97,4 @@ bool is_decomposing();
 Arrays apply(const Op& op, List<ArrayRef> inputs, const Attributes& attributes = {}, List<ArrayRef> destinations = {});
 
 }  // namespace tenon
+#pragma GCC visibility pop

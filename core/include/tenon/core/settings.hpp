@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// Whether f32 matmul and convolution may use TF32 tensor cores, which keep 10 bits of mantissa. Off by default.
@@ -40,3 +41,4 @@ void set_profile_file(const std::string& path);
 void set_log_level(std::string_view level);
 
 }  // namespace tenon
+#pragma GCC visibility pop

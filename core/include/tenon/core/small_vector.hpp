@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace tenon {
 
 /// A vector that holds up to `Inline` elements without allocating.
@@ -144,3 +145,4 @@ private:
 };
 
 }  // namespace tenon
+#pragma GCC visibility pop

@@ -2,6 +2,11 @@
  *
  * Every struct starts with its own size and grows only at its end. A reader treats a missing tail as zeros, and lists
  * of structs are lists of pointers, so a plugin loads in any Tenon of the same major version.
+ *
+ * A plugin is shown no dtype, opcode or attribute type, and no operand or attribute that changes an op's result, from a
+ * later minor version than its own. Either side may ignore flags that it does not know, and takes an unknown status for
+ * a failure. Tenon's own names of ops and extensions never contain a dot, so others' should.
+ *
  * docs/kernels.md defines the ops that kernels implement. */
 #ifndef TENON_PLUGIN_ABI_H
 #define TENON_PLUGIN_ABI_H
@@ -20,7 +25,7 @@ extern "C" {
 typedef int32_t tenon_status;
 enum { TENON_OK = 0, TENON_UNSUPPORTED = 1, TENON_FAILED = 2, TENON_OUT_OF_MEMORY = 3 };
 
-/* Element types. A BOOL is one byte that holds 0 or 1. */
+/* Element types. A BOOL is one byte that holds 0 or 1. A minor version may add to them, up to a count of 32. */
 typedef int32_t tenon_dtype;
 enum { TENON_F32 = 0, TENON_F64, TENON_BF16, TENON_F16, TENON_I64, TENON_I32, TENON_U8, TENON_BOOL, TENON_DTYPE_COUNT };
 
@@ -128,7 +133,7 @@ enum {
 typedef struct tenon_kernel {
     size_t struct_size;
     const char* op;
-    /* Tells apart a plugin's kernels for one op. */
+    /* May be null. Tells apart a plugin's kernels for one op. */
     const char* variant;
     const char* device_kind;
     /* Bit `1 << dtype` for each dtype that the first operand may have. */
@@ -166,6 +171,7 @@ typedef struct tenon_device_kind {
 
     /* `error_record` may be set to null if this kind's kernels report faults in a way of their own. */
     tenon_status (*create_stream)(void* device, void** stream, void** error_record);
+    /* May be null. */
     void (*destroy_stream)(void* device, void* stream);
     /* Waits for the stream. Fails if its error record is set, and clears the record. */
     tenon_status (*synchronize)(void* device, void* stream);
@@ -202,12 +208,14 @@ typedef struct tenon_capture_extension {
     void (*destroy)(void* device, void* graph);
 } tenon_capture_extension;
 
-/* What a plugin offers. It, and all it points to, lives for ever: plugins are never unloaded. */
+/* What a plugin offers. It, and all it points to, lives for ever: plugins are never unloaded.
+ * The first three fields, and the entry point's signature, are the same in every major version. */
 typedef struct tenon_plugin {
     size_t struct_size;
     int32_t abi_major;
     int32_t abi_minor;
     const char* name;
+    /* May be null. */
     const char* version;
     int32_t device_kind_count;
     int32_t kernel_count;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tenon/core/observer.hpp>
-#include <tenon/testing/comparison.hpp>
+#include "comparison.hpp"
 
 #include <map>
 

@@ -4,7 +4,7 @@
 
 #include <tenon/core/backend.hpp>
 #include <tenon/core/op.hpp>
-#include <tenon/testing/comparison.hpp>
+#include "comparison.hpp"
 
 namespace tenon::differential {
 

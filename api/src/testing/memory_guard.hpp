@@ -1,17 +1,10 @@
 // Catching kernels that touch the wrong memory.
 #pragma once
 
-#include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
+#include <tenon/verify.hpp>
 
 namespace tenon::differential {
-
-/// A kernel has broken its contract.
-class KernelFault : public Error {
-public:
-    using Error::Error;
-    ~KernelFault() override;
-};
 
 /// "matmul cpu_onednn/default".
 std::string describe(const KernelInfo& kernel);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tenon/core/attributes.hpp>
-#include <tenon/testing/comparison.hpp>
+#include "comparison.hpp"
 
 namespace tenon::differential {
 
