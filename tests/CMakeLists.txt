@@ -59,3 +59,4 @@ if(TARGET tenon_cpu_onednn)
 endif()
 
 add_subdirectory(check)
+add_subdirectory(op_table)
