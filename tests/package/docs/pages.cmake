@@ -1,0 +1,30 @@
+# The list of `pages`, and reading their fenced blocks.
+cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../../..)
+file(GLOB pages ${root}README.md ${root}docs/*.md)
+
+# Takes the first fenced block, which may be indented, and all before it off the text in the variable `text_name`.
+# If there is none, the variable `code_name` is unset.
+function(take_block text_name before_name language_name code_name)
+  set(text "${${text_name}}")
+  if(NOT text MATCHES "\n *```([^`\n]*)\n")
+    unset(${code_name} PARENT_SCOPE)
+    return()
+  endif()
+  set(opening "${CMAKE_MATCH_0}")
+  set(${language_name} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+  string(FIND "${text}" "${opening}" start)
+  string(SUBSTRING "${text}" 0 ${start} before)
+  string(LENGTH "${before}${opening}" length)
+  string(SUBSTRING "${text}" ${length} -1 text)
+
+  string(FIND "${text}" "```" end)
+  if(end EQUAL -1)
+    message(FATAL_ERROR "A fenced block is never closed:${opening}${text}")
+  endif()
+  string(SUBSTRING "${text}" 0 ${end} code)
+  math(EXPR end "${end} + 3")
+  string(SUBSTRING "${text}" ${end} -1 text)
+  set(${before_name} "${before}" PARENT_SCOPE)
+  set(${code_name} "${code}" PARENT_SCOPE)
+  set(${text_name} "${text}" PARENT_SCOPE)
+endfunction()
