@@ -1,7 +1,7 @@
 # docs/ops.md is checked by the test `op_table`, and rewritten by the target `update_op_table`.
 add_executable(op_table main.cpp)
 target_link_libraries(op_table PRIVATE tenon::tenon)
-add_dependencies(op_table plugins)
+add_dependencies(op_table tenon_plugins)
 
 if(TARGET tenon_cuda_custom)
   find_package(CUDAToolkit REQUIRED)
@@ -11,7 +11,7 @@ if(TARGET tenon_cuda_custom)
   set_target_properties(op_table PROPERTIES ENABLE_EXPORTS ON)
 endif()
 
-get_target_property(plugins plugins MANUALLY_ADDED_DEPENDENCIES)
+get_target_property(plugins tenon_plugins MANUALLY_ADDED_DEPENDENCIES)
 list(TRANSFORM plugins REPLACE "^tenon_" "")
 if(TARGET tenon_cuda_cudnn)
   get_target_property(definitions tenon_cuda_cudnn COMPILE_DEFINITIONS)
