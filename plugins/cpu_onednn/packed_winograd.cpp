@@ -10,12 +10,11 @@
 #include "kernels.hpp"
 #include "packed_layer.hpp"
 #include "simd/winograd_transforms.hpp"
+#include "winograd_grid.hpp"
 
 namespace tenon::onednn {
 namespace {
 
-constexpr int taps = 9;
-constexpr int most_points = 36;
 constexpr std::int64_t band_width = 64;
 constexpr std::int64_t most_block_tiles = 4 * packed_tile_rows;
 constexpr std::int64_t most_shared_tiles = 11 * packed_tile_rows;
@@ -83,7 +82,8 @@ public:
           transforms_(winograd_transforms(side)),
           side_(side),
           points_((side + 2) * (side + 2)),
-          padding_(problem.integers("padding")),
+          sources_(layer.image, side + 2),
+          results_(layer.result, side),
           channels_(layer.image[1]),
           tiles_(count_tiles(layer, side)),
           grid_(layer, tiles_, band_width),
@@ -93,6 +93,8 @@ public:
           source_step_(in_odd_lines(block_tiles_ * channels_)),
           result_step_(in_odd_lines(block_tiles_ * band_width)),
           spare_size_(round_up(std::max(channels_, layer.columns), 16)) {
+        sources_.top = problem.integers("padding")[0];
+        sources_.left = problem.integers("padding")[1];
         for (std::int64_t tile = 0; tile < block_tiles_; ++tile) row_offsets_.push_back(tile * channels_);
     }
 
@@ -179,25 +181,12 @@ private:
         return is_finite;
     }
 
-    /// Writes the addresses of a square of pixels, which starts `margin` before a tile, in images of that shape.
-    void find_pixels(float* images, const Dims& shape, std::int64_t tile, int side, const std::int64_t* margin,
-                     float* outside, float** pixels) const {
-        const std::int64_t channels = shape[1], height = shape[2], width = shape[3];
-        const std::int64_t top = order_[tile].top - margin[0], left = order_[tile].left - margin[1];
-        float* image = images + order_[tile].image * height * width * channels;
-        for (std::int64_t row = top; row < top + side; ++row) {
-            for (std::int64_t column = left; column < left + side; ++column) {
-                const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
-                *pixels++ = is_inside ? image + (row * width + column) * channels : outside;
-            }
-        }
-    }
-
     /// `first` is the tile with which the scratch's sources start.
     void transform(const float* x, Range tiles, std::int64_t first, const Scratch& scratch) const {
         for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
             float* pixels[most_points];
-            find_pixels(const_cast<float*>(x), layer_.image, tile, side_ + 2, padding_.data(), scratch.zeros, pixels);
+            const auto [image, top, left] = order_[tile];
+            sources_.find_square(const_cast<float*>(x), image, top, left, scratch.zeros, pixels);
             transforms_.from_image({pixels, 0}, {scratch.sources.data + (tile - first) * channels_, source_step_},
                                    channels_);
         }
@@ -243,9 +232,9 @@ private:
 
     bool write_tile(const LayerOperands& operands, std::int64_t tile, Range columns, EvenSquare from,
                     const Scratch& scratch) const {
-        constexpr std::int64_t no_margin[2] = {};
         float* pixels[most_points];
-        find_pixels(operands.y, layer_.result, tile, side_, no_margin, scratch.outside, pixels);
+        const auto [image, top, left] = order_[tile];
+        results_.find_square(operands.y, image, top, left, scratch.outside, pixels);
         const auto [bias, addend, relu] = operands.ending;
         const bool is_finite = transforms_.to_result(from, {pixels, columns.begin}, columns.size(),
                                                      bias != nullptr ? bias + columns.begin : scratch.zeros);
@@ -262,7 +251,8 @@ private:
     WinogradTransforms transforms_;
     int side_;
     int points_;
-    Dims padding_;
+    TiledImages sources_;
+    TiledImages results_;
     std::int64_t channels_;
     std::int64_t tiles_;
     ProductGrid grid_;

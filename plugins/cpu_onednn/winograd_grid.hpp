@@ -8,10 +8,12 @@
 
 namespace tenon::onednn {
 
+/// The elements of a filter, and of the largest transformed tile.
+inline constexpr int taps = 9;
+inline constexpr int most_points = 36;
+
 /// A batch of channels-last images that is seen as squares of pixels, one for each tile.
 struct TiledImages {
-    /// The operand of the launch.
-    int operand;
     std::int64_t channels;
     std::int64_t height;
     std::int64_t width;
@@ -21,12 +23,21 @@ struct TiledImages {
     std::int64_t top = 0;
     std::int64_t left = 0;
 
-    TiledImages(const plugin::TensorInfo& tensor, int launch_index, int square_side)
-        : operand(launch_index),
-          channels(tensor.shape[1]),
-          height(tensor.shape[2]),
-          width(tensor.shape[3]),
-          side(square_side) {}
+    TiledImages(const plugin::Dims& shape, int square_side)
+        : channels(shape[1]), height(shape[2]), width(shape[3]), side(square_side) {}
+
+    /// Writes the addresses of the square of the tile that starts at `row` and `column` of one image's result.
+    void find_square(float* data, std::int64_t image, std::int64_t row, std::int64_t column, float* outside,
+                     float** pixels) const {
+        const std::int64_t first_row = row - top, first_column = column - left;
+        for (std::int64_t y = first_row; y < first_row + side; ++y) {
+            const std::int64_t columns_inside = y >= 0 && y < height ? width : 0;
+            const std::int64_t start = (image * height + y) * width * channels;
+            for (std::int64_t x = first_column; x < first_column + side; ++x) {
+                *pixels++ = static_cast<std::uint64_t>(x) < columns_inside ? data + start + x * channels : outside;
+            }
+        }
+    }
 };
 
 /// The tiles of a convolution's result, numbered row-major through the whole batch.
@@ -42,17 +53,10 @@ public:
 
     /// Writes the addresses of a square of pixels for each of `tiles`.
     void find_pixels(const TiledImages& images, float* data, Range tiles, float* outside, float** pixels) const {
-        const std::int64_t row_step = images.width * images.channels;
         std::int64_t image = tiles.begin / columns_ / rows_, row = tiles.begin / columns_ % rows_;
         for (std::int64_t left = tiles.size(), column = tiles.begin % columns_; left > 0; --left) {
-            const std::int64_t top = row * side_ - images.top, first = column * side_ - images.left;
-            for (std::int64_t y = top; y < top + images.side; ++y) {
-                const std::int64_t width = y >= 0 && y < images.height ? images.width : 0;
-                const std::int64_t start = (image * images.height + y) * row_step;
-                for (std::int64_t x = first; x < first + images.side; ++x) {
-                    *pixels++ = static_cast<std::uint64_t>(x) < width ? data + start + x * images.channels : outside;
-                }
-            }
+            images.find_square(data, image, row * side_, column * side_, outside, pixels);
+            pixels += images.side * images.side;
             if (++column < columns_) continue;
             column = 0;
             if (++row < rows_) continue;
