@@ -35,23 +35,10 @@ protected:
                     pixels_ * filter_size_ == images_ * patches_.image_size()),
           threads_(threads_for(static_cast<double>(pixels_) * static_cast<double>(outputs_ * filter_size_),
                                problem.thread_count())),
-          workspace_floats_(patches_.has_padding() ? round_up(images_ * patches_.padded_size(), 16) : 0) {
+          workspace_floats_(round_up(patches_.room_size(), 16)) {
         const Dims& offsets = patches_.filter_offsets();
         run_ = std::ranges::adjacent_find(offsets, [](auto a, auto b) { return b != a + 1; }) - offsets.begin() + 1;
         run_ = std::min(run_, filter_size_);
-    }
-
-    /// The images of launch input `index`, with their padding written out.
-    const float* padded_images(const Launch& launch, int index) const {
-        if (!patches_.has_padding()) return launch.input<float>(index);
-        parallel(threads_, [&](int part) {
-            const Range images = share(images_, part, threads_);
-            for (std::int64_t image = images.begin; image < images.end; ++image) {
-                patches_.pad(launch.input<float>(index) + image * patches_.image_size(),
-                             launch.workspace<float>() + image * patches_.padded_size());
-            }
-        });
-        return launch.workspace<float>();
     }
 
     /// Calls `visit(pixel, offset of its patch)` for each of `pixels`.
@@ -102,7 +89,7 @@ public:
         : ProductPlan(problem, shapes), has_bias_(problem.has_input(2)) {}
 
     void run(const Launch& launch) const override {
-        const float* const images = padded_images(launch, 0);
+        const float* const images = patches_.padded(launch.input<float>(0), launch.workspace<float>(), threads_);
         parallel(threads_, [&](int part) {
             const auto [rows, columns] = block_of(pixels_, outputs_, part);
             const auto gather_rows = [&, first = rows.begin](float* to, Range pixels, Range elements) {
@@ -181,7 +168,7 @@ public:
     }
 
     void run(const Launch& launch) const override {
-        const float* const images = padded_images(launch, 1);
+        const float* const images = patches_.padded(launch.input<float>(1), launch.workspace<float>(), threads_);
         parallel(threads_, [&](int part) {
             if (shares_pixels_) {
                 return add_up(launch, images, share(pixels_, part, threads_), {0, outputs_}, {0, filter_size_}, part);

@@ -21,7 +21,6 @@ public:
         : patches_(problem, problem.input(1).shape, problem.output(0).shape, problem.input(0).shape),
           filter_offsets_(patches_.filter_offsets()),
           filter_size_(std::ssize(filter_offsets_)),
-          images_(problem.input(0).shape[0]),
           outputs_(problem.input(0).shape[1]),
           panels_(divide_up(outputs_, kernel_.panel_width)),
           panel_sums_(round_up(filter_size_, tile_elements) * kernel_.panel_width),
@@ -36,12 +35,11 @@ public:
 
     /// The sums of each share of the pixels, and then the padded images.
     std::size_t workspace_size() const override {
-        const std::int64_t padded = patches_.has_padding() ? images_ * patches_.padded_size() : 0;
-        return (pixel_parts_ * panels_ * panel_sums_ + padded) * sizeof(float);
+        return (pixel_parts_ * panels_ * panel_sums_ + patches_.room_size()) * sizeof(float);
     }
 
     void run(const Launch& launch) const override {
-        const float* images = patches_.has_padding() ? pad_images(launch) : launch.input<float>(1);
+        const float* images = patches_.padded(launch.input<float>(1), sums(launch, pixel_parts_, 0), threads_);
         parallel(threads_, [&](int part) { accumulate(launch, images, part); });
         parallel(threads_, [&](int part) { write_weights(launch, share(panels_, part, threads_)); });
     }
@@ -53,18 +51,6 @@ private:
 
     std::int64_t channels_in(std::int64_t panel) const {
         return std::min(kernel_.panel_width, outputs_ - panel * kernel_.panel_width);
-    }
-
-    const float* pad_images(const Launch& launch) const {
-        float* padded = sums(launch, pixel_parts_, 0);
-        parallel(threads_, [&](int part) {
-            const Range images = share(images_, part, threads_);
-            for (std::int64_t image = images.begin; image < images.end; ++image) {
-                patches_.pad(launch.input<float>(1) + image * patches_.image_size(),
-                             padded + image * patches_.padded_size());
-            }
-        });
-        return padded;
     }
 
     void accumulate(const Launch& launch, const float* images, int part) const {
@@ -107,7 +93,6 @@ private:
     /// Made up to whole tiles with offsets whose sums are dropped.
     Dims filter_offsets_;
     std::int64_t filter_size_;
-    std::int64_t images_;
     std::int64_t outputs_;
     std::int64_t panels_;
     std::int64_t panel_sums_;

@@ -33,7 +33,7 @@ public:
     }
 
     std::int64_t packed_size() const override { return layer_.depth * round_up(layer_.columns, layer_.kernel.lanes); }
-    std::int64_t workspace_size() const override { return pads() ? layer_.image[0] * patches_->padded_size() : 0; }
+    std::int64_t workspace_size() const override { return patches_ ? patches_->room_size() : 0; }
 
     void pack(const float* weight, float* packed, float* /*workspace*/) const override {
         parallel(layer_.threads, [&](int part) {
@@ -45,7 +45,7 @@ public:
 
     void run(const LayerOperands& given) const override {
         LayerOperands operands = given;
-        if (pads()) operands.x = pad(given.x, given.workspace);
+        if (patches_) operands.x = patches_->padded(given.x, given.workspace, layer_.threads);
         parallel(layer_.threads, [&](int part) {
             const Range rows = grid_.rows_of(part);
             const std::int64_t blocks = divide_up(rows.size(), most_block_rows);
@@ -61,18 +61,6 @@ private:
         std::int64_t first;
         std::vector<Stretch> stretches;
     };
-
-    bool pads() const { return patches_ && patches_->has_padding(); }
-
-    const float* pad(const float* images, float* padded) const {
-        const int threads = layer_.image[0] > 1 ? layer_.threads : 1;
-        parallel(threads, [&](int part) {
-            const Range mine = share(layer_.image[0], part, threads);
-            for (std::int64_t image = mine.begin; image < mine.end; ++image)
-                patches_->pad(images + image * patches_->image_size(), padded + image * patches_->padded_size());
-        });
-        return padded;
-    }
 
     void run_block(const LayerOperands& operands, Range rows, Range columns) const {
         std::int64_t offsets[most_block_rows];

@@ -54,6 +54,17 @@ void Patches::write_pixel_offsets(Range pixels, std::int64_t* offsets) const {
     }
 }
 
+const float* Patches::padded(const float* images, float* room, int threads) const {
+    if (!has_padding()) return images;
+    const int parts = image_count() > 1 ? threads : 1;
+    parallel(parts, [&](int part) {
+        const Range mine = share(image_count(), part, parts);
+        for (std::int64_t image = mine.begin; image < mine.end; ++image)
+            pad(images + image * image_size_, room + image * padded_size_);
+    });
+    return room;
+}
+
 void Patches::pad(const float* image, float* padded) const {
     std::fill_n(padded, padded_size_, 0.0F);
     for (const std::int64_t offset : row_offsets_) {

@@ -28,11 +28,18 @@ public:
     std::int64_t pixel_count() const { return pixels_.count(); }
     void write_pixel_offsets(Range pixels, std::int64_t* offsets) const;
 
-    /// Copy one image to or from its padded form.
-    void pad(const float* image, float* padded) const;
+    /// The batch in its padded form: `images` itself if there is no padding, and else a copy in `room`.
+    const float* padded(const float* images, float* room, int threads) const;
+    /// The floats of `room` that this takes.
+    std::int64_t room_size() const { return has_padding() ? image_count() * padded_size_ : 0; }
+
+    /// Copies one image from its padded form.
     void unpad(const float* padded, float* image) const;
 
 private:
+    std::int64_t image_count() const { return pixels_.shape[0]; }
+    void pad(const float* image, float* padded) const;
+
     std::int64_t image_size_ = 1;
     std::int64_t padded_size_ = 1;
     plugin::Dims filter_offsets_;
