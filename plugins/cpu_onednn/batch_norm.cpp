@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "kernels.hpp"
+#include "operands.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -18,14 +19,7 @@ std::int64_t row_width(std::int64_t channels, std::int64_t pixels) {
 }  // namespace
 
 bool ChannelPlan::takes(const Problem& problem) {
-    const auto is_dense = [](const TensorInfo& tensor) {
-        return tensor.dtype == DType::f32 && (tensor.rank() == 1 ? tensor.is_contiguous() : tensor.is_channels_last());
-    };
-    for (int index = 0; index < std::max(problem.input_count(), problem.output_count()); ++index) {
-        if (problem.has_input(index) && !is_dense(problem.input(index))) return false;
-        if (problem.has_output(index) && !is_dense(problem.output(index))) return false;
-    }
-    return true;
+    return all_given_operands(problem, is_dense_f32);
 }
 
 ChannelPlan::ChannelPlan(const TensorInfo& image, int thread_count)

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "kernels.hpp"
-#include "norm_operands.hpp"
+#include "operands.hpp"
 #include "simd/norm_rows.hpp"
 #include "threads.hpp"
 
@@ -242,7 +242,7 @@ private:
 std::unique_ptr<Plan> prepare_group_norm(const Problem& problem) {
     const bool is_forward = problem.op() == "group_norm";
     const bool is_centred = is_forward ? problem.has_output(1) : problem.has_input(3);
-    if (!is_centred || !has_dense_operands(problem)) return nullptr;
+    if (!is_centred || !all_given_operands(problem, is_dense_f32)) return nullptr;
     return is_forward ? prepare_as<ForwardPlan>(problem) : prepare_as<BackwardPlan>(problem);
 }
 

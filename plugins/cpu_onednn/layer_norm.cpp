@@ -1,7 +1,7 @@
 // Layer norm and RMS norm of f32 rows, in one pass over memory each way. Threads share the rows. Each adds up its part
 // of the parameters' gradients in f32 for a few rows at a time, and those sums in f64.
 #include "kernels.hpp"
-#include "norm_operands.hpp"
+#include "operands.hpp"
 #include "simd/norm_rows.hpp"
 #include "threads.hpp"
 
@@ -118,7 +118,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Plan> prepare_layer_norm(const Problem& problem) {
-    if (!has_dense_operands(problem)) return nullptr;
+    if (!all_given_operands(problem, is_dense_f32)) return nullptr;
     return problem.op() == "layer_norm" ? prepare_as<ForwardPlan>(problem) : prepare_as<BackwardPlan>(problem);
 }
 

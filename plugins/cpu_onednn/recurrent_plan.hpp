@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels.hpp"
+#include "operands.hpp"
 #include "panel_gemm.hpp"
 #include "simd/panel_products.hpp"
 #include "simd/recurrent_cells.hpp"
@@ -160,13 +161,7 @@ private:
 };
 
 inline bool is_all_contiguous(const Problem& problem) {
-    for (int at = 0; at < problem.input_count(); ++at) {
-        if (problem.has_input(at) && !problem.input(at).is_contiguous()) return false;
-    }
-    for (int at = 0; at < problem.output_count(); ++at) {
-        if (problem.has_output(at) && !problem.output(at).is_contiguous()) return false;
-    }
-    return true;
+    return all_given_operands(problem, [](const TensorInfo& operand) { return operand.is_contiguous(); });
 }
 
 }  // namespace tenon::onednn::recurrent

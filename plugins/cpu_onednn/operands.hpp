@@ -1,20 +1,23 @@
-// What the kernels of layer norm and group norm ask of their operands.
+// For the kernels of ops whose operands may be left out.
 #pragma once
 
 #include <tenon/plugin/kernel.hpp>
 
 namespace tenon::onednn {
 
-/// Whether every operand that is there has no gaps, and from rank 2 on is channels-last.
-inline bool has_dense_operands(const plugin::Problem& problem) {
-    const auto is_dense = [](const plugin::TensorInfo& tensor) {
-        return tensor.rank() == 1 ? tensor.is_contiguous() : tensor.is_channels_last();
-    };
+/// Whether every operand that is there passes `test`.
+template <class Test>
+bool all_given_operands(const plugin::Problem& problem, const Test& test) {
     for (int index = 0; index < std::max(problem.input_count(), problem.output_count()); ++index) {
-        if (problem.has_input(index) && !is_dense(problem.input(index))) return false;
-        if (problem.has_output(index) && !is_dense(problem.output(index))) return false;
+        if (problem.has_input(index) && !test(problem.input(index))) return false;
+        if (problem.has_output(index) && !test(problem.output(index))) return false;
     }
     return true;
+}
+
+/// Without gaps, and from rank 2 on channels-last.
+inline bool is_dense_f32(const plugin::TensorInfo& tensor) {
+    return tensor.dtype == DType::f32 && (tensor.rank() == 1 ? tensor.is_contiguous() : tensor.is_channels_last());
 }
 
 /// An input that may be left out, and is then `length` copies of `otherwise`.
