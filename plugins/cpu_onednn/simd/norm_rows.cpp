@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "simd/norm_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "vector_math-inl.hpp"
+#include "row_vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
@@ -30,26 +30,6 @@ struct Means {
 
 HWY_INLINE Terms operator+(Terms a, Terms b) {
     return {a.first + b.first, a.second + b.second};
-}
-
-struct AllLanes {
-    HWY_INLINE Floats load(const float* from) const { return HWY_NAMESPACE::load(from); }
-    HWY_INLINE void store(float* to, Floats value) const { HWY_NAMESPACE::store(to, value); }
-};
-
-struct FirstLanes {
-    HWY_INLINE Floats load(const float* from) const { return load_first(from, count); }
-    HWY_INLINE void store(float* to, Floats value) const { store_first(to, count, value); }
-
-    std::int64_t count;
-};
-
-/// Calls `visit(at, lanes)` for each vector of a row, where `lanes` loads and stores as much of it as there is.
-template <class Visit>
-HWY_INLINE void for_each_vector(std::int64_t count, const Visit& visit) {
-    std::int64_t at = 0;
-    for (; at + float_lanes <= count; at += float_lanes) visit(at, AllLanes());
-    if (at < count) visit(at, FirstLanes{count - at});
 }
 
 /// The means of the two `terms(from[i]...)`. Lanes add 64 terms at most, four at a time to hide the adder's latency.

@@ -7,37 +7,27 @@
 #define HWY_TARGET_INCLUDE "simd/recurrent_cells.cpp"
 #include <hwy/foreach_target.h>
 
-#include "vector_math-inl.hpp"
+#include "row_vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
 /// A vector of hidden units, or the fewer that end a row.
-template <bool is_whole>
+template <class Lanes>
 struct Units {
     std::int64_t first;
-    std::int64_t count;
+    Lanes lanes;
     std::int64_t gate_step;
 
-    Floats get(const float* row, int gate = 0) const {
-        const float* from = row + gate * gate_step + first;
-        return is_whole ? load(from) : load_first(from, count);
-    }
-
-    void set(float* row, Floats value, int gate = 0) const {
-        float* to = row + gate * gate_step + first;
-        is_whole ? store(to, value) : store_first(to, count, value);
-    }
+    Floats get(const float* row, int gate = 0) const { return lanes.load(row + gate * gate_step + first); }
+    void set(float* row, Floats value, int gate = 0) const { lanes.store(row + gate * gate_step + first, value); }
 };
 
 template <class Visit>
-HWY_INLINE void for_each_vector(const CellState& state, const Visit& visit) {
-    std::int64_t first = 0;
-    for (; first + float_lanes <= state.count; first += float_lanes) {
-        visit(Units<true>{first, float_lanes, state.gate_step});
-    }
-    if (first < state.count) visit(Units<false>{first, state.count - first, state.gate_step});
+HWY_INLINE void for_all_units(const CellState& state, const Visit& visit) {
+    for_each_vector(state.count, [&](std::int64_t first, auto lanes)
+                                     HWY_ATTR { visit(Units<decltype(lanes)>{first, lanes, state.gate_step}); });
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
@@ -56,7 +46,7 @@ HWY_INLINE Floats tanh_slope(Floats y) {
 
 template <Cell cell>
 HWY_FLATTEN void elman_forward(const CellState& state, const float* hidden_sums) {
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats sum = units.get(state.gates) + units.get(hidden_sums);
         units.set(state.h_after, cell == Cell::tanh ? vector_tanh(sum) : hn::IfThenZeroElse(sum < splat(0), sum));
     });
@@ -64,7 +54,7 @@ HWY_FLATTEN void elman_forward(const CellState& state, const float* hidden_sums)
 
 template <Cell cell>
 HWY_FLATTEN void elman_backward(const CellState& state, const CellGradients& grads) {
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats h_grad = units.get(grads.h) + units.get(grads.y), h = units.get(state.h_after);
         units.set(grads.input_sums,
                   cell == Cell::tanh ? h_grad * tanh_slope(h) : hn::IfThenZeroElse(h <= splat(0), h_grad));
@@ -73,7 +63,7 @@ HWY_FLATTEN void elman_backward(const CellState& state, const CellGradients& gra
 }
 
 HWY_FLATTEN void gru_forward(const CellState& state, const float* hidden_sums) {
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats r = sigmoid(units.get(state.gates, 0) + units.get(hidden_sums, 0));
         const Floats z = sigmoid(units.get(state.gates, 1) + units.get(hidden_sums, 1));
         const Floats from_hidden = units.get(hidden_sums, 2);
@@ -87,7 +77,7 @@ HWY_FLATTEN void gru_forward(const CellState& state, const float* hidden_sums) {
 }
 
 HWY_FLATTEN void gru_backward(const CellState& state, const CellGradients& grads) {
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats r = units.get(state.gates, 0), z = units.get(state.gates, 1), n = units.get(state.gates, 2);
         const Floats h_grad = units.get(grads.h) + units.get(grads.y);
         const Floats by_n = h_grad * (splat(1) - z) * tanh_slope(n);
@@ -105,7 +95,7 @@ HWY_FLATTEN void gru_backward(const CellState& state, const CellGradients& grads
 
 HWY_FLATTEN void lstm_forward(const CellState& state, const float* hidden_sums) {
     // Two passes, since the processor overlaps short chains of dependent steps better than one long one.
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         const auto sum = [&](int gate) HWY_ATTR { return units.get(state.gates, gate) + units.get(hidden_sums, gate); };
         const Floats i = sigmoid(sum(0)), f = sigmoid(sum(1)), g = vector_tanh(sum(2)), o = sigmoid(sum(3));
         units.set(state.c_after, hn::MulAdd(f, units.get(state.c_before), i * g));
@@ -114,13 +104,13 @@ HWY_FLATTEN void lstm_forward(const CellState& state, const float* hidden_sums) 
         units.set(state.gates, g, 2);
         units.set(state.gates, o, 3);
     });
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         units.set(state.h_after, units.get(state.gates, 3) * vector_tanh(units.get(state.c_after)));
     });
 }
 
 HWY_FLATTEN void lstm_backward(const CellState& state, const CellGradients& grads) {
-    for_each_vector(state, [&](auto units) HWY_ATTR {
+    for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats i = units.get(state.gates, 0), f = units.get(state.gates, 1);
         const Floats g = units.get(state.gates, 2), o = units.get(state.gates, 3);
         const Floats h_grad = units.get(grads.h) + units.get(grads.y), shown = vector_tanh(units.get(state.c_after));
