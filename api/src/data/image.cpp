@@ -88,12 +88,7 @@ Tensor data::read_image(const std::string& path, ImageMode mode) {
 }
 
 void data::write_png(const Tensor& image, const std::string& path) {
-    named(path, [&] {
-        const std::string bytes = internal::encode_png(to_raster(image));
-        internal::AtomicFile file(path);
-        file.write(bytes);
-        file.commit();
-    });
+    named(path, [&] { internal::write_atomically(path, internal::encode_png(to_raster(image))); });
 }
 
 }  // namespace tenon

@@ -9,6 +9,7 @@
 #include "../tensor/promotion.hpp"
 #include "along_axis.hpp"
 #include "composite.hpp"
+#include "linear_op.hpp"
 #include "resizing.hpp"
 #include "window.hpp"
 

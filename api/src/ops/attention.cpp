@@ -197,8 +197,7 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
     return record(result,
                   {.name = "scaled_dot_product_attention",
                    .inputs = {query, key, value, mask},
-                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]),
-                             results[2].defined() ? Tensor(results[2]) : Tensor()},
+                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]), Tensor(results[2])},
                    .once_differentiable = true},
                   [attributes](const Saved& saved, const Tensor& grad) {
                       const Arrays arrays = apply(backward_op,
@@ -206,7 +205,7 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
                                                    with_dense_rows(corrected(grad, saved[6], saved[7]))},
                                                   attributes.with({"mask_gradient", saved.needs(mask_in)}));
                       Grads grads;
-                      for (const Array& array : arrays) grads.push_back(array.defined() ? Tensor(array) : Tensor());
+                      for (const Array& array : arrays) grads.push_back(Tensor(array));
                       return grads;
                   });
 }

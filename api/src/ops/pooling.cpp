@@ -5,6 +5,7 @@
 
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
+#include "linear_op.hpp"
 #include "window.hpp"
 
 namespace tenon {
@@ -199,20 +200,14 @@ Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const 
     });
 }
 
-/// Averaging is linear: it and its adjoint are each other's gradient.
-Tensor average(const Tensor& x, const Attributes& attributes, bool is_adjoint) {
-    return record(run(is_adjoint ? avg_pool_backward_op : avg_pool_op, {x.detach().channels_last()}, attributes),
-                  {.name = "avg_pool", .inputs = {x}},
-                  [=](const Saved&, const Tensor& grad) { return Grads{average(grad, attributes, !is_adjoint)}; });
-}
-
 Tensor avg_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
                 const AvgPoolOptions& options) {
     return named(name, [&] {
         const Attributes attributes =
             pool_attributes(size, options, rank, {"count_include_pad", options.count_include_pad});
-        return with_batch_axis(
-            input, rank, [&](const Tensor& x) { return average(x, attributes.with({"shape", x.shape()}), false); });
+        return with_batch_axis(input, rank, [&](const Tensor& x) {
+            return apply_linear(avg_pool_op, avg_pool_backward_op, x, attributes.with({"shape", x.shape()}));
+        });
     });
 }
 

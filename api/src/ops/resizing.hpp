@@ -1,8 +1,6 @@
 // What `interpolate` and adaptive pooling have in common: they are linear, and resize each spatial axis by itself.
 #pragma once
 
-#include <tenon/autograd.hpp>
-
 #include "../tensor/axes.hpp"
 #include "composite.hpp"
 #include "window.hpp"
@@ -40,14 +38,6 @@ void resize_each_axis(const Tensor& source, const Tensor& target, Resize&& resiz
         if (pixels.size(axis) != result.size(axis)) pixels = resize(pixels, axis, result.size(axis));
     }
     result.copy_(pixels);
-}
-
-/// Applies a linear op on images, whose gradient is `adjoint` with the same attributes.
-inline Tensor apply_linear(const Op& op, const Op& adjoint, const Tensor& x, const Attributes& attributes) {
-    return record(run(op, {x.detach().channels_last()}, attributes), {.name = op.name, .inputs = {x}},
-                  [&op, &adjoint, attributes](const Saved&, const Tensor& grad) {
-                      return Grads{apply_linear(adjoint, op, grad, attributes)};
-                  });
 }
 
 }  // namespace tenon::internal
