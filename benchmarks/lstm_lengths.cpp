@@ -1,28 +1,19 @@
 // One eager epoch of the `lstm` workload in which each of 100 batches has another length, so that no plan is used
 // twice. Run it with an empty TENON_CACHE_DIR to include compiling. scripts/torch_lstm_lengths.py does the same in
 // PyTorch.
-#include <tenon/tenon.hpp>
-
 #include <chrono>
 #include <cstdio>
 
+#include "../tools/char_lstm.hpp"
+
 using namespace tenon;
-
-struct CharLstm : nn::Module {
-    nn::Embedding embed;
-    nn::LSTM lstm;
-    nn::Linear head;
-    TENON_MEMBERS(embed, lstm, head)
-
-    explicit CharLstm(int width) : embed(256, width), lstm(width, width, {.num_layers = 2}), head(width, 256) {}
-};
 
 int main() {
     set_tf32_allowed(true);
     const bool on_gpu = !current_device().is_cpu();
-    const CharLstm model(on_gpu ? 512 : 256);
+    const tools::CharLstm model(on_gpu ? 512 : 256);
     optim::AdamW optimizer(model.parameters(), {.lr = 3e-4});
-    const Tensor text = randint(0, 256, {129, on_gpu ? 64 : 32});
+    const Tensor text = randint(0, tools::byte_values, {129, on_gpu ? 64 : 32});
     synchronize();
 
     const auto start = std::chrono::steady_clock::now();
@@ -30,7 +21,7 @@ int main() {
         const int length = 29 + step * 37 % 100;
         optimizer.zero_grad();
         const Autocast autocast(on_gpu ? std::optional(DType::bf16) : std::nullopt);
-        const Tensor logits = model.head(model.lstm(model.embed(text.slice(0, 0, length))).output);
+        const Tensor logits = model(text.slice(0, 0, length));
         cross_entropy(logits.flatten(0, 1), text.slice(0, 1, length + 1).flatten()).backward();
         optimizer.step();
     }

@@ -5,6 +5,7 @@
 #include <tenon/models/resnet.hpp>
 #include <tenon/nn/recurrent.hpp>
 
+#include "char_lstm.hpp"
 #include "mnist/models.hpp"
 
 namespace tenon::tools {
@@ -49,21 +50,6 @@ std::function<Tensor(const Tensor&, const Tensor&)> training_function(const Task
         return loss;
     };
 }
-
-constexpr std::int64_t byte_values = 256;
-
-/// Predicts each next byte of sequences, `[T, N]`.
-struct CharLstm : nn::Module {
-    nn::Embedding embed;
-    nn::LSTM lstm;
-    nn::Linear head;
-    TENON_MEMBERS(embed, lstm, head)
-
-    explicit CharLstm(std::int64_t width)
-        : embed(byte_values, width), lstm(width, width, {.num_layers = 2}), head(width, byte_values) {}
-
-    Tensor operator()(const Tensor& tokens) const { return head(lstm(embed(tokens)).output); }
-};
 
 Task mlp_task(std::int64_t batch, bool /*on_gpu*/) {
     return {mnist::Mlp(), Update::sgd, randn({batch, 784}), randint(0, 10, batch)};
