@@ -42,6 +42,40 @@ TEST_P(Indexing, AssignsThroughEveryKindOfIndex) {
     EXPECT_CLOSE(counts, {0, 2, 1});
 }
 
+TEST_P(Indexing, AssignsByPositionsWithoutACopyOfTheWhole) {
+    const Tensor table = zeros({4096, 8});
+    const Tensor rows = tensor({3, -1});
+    synchronize();
+    reset_peak_memory();
+    const std::size_t before = memory_stats().peak_in_use;
+    table[rows] = 2;
+    index_put_(table, {rows}, 1, true);
+    EXPECT_LT(memory_stats().peak_in_use - before, table.array().layout().extent_bytes());
+    EXPECT_CLOSE(table[rows], full({2, 8}, 3.0));
+    EXPECT_CLOSE(sum(table), 48);
+}
+
+TEST_P(Indexing, AssignsByPositionsThroughViewsAndFromItself) {
+    const Tensor x = grid();
+    const Tensor gapped = x.slice(1, 0, 3);
+    gapped[{tensor({0, 2}), tensor({2, 0})}] = tensor({-1, -2});
+    x.t()[tensor({3})] = tensor({-3, -4, -5});
+    EXPECT_CLOSE(x, {{0, 1, -1, -3}, {4, 5, 6, -4}, {-2, 9, 10, -5}});
+
+    const Tensor order = tensor({1, 2, 0});
+    order[order] = order * 10;
+    EXPECT_CLOSE(order, {0, 10, 20});
+    order[tensor({2, 1, 0})] = order;
+    EXPECT_CLOSE(order, {20, 10, 0});
+
+    const Tensor y = exp(leaf({0, 0}));
+    {
+        const NoGrad no_grad;
+        y[tensor({0})] = 5;
+    }
+    EXPECT_ERROR(sum(y).backward(), "changed in place");
+}
+
 TEST_P(Indexing, RefusesWhatIsOutOfRange) {
     const Tensor x = grid();
     EXPECT_ERROR(x[3], "index 3", "[3, 4]");

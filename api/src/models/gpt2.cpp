@@ -6,8 +6,6 @@
 
 #include <cmath>
 
-#include "../ops/along_axis.hpp"
-
 namespace tenon::models {
 namespace {
 
@@ -55,13 +53,6 @@ std::int64_t checked_capacity(const KeyValueCache& cache, const GPT2Config& conf
         }
     }
     return capacity;
-}
-
-/// `store[:, :, positions] = rows`, touching nothing else, whereas assignment by index copies the whole tensor.
-void write_rows(const Tensor& store, const Tensor& positions, const Tensor& rows) {
-    static const Op& scatter_op = *find_op("scatter");
-    apply(scatter_op, {store, internal::slice_index(positions, rows.shape(), 2), rows.to(store.dtype())},
-          {{"axis", 2}, {"wrap", false}}, {store});
 }
 
 }  // namespace
@@ -139,8 +130,8 @@ Tensor GPT2::operator()(const Tensor& tokens, const KeyValueCache& cache) const 
         const Tensor position_vectors = index_select(wpe.weight.slice(0, 0, capacity), 0, positions);
         const Tensor is_visible = arange(capacity, here) <= positions.unsqueeze(1);
         Tensor result = logits(tokens, position_vectors, [&](std::size_t layer, const Tensors& heads, double p) {
-            write_rows(cache.keys[layer], positions, heads[1]);
-            write_rows(cache.values[layer], positions, heads[2]);
+            index_put_(cache.keys[layer], {Slice(), Slice(), positions}, heads[1]);
+            index_put_(cache.values[layer], {Slice(), Slice(), positions}, heads[2]);
             return scaled_dot_product_attention(heads[0], cache.keys[layer], cache.values[layer],
                                                 {.attn_mask = is_visible, .dropout_p = p});
         });

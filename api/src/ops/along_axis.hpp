@@ -15,6 +15,14 @@ Tensor take_along(const Tensor& source, const Tensor& index, IndexedAxis along);
 Tensor add_along(const Tensor& base, const Tensor& index, const Tensor& source, IndexedAxis along);
 Tensor put_along(const Tensor& base, const Tensor& index, const Tensor& source, IndexedAxis along);
 
+/// Whether `scatter_add` takes this dtype as it is.
+inline bool can_accumulate_in(DType dtype) {
+    return dtype != DType::boolean && compute_type(dtype) == dtype;
+}
+
+/// `put_along`, or `add_along` for such a dtype, in place and without a gradient. It touches no other elements.
+void write_along(const Tensor& target, const Tensor& index, const Tensor& source, IndexedAxis along, bool accumulate);
+
 /// The gradient of `take_along` for a source of `shape`.
 Tensor spread_along(const Tensor& grad, const Tensor& index, const Shape& shape, IndexedAxis along);
 

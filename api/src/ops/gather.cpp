@@ -71,6 +71,10 @@ Tensor put_along(const Tensor& base, const Tensor& index, const Tensor& source, 
                   });
 }
 
+void write_along(const Tensor& target, const Tensor& index, const Tensor& source, IndexedAxis along, bool accumulate) {
+    apply(accumulate ? base::scatter_add_op : scatter_op, {target, index, source}, attributes_of(along), {target});
+}
+
 Tensor slice_index(const Tensor& positions, Shape shape, std::int64_t axis) {
     shape[axis] = positions.numel();
     return positions.reshape(along_axis(static_cast<std::int64_t>(shape.size()), axis, shape[axis])).expand(shape);

@@ -2,6 +2,7 @@
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
+#include "../autograd/graph.hpp"
 #include "../tensor/axes.hpp"
 #include "../tensor/promotion.hpp"
 #include "along_axis.hpp"
@@ -53,8 +54,15 @@ public:
         const Tensor base = merged_view();
         const Tensor positions = positions_for(base);
         source = source.to(base.device()).to(base.dtype()).expand(shape).reshape(positions.shape());
-        const auto combine = accumulate ? internal::add_along : internal::put_along;
-        view_.copy_(combine(base, positions, source, {first_, true}).reshape(view_.shape()));
+        const bool needs_wider_sums = accumulate && !internal::can_accumulate_in(base.dtype());
+        if (needs_wider_sums || internal::write_needs_recording(view_, source)) {
+            const auto combine = accumulate ? internal::add_along : internal::put_along;
+            view_.copy_(combine(base, positions, source, {first_, true}).reshape(view_.shape()));
+            return;
+        }
+        internal::write_along(base, positions, source, {first_, true}, accumulate);
+        // Axes that strides cannot merge were merged in a copy.
+        if (base.array().storage() != view_.array().storage()) view_.copy_(base.reshape(view_.shape()));
     }
 
 private:
