@@ -51,6 +51,17 @@ TEST_P(Autograd, GradAccumulatesAndCanBeWritten) {
     EXPECT_ERROR(b.sum().backward(), "[2]", "[3]");
 }
 
+TEST_P(Autograd, ALeafThatIsFrozenBeforeBackwardGetsNoGradient) {
+    const Tensor frozen = leaf(2);
+    const Tensor thawed = leaf(3);
+    const Tensor product = frozen * thawed;
+    frozen.requires_grad_(false);
+    thawed.requires_grad_(false).requires_grad_();
+    product.backward();
+    EXPECT_FALSE(frozen.grad().defined());
+    EXPECT_CLOSE(thawed.grad(), 2);
+}
+
 TEST_P(Autograd, FunctionalGradTouchesNoLeaf) {
     const Tensor x = leaf({1, 2});
     const Tensor unused = leaf(0);

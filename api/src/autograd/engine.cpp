@@ -47,6 +47,8 @@ void add_to(Tensor& total, Tensor grad) {
 void accumulate_into_leaf(const Node& node, Tensor grad) {
     const auto leaf = std::static_pointer_cast<internal::TensorImpl>(node.leaf.lock());
     if (!leaf || !grad.defined()) return;
+    // It may have been frozen since the forward pass.
+    if (!leaf->edge.node || !leaf->edge.node->is_leaf()) return;
     if (internal::HostWatcher* watcher = internal::HostWatcher::active()) watcher->note_gradient(leaf, true);
 
     static std::mutex mutex;  // threads may run backward passes that share parameters
