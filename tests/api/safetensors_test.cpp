@@ -213,6 +213,25 @@ TEST(Saving, LeavesTheOldFileWholeWhenThereIsNoRoom) {
     EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(Saving, GoesThroughLinksToAFileThatIsNotThereYet) {
+    const TemporaryFolder folder;
+    const fs::path root = folder.path();
+    fs::create_directory(root / "disk");
+    fs::create_symlink("disk/link", root / "latest");
+    fs::create_symlink("weights", root / "disk/link");
+    save(StateDict(), root / "latest");
+    EXPECT_TRUE(fs::is_symlink(root / "latest") && fs::is_symlink(root / "disk/link"));
+    EXPECT_TRUE(load_tensors(root / "disk/weights").tensors.empty());
+
+    fs::create_symlink("unmounted/weights", root / "astray");
+    EXPECT_ERROR(save(StateDict(), root / "astray"), "astray: cannot write it");
+    for (const char* target : {"loop", "missing/../loop"}) {
+        fs::create_symlink(target, root / "loop");
+        EXPECT_ERROR(save(StateDict(), root / "loop"), "loop: cannot write it");
+        fs::remove(root / "loop");
+    }
+}
+
 TEST(Saving, GoesThroughLinksAndKeepsPermissions) {
     const TemporaryFolder folder;
     const std::string path = folder.write("weights", "old");

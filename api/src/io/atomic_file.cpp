@@ -31,6 +31,23 @@ std::string link_to(int descriptor) {
     return concatenate("/proc/self/fd/", descriptor);
 }
 
+/// Where `path` leads, even if its last link names a file that does not exist yet.
+std::filesystem::path follow_links(const std::string& path) {
+    namespace fs = std::filesystem;
+    try {
+        fs::path target = fs::weakly_canonical(fs::absolute(path));
+        // A link can lead back to itself through a folder that is missing, which the system does not see as a loop.
+        constexpr int most_links = 40;
+        for (int links = 0; fs::is_symlink(target); ++links) {
+            if (links == most_links) fail("cannot write it: ", std::strerror(ELOOP));
+            target = fs::weakly_canonical(target.parent_path() / fs::read_symlink(target));
+        }
+        return target;
+    } catch (const fs::filesystem_error& error) {
+        fail("cannot write it: ", error.code().message());
+    }
+}
+
 void sync_folder(const std::string& folder) {
     const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0) return;  // it may be writable without being readable
@@ -62,10 +79,7 @@ void AtomicFile::open() {
     if (exists && !S_ISREG(old.st_mode)) fail("cannot write it: it is not a regular file");
     if (exists) require(access(path_.c_str(), W_OK) == 0);
 
-    std::error_code error;
-    std::filesystem::path target = std::filesystem::absolute(path_, error);
-    if (!error) target = std::filesystem::weakly_canonical(target, error);
-    if (error) fail("cannot write it: ", error.message());
+    const std::filesystem::path target = follow_links(path_);
     target_ = target;
     folder_ = target.parent_path();
 
