@@ -38,6 +38,14 @@ TEST_F(Collectives, TakeEveryDtype) {
     barrier();
 }
 
+TEST_F(Collectives, PassOnTheNanOfAnyRank) {
+    // Each rank has one at its own place, and the last place has none.
+    const Tensor places = arange(size + 1);
+    const Tensor own = where(places == rank, NAN, full({}, 1.0 * rank));
+    EXPECT_CLOSE(all_reduce(own, ReduceOp::min), where(places < size, NAN, 0.0));
+    EXPECT_CLOSE(all_reduce(own, ReduceOp::max), where(places < size, NAN, size - 1.0));
+}
+
 TEST_F(Collectives, SendLargeTensorsInPieces) {
     // A whole piece of cpu_mpi's and a short one, neither of which three ranks can share evenly.
     const Tensor ramp = arange(131'072 + 5'003).to(DType::f64);

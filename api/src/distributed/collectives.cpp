@@ -2,6 +2,8 @@
 #include <tenon/distributed.hpp>
 #include <tenon/ops/math.hpp>
 
+#include <cmath>
+
 #include "../compile/host_state.hpp"
 #include "collective_ops.hpp"
 #include "world.hpp"
@@ -45,6 +47,10 @@ Tensor all_reduce(const Tensor& input, ReduceOp reduction) {
         Tensor result = exchange(internal::all_reduce_op, adds ? input.detach().to(wide) : input, {{"reduction", kind}},
                                  concatenate("all_reduce (", kind, ")"));
         if (reduction == ReduceOp::mean) result = result / world().size;
+        if (!adds && is_floating(input.dtype())) {
+            // MPI and NCCL drop a NaN, or keep it only from some ranks.
+            result = where(all_reduce(isnan(input), ReduceOp::max), NAN, result);
+        }
         return is_floating(input.dtype()) ? result.to(input.dtype()) : result;
     });
 }
