@@ -46,6 +46,13 @@ TEST_F(CaseFile, PassesAsEditorsSaveItAndAsPyTorchSpellsIt) {
     }
 }
 
+TEST_F(CaseFile, KeepsEveryDigitOfALargeInteger) {
+    EXPECT_EQ(replay(R"({"op": "tensor", "args": {"data": [9007199254740993]},
+                         "outputs": [{"shape": [1], "data": [9007199254740993], "data_type": "i64"}]})")
+                  .text,
+              "1 passed, 0 failed\n");
+}
+
 TEST_F(CaseFile, TakesWholeNumbersWithAPointAsIntegers) {
     const std::string rest = R"(]}, "outputs": [{"shape": [1], "data": [0], "data_type": "f32"}]})";
     EXPECT_EQ(replay(R"({"op": "zeros", "args": {"size": [1.0)" + rest).status, 0);

@@ -23,16 +23,19 @@ void sample_model(Sampler& s) {
 }
 
 Outputs call_tensor(Arguments& a) {
-    std::vector<double> values;
+    std::vector<double> reals;
+    // A double would round those beyond 2^53.
+    std::vector<std::int64_t> integers;
     bool is_real = a.raw("data").items.empty();
     if (a.raw("data").kind != Argument::Kind::list) Arguments::reject("data", "a flat list of numbers");
     for (const Argument& item : a.raw("data").items) {
         const bool is_integer = item.kind == Argument::Kind::integer;
         if (!is_integer && item.kind != Argument::Kind::real) Arguments::reject("data", "a flat list of numbers");
-        values.push_back(is_integer ? static_cast<double>(item.integer) : item.real);
+        reals.push_back(is_integer ? static_cast<double>(item.integer) : item.real);
+        integers.push_back(item.integer);
         is_real |= !is_integer;
     }
-    return tensor(values, {.dtype = a.dtype().value_or(is_real ? DType::f32 : DType::i64)});
+    return is_real ? tensor(reals, {.dtype = a.dtype().value_or(DType::f32)}) : tensor(integers, options(a));
 }
 
 void sample_arange(Sampler& s) {
