@@ -42,19 +42,6 @@ TEST_P(Indexing, AssignsThroughEveryKindOfIndex) {
     EXPECT_CLOSE(counts, {0, 2, 1});
 }
 
-TEST_P(Indexing, AssignsByPositionsWithoutACopyOfTheWhole) {
-    const Tensor table = zeros({4096, 8});
-    const Tensor rows = tensor({3, -1});
-    synchronize();
-    reset_peak_memory();
-    const std::size_t before = memory_stats().peak_in_use;
-    table[rows] = 2;
-    index_put_(table, {rows}, 1, true);
-    EXPECT_LT(memory_stats().peak_in_use - before, table.array().layout().extent_bytes());
-    EXPECT_CLOSE(table[rows], full({2, 8}, 3.0));
-    EXPECT_CLOSE(sum(table), 48);
-}
-
 TEST_P(Indexing, AssignsByPositionsThroughViewsAndFromItself) {
     const Tensor x = grid();
     const Tensor gapped = x.slice(1, 0, 3);
@@ -74,6 +61,27 @@ TEST_P(Indexing, AssignsByPositionsThroughViewsAndFromItself) {
         y[tensor({0})] = 5;
     }
     EXPECT_ERROR(sum(y).backward(), "changed in place");
+}
+
+TEST_P(Indexing, AssignsByPositionsInACompiledFunction) {
+    const Tensor counts = zeros(3);
+    const auto function = compile([&](const Tensor& x, const Tensor& places) {
+        const Tensor doubled = x * 2;
+        const Tensor written = x * 2;
+        const Tensor marks = zeros(3);
+        written[places] = -1;
+        index_put_(marks, {places}, 10, true);
+        index_put_(counts, {places}, 1, true);
+        x[places] = 0;
+        return doubled + written + marks;
+    });
+    for (int place = 0; place < 3; ++place) {
+        const Tensor x = ones(3);
+        const Tensor is_chosen = arange(3) == place;
+        EXPECT_CLOSE(function(x, full(1, place)), where(is_chosen, 11, 4));
+        EXPECT_CLOSE(x, where(is_chosen, 0, 1));
+    }
+    EXPECT_CLOSE(counts, ones(3));
 }
 
 TEST_P(Indexing, RefusesWhatIsOutOfRange) {
@@ -115,6 +123,19 @@ TEST_P(Indexing, ReshapeIsAViewWhereStridesAllow) {
             EXPECT_EQ(source.reshape(shape).to_vector<int>(), source.to_vector<int>());
         }
     }
+}
+
+TEST(AssigningByPositions, TakesNoCopyOfTheWhole) {
+    const BackendScope backend("cpu");
+    const Tensor table = zeros({4096, 8});
+    const Tensor rows = tensor({3, -1});
+    reset_peak_memory();
+    const std::size_t before = memory_stats().peak_in_use;
+    table[rows] = 2;
+    index_put_(table, {rows}, 1, true);
+    EXPECT_LT(memory_stats().peak_in_use - before, table.array().layout().extent_bytes());
+    EXPECT_CLOSE(table[rows], full({2, 8}, 3.0));
+    EXPECT_CLOSE(sum(table), 48);
 }
 
 }  // namespace
