@@ -58,7 +58,7 @@ Format format_of(const std::string& path) {
 void collect(const std::string& name, const differential::Argument& argument, TensorsByName& tensors) {
     if (argument.tensor.defined()) tensors[name] = Tensor(argument.tensor);
     for (std::size_t at = 0; at < argument.items.size(); ++at)
-        collect(concatenate(name, "/", at), argument.items[at], tensors);
+        collect(text_of(name, "/", at), argument.items[at], tensors);
 }
 
 TensorsByName read_case_tensors(const std::string& path) {

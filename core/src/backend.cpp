@@ -100,7 +100,7 @@ const Backend& select_automatically() {
         try {
             return Backend::select("cuda");
         } catch (const Error& error) {
-            log(TENON_LOG_WARNING, concatenate("using the CPU, because the GPU does not work: ", error.what()));
+            log(TENON_LOG_WARNING, text_of("using the CPU, because the GPU does not work: ", error.what()));
         }
     }
     return Backend::select("cpu");
@@ -195,7 +195,7 @@ BackendScope::~BackendScope() {
 }
 
 Device::Device(std::string_view name) {
-    state_ = &named(concatenate("device ", name), [&] {
+    state_ = &named(text_of("device ", name), [&] {
                   const std::optional<Device> device = internal::open_device(name);
                   const std::string_view kind = name.substr(0, name.find(':'));
                   if (!device) fail("no such device. ", internal::Registry::instance().explain_absence(kind));

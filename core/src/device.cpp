@@ -18,7 +18,7 @@ DeviceState& DeviceState::open(const tenon_device_kind& kind, int index) {
 
 DeviceState::DeviceState(const tenon_device_kind& kind, int index)
     : table_(kind), kind_name_(kind.name), index_(index), is_cpu_(&kind == &cpu_device_kind()) {
-    name_ = is_cpu_ ? kind_name_ : concatenate(kind_name_, ":", index);
+    name_ = is_cpu_ ? kind_name_ : text_of(kind_name_, ":", index);
     check_status(table_.open(table_.context, index, &handle_), name_);
     activate();
     check_status(table_.create_stream(handle_, &stream_, &error_record_), name_);

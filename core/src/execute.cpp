@@ -78,14 +78,14 @@ bool is_decomposing() {
 }
 
 std::string internal::title_of(const Op& op, const Attributes& attributes) {
-    return &op == &base::region_op ? concatenate(op.name, "[", attributes.text("ops"), "]") : op.name;
+    return &op == &base::region_op ? text_of(op.name, "[", attributes.text("ops"), "]") : op.name;
 }
 
 std::string internal::describe_call(const Op& op, const Plan& plan, const Call& call) {
     std::string how = plan.action() == Plan::Action::run_on_host ? "on the host" : "decomposed";
     if (plan.action() == Plan::Action::kernel) how = plan.prepared().kernel().name();
-    return concatenate(title_of(op, call.attributes), "(", describe(call.inputs), ") -> ", describe(call.outputs), ": ",
-                       how);
+    return text_of(title_of(op, call.attributes), "(", describe(call.inputs), ") -> ", describe(call.outputs), ": ",
+                   how);
 }
 
 void internal::execute(const Op& op, const Plan& plan, const Call& call, const Array& workspace) {

@@ -54,7 +54,7 @@ std::string take_reported_error() {
 }
 
 void throw_status(tenon_status status, std::string_view source) {
-    const std::string message = concatenate(take_reported_error(), " (", source, ")");
+    const std::string message = text_of(take_reported_error(), " (", source, ")");
     if (status == TENON_OUT_OF_MEMORY) throw OutOfMemory(message);
     throw Error(message);
 }

@@ -82,7 +82,7 @@ std::int64_t Shape::numel() const {
 
 std::string to_string(const Shape& shape) {
     std::string text = "[";
-    for (const std::int64_t size : shape) text += concatenate(text.size() > 1 ? ", " : "", size);
+    for (const std::int64_t size : shape) text += text_of(text.size() > 1 ? ", " : "", size);
     return text + "]";
 }
 
@@ -169,7 +169,7 @@ bool Layout::addresses_like(const Layout& other) const {
 }
 
 std::string to_string(const Layout& layout) {
-    return concatenate(layout.dtype(), layout.shape());
+    return text_of(layout.dtype(), layout.shape());
 }
 
 }  // namespace tenon

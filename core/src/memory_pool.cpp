@@ -30,7 +30,7 @@ std::size_t capacity_of(std::size_t size_class) {
 }
 
 std::string format_bytes(std::size_t bytes) {
-    return bytes < (10 << 20) ? concatenate(bytes, " bytes") : concatenate(bytes >> 20, " MiB");
+    return bytes < (10 << 20) ? text_of(bytes, " bytes") : text_of(bytes >> 20, " MiB");
 }
 
 }  // namespace
@@ -66,8 +66,8 @@ MemoryPool::Block MemoryPool::take_from_device(std::size_t capacity, std::size_t
         release_cached();
         block.capacity = bytes;
         if (!device_.allocate(block.capacity, block.buffer)) {
-            throw OutOfMemory(concatenate("out of memory on ", device_.name(), ": ", format_bytes(bytes),
-                                          " were asked for, with ", format_bytes(stats_.in_use), " in use"));
+            throw OutOfMemory(text_of("out of memory on ", device_.name(), ": ", format_bytes(bytes),
+                                      " were asked for, with ", format_bytes(stats_.in_use), " in use"));
         }
     }
     stats_.reserved += block.capacity;

@@ -17,7 +17,7 @@ void warn_of_host_fallback(const Op& op, Device device) {
     static auto* const warned = new std::set<std::pair<const Op*, std::string>>;
     const std::lock_guard lock(*mutex);
     if (warned->emplace(&op, device.kind()).second) {
-        log(TENON_LOG_WARNING, concatenate(op.name, " has no kernel on ", device, ", so it runs on the CPU"));
+        log(TENON_LOG_WARNING, text_of(op.name, " has no kernel on ", device, ", so it runs on the CPU"));
     }
 }
 

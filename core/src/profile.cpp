@@ -86,7 +86,7 @@ public:
     void add_host_span(const std::string& fields, double start, double stop) {
         static std::atomic<int> thread_count = 0;
         thread_local const int thread = thread_count++;
-        write_span(track(concatenate("host thread ", thread)), fields, start, stop - start);
+        write_span(track(text_of("host thread ", thread)), fields, start, stop - start);
     }
 
     /// Notes the start of a kernel in the device's stream.
@@ -185,9 +185,9 @@ bool is_profiling() {
 void profile_kernel(const Op& op, const Call& call, const Prepared& kernel, Device device,
                     const std::function<void()>& launch) {
     const std::string fields =
-        concatenate(R"("name": )", json_string(title_of(op, call.attributes)), R"(, "args": {"kernel": )",
-                    json_string(kernel.kernel().name()), R"(, "inputs": )", json_string(describe(call.inputs)),
-                    R"(, "outputs": )", json_string(describe(call.outputs)), "}");
+        text_of(R"("name": )", json_string(title_of(op, call.attributes)), R"(, "args": {"kernel": )",
+                json_string(kernel.kernel().name()), R"(, "inputs": )", json_string(describe(call.inputs)),
+                R"(, "outputs": )", json_string(describe(call.outputs)), "}");
     kernel.load();
     const DeviceState& state = device.state();
     Profiler& self = profiler();

@@ -15,7 +15,7 @@ namespace {
 using internal::RegionStep;
 
 LayoutPtr layout_of_value(const Attributes& attributes, std::int64_t value) {
-    const Shape& words = attributes.integers(concatenate("layout.", value));
+    const Shape& words = attributes.integers(text_of("layout.", value));
     if (words.size() % 2 != 1 || !internal::is_dtype(words[0]))
         fail("the layout of value ", value, " is wrong: ", words);
     const std::size_t rank = words.size() / 2;
@@ -97,18 +97,18 @@ Attributes encode_region(const std::vector<RegionStep>& steps, std::size_t input
     std::vector<Attribute> attributes{{"output_count", output_count}};
     std::string names;
     for (std::size_t at = 0; at < steps.size(); ++at) {
-        names += concatenate(at > 0 ? "," : "", steps[at].op->name);
-        attributes.emplace_back(concatenate("inputs.", at), steps[at].inputs);
-        attributes.emplace_back(concatenate("outputs.", at), steps[at].outputs);
+        names += text_of(at > 0 ? "," : "", steps[at].op->name);
+        attributes.emplace_back(text_of("inputs.", at), steps[at].inputs);
+        attributes.emplace_back(text_of("outputs.", at), steps[at].outputs);
         for (const Attribute& own : steps[at].attributes.all())
-            attributes.emplace_back(own).name = concatenate(at, ".", own.name);
+            attributes.emplace_back(own).name = text_of(at, ".", own.name);
     }
     attributes.emplace_back("ops", names.c_str());
     for (std::size_t at = 0; at < layouts.size(); ++at) {
         Shape words = static_cast<int>(layouts[at]->dtype());
         words.append(layouts[at]->shape());
         words.append(layouts[at]->strides());
-        attributes.emplace_back(concatenate("layout.", input_count + at), words);
+        attributes.emplace_back(text_of("layout.", input_count + at), words);
     }
     return Attributes(std::move(attributes));
 }
@@ -119,13 +119,13 @@ std::vector<RegionStep> decode_region(const Attributes& attributes) {
         const std::size_t at = steps.size();
         const Op* op = find_op(name);
         if (op == nullptr || op->fusion == Fusion::never) fail("'", name, "' is no op that a region can hold");
-        const std::string prefix = concatenate(at, ".");
+        const std::string prefix = text_of(at, ".");
         std::vector<Attribute> own;
         for (const Attribute& attribute : attributes.all()) {
             if (attribute.name.starts_with(prefix)) own.emplace_back(attribute).name.erase(0, prefix.size());
         }
-        steps.push_back({op, Attributes(std::move(own)), attributes.integers(concatenate("inputs.", at)),
-                         attributes.integers(concatenate("outputs.", at))});
+        steps.push_back({op, Attributes(std::move(own)), attributes.integers(text_of("inputs.", at)),
+                         attributes.integers(text_of("outputs.", at))});
     }
     if (steps.empty()) fail("it has no steps");
     return steps;

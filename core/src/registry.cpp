@@ -91,10 +91,10 @@ void Registry::load(File& file) {
             }
         }
         file.plugin = std::move(plugin);
-        log(TENON_LOG_INFO, concatenate("loaded ", file.plugin->name, " from ", file.path));
+        log(TENON_LOG_INFO, text_of("loaded ", file.plugin->name, " from ", file.path));
     } catch (const Error& error) {
         file.rejection = error.what();
-        log(TENON_LOG_INFO, concatenate("rejected ", file.path, ": ", file.rejection));
+        log(TENON_LOG_INFO, text_of("rejected ", file.path, ": ", file.rejection));
     }
 }
 
@@ -176,7 +176,7 @@ Inventory Registry::inventory() {
             for (int index = 0; index < kind.device_count; ++index) {
                 const char* description = kind.describe(kind.context, index);
                 result.devices.push_back(
-                    {concatenate(kind.name, ":", index), description != nullptr ? description : "", file.plugin->name});
+                    {text_of(kind.name, ":", index), description != nullptr ? description : "", file.plugin->name});
             }
         }
     }
@@ -190,15 +190,15 @@ std::string Registry::explain_absence(std::string_view name) {
         std::string text;
         for (const File& file : files_) {
             if (file.plugin || !file.stem.starts_with(prefix)) continue;
-            text += concatenate(file.stem.empty() ? file.path : file.stem, " was rejected: ", file.rejection, ". ");
+            text += text_of(file.stem.empty() ? file.path : file.stem, " was rejected: ", file.rejection, ". ");
         }
         return text;
     };
     std::string text = reasons(name);
     if (text.empty()) text = reasons("");
     text += "Available:";
-    for (const DeviceInfo& device : found.devices) text += concatenate(" ", device.name, ",");
-    for (const PluginInfo& plugin : found.plugins) text += concatenate(" ", plugin.name, ",");
+    for (const DeviceInfo& device : found.devices) text += text_of(" ", device.name, ",");
+    for (const PluginInfo& plugin : found.plugins) text += text_of(" ", plugin.name, ",");
     text.pop_back();
     return text;
 }

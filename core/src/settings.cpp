@@ -51,8 +51,8 @@ int initial_thread_count() {
 
 std::string initial_cache_folder() {
     if (const auto folder = environment("TENON_CACHE_DIR"); !folder.empty()) return std::string(folder);
-    if (const auto folder = environment("XDG_CACHE_HOME"); !folder.empty()) return concatenate(folder, "/tenon");
-    if (const auto folder = environment("HOME"); !folder.empty()) return concatenate(folder, "/.cache/tenon");
+    if (const auto folder = environment("XDG_CACHE_HOME"); !folder.empty()) return text_of(folder, "/tenon");
+    if (const auto folder = environment("HOME"); !folder.empty()) return text_of(folder, "/.cache/tenon");
     return "";
 }
 

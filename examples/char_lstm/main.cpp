@@ -52,7 +52,7 @@ struct CharModel : nn::Module {
           head(hidden, characters) {}
 
     /// Maps tokens, `[N, T]`, to the logits of their successors, and moves `state` on.
-    Tensor operator()(const Tensor& tokens, LstmState& state) const {
+    Tensor operator()(const Tensor& tokens, LSTMState& state) const {
         const auto [features, next] = lstm(embedding(tokens), state);
         state = next;
         return head(features);
@@ -70,7 +70,7 @@ void train(const CharModel& model, const Corpus& corpus, const Arguments& argume
 
     optim::AdamW optimizer(model.parameters(), {.lr = 3e-3});
     const auto step = compile([&](const Tensor& inputs, const Tensor& targets) {
-        LstmState state;
+        LSTMState state;
         Tensor loss = cross_entropy(model(inputs, state).flatten(0, 1), targets.flatten());
         optimizer.zero_grad();
         loss.backward();
@@ -79,7 +79,7 @@ void train(const CharModel& model, const Corpus& corpus, const Arguments& argume
         return loss;
     });
     for (int epoch = 1; epoch <= arguments.epochs; ++epoch) {
-        ProgressBar progress(concatenate("epoch ", epoch), loader.size());
+        ProgressBar progress(text_of("epoch ", epoch), loader.size());
         for (const auto [inputs, targets] : loader) {
             const Tensor loss = step(inputs, targets);
             if (progress.advance()) progress.set_note("loss " + to_string(loss));
@@ -90,7 +90,7 @@ void train(const CharModel& model, const Corpus& corpus, const Arguments& argume
 /// Starts as the text does, and feeds each character that it draws back in.
 std::string write(const CharModel& model, const Corpus& corpus, const Arguments& arguments) {
     const NoGrad no_grad;
-    LstmState state;
+    LSTMState state;
     std::string text;
     std::int64_t token = corpus.tokens[0];
     for (int count = 0; count < arguments.length; ++count) {

@@ -30,7 +30,7 @@ Tensor prepare(const Tensor& images) {
     return data::normalize(data::to_float(images), {0.4914, 0.4822, 0.4465}, {0.247, 0.243, 0.262});
 }
 
-double accuracy(models::ResNet& model, const data::LabelledImages& set) {
+double accuracy(models::ResNet& model, const data::LabeledImages& set) {
     const NoGrad no_grad;
     model.eval();
     Tensor correct = zeros({}, {.dtype = DType::i64});
@@ -40,8 +40,8 @@ double accuracy(models::ResNet& model, const data::LabelledImages& set) {
 }
 
 void train(const Arguments& arguments) {
-    const data::LabelledImages training = data::read_cifar10(arguments.data, data::Split::train);
-    const data::LabelledImages testing = data::read_cifar10(arguments.data, data::Split::test);
+    const data::LabeledImages training = data::read_cifar10(arguments.data, data::Split::train);
+    const data::LabeledImages testing = data::read_cifar10(arguments.data, data::Split::test);
     const bool is_mixed = arguments.precision.empty() ? !current_device().is_cpu() : arguments.precision == "bf16";
 
     manual_seed(arguments.seed);
@@ -63,7 +63,7 @@ void train(const Arguments& arguments) {
         return loss;
     });
     for (int epoch = 1; epoch <= arguments.epochs; ++epoch) {
-        ProgressBar progress(concatenate("epoch ", epoch), loader.size());
+        ProgressBar progress(text_of("epoch ", epoch), loader.size());
         for (const auto [images, labels] : loader) {
             const Tensor loss = step(images, labels);
             schedule.step();

@@ -63,7 +63,7 @@ void fine_tune(const models::GPT2& model, const Tensor& tokens, const Arguments&
         return loss;
     });
     for (int epoch = 1; epoch <= arguments.epochs; ++epoch) {
-        ProgressBar progress(concatenate("epoch ", epoch), loader.size());
+        ProgressBar progress(text_of("epoch ", epoch), loader.size());
         for (const auto [inputs, targets] : loader) {
             const Tensor loss = step(inputs, targets);
             if (progress.advance()) progress.set_note("loss " + to_string(loss));

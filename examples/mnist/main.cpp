@@ -57,7 +57,7 @@ void train(const Arguments& arguments) {
 
     while (training.epoch() < arguments.epochs) {
         const std::int64_t epoch = training.epoch() + 1;
-        ProgressBar progress(concatenate("epoch ", epoch), training.size() - training.position().batch);
+        ProgressBar progress(text_of("epoch ", epoch), training.size() - training.position().batch);
         model.train();
         for (const auto [images, labels] : training) {
             const Tensor loss = cross_entropy(model(images), labels);
@@ -72,7 +72,7 @@ void train(const Arguments& arguments) {
             }
         }
         const double mean_loss = loss_sum.item() / static_cast<double>(training.dataset().size());
-        notes["log"] += concatenate(epoch, ",", mean_loss, ",", accuracy(model, testing), "\n");
+        notes["log"] += text_of(epoch, ",", mean_loss, ",", accuracy(model, testing), "\n");
         loss_sum.zero_();
         if (saves) state.save(arguments.checkpoint, notes);
         write_log(arguments.log, notes["log"]);

@@ -141,14 +141,14 @@ TEST_P(Compile, TakesAndReturnsTuplesVectorsAndNumbers) {
 
 TEST_P(Compile, TakesAndReturnsTheLibrarysOwnStructs) {
     const nn::LSTM layer(3, 4);
-    const auto advance = [&](const Tensor& x, const LstmState& state) {
+    const auto advance = [&](const Tensor& x, const LSTMState& state) {
         const NoGrad guard;
         const auto result = layer(x, state);
         return std::pair(result, max(result.output, -1));
     };
     const auto compiled = compile(advance);
-    LstmState state;
-    LstmState expected_state;
+    LSTMState state;
+    LSTMState expected_state;
     for (int step = 0; step < 3; ++step) {
         const Tensor x = randn({2, 1, 3});
         const auto [result, largest] = compiled(x, state);

@@ -113,7 +113,7 @@ TEST_F(Files, PngKeepsChannelsDepthAndPaletteIndices) {
     const Tensor colours = tensor({{{255, 0, 10}}, {{0, 255, 20}}, {{0, 0, 30}}, {{9, 8, 7}}});
     EXPECT_CLOSE(read("rgba"), colours);
     EXPECT_CLOSE(read("rgba", ImageMode::rgb), colours.slice(0, 0, 3));
-    EXPECT_CLOSE(read("rgba", ImageMode::grey), {{{76, 150, 18}}});
+    EXPECT_CLOSE(read("rgba", ImageMode::gray), {{{76, 150, 18}}});
     EXPECT_CLOSE(read("palette"), {{{2, 0, 1}}});
     EXPECT_CLOSE(read("palette", ImageMode::rgb), colours.slice(0, 0, 3));
     EXPECT_CLOSE(read("deep"), {{{0, 258, 65535}}});
@@ -207,8 +207,8 @@ TEST_F(Files, CifarJoinsItsBatches) {
     const std::string one = content_of(sample("cifar/one.bin"));
     std::filesystem::create_directory(folder.path() + "/cifar-10-batches-bin");
     for (char number = 1; number <= 5; ++number) {
-        EXPECT_ERROR(data::read_cifar10(folder.path(), data::Split::train), concatenate("data_batch_", number));
-        folder.write(concatenate("cifar-10-batches-bin/data_batch_", number, ".bin"), number + one.substr(1));
+        EXPECT_ERROR(data::read_cifar10(folder.path(), data::Split::train), text_of("data_batch_", number));
+        folder.write(text_of("cifar-10-batches-bin/data_batch_", number, ".bin"), number + one.substr(1));
     }
     const auto [images, labels] = data::read_cifar10(folder.path(), data::Split::train);
     EXPECT_CLOSE(images, tensor({{{1}}, {{2}}, {{3}}}).expand({5, 3, 32, 32}));

@@ -82,7 +82,7 @@ TEST_P(Inference, FoldsBatchNormAndPacksWeightsOnce) {
     if (current_plugins()[0].name != "cpu_reference") {
         EXPECT_EQ(count_of(each_call, "f32[1, 4, 1, 1]"), 0) << each_call;
         for (const char* weight : {"f32[4, 3, 3, 3]", "f32[4, 4, 3, 3]", "f32[4, 3, 1, 1]"})
-            EXPECT_EQ(count_of(once, concatenate("-> ", weight)), 1) << once;
+            EXPECT_EQ(count_of(once, text_of("-> ", weight)), 1) << once;
     }
     EXPECT_LE(kernels_of(infer, x).total, infer.stats().kernels + 1);
     if (!packs()) return;

@@ -153,9 +153,9 @@ template <class Layer>
 std::string outline(Layer original, const Shape& input) {
     const Layer layer = nn::clone(original);
     std::string text;
-    for (const auto& [name, each] : layer.named_parameters()) text += concatenate(name, each.shape(), " ");
-    for (const auto& [name, each] : layer.named_buffers()) text += concatenate(name, each.shape(), " ");
-    return concatenate(text, "-> ", layer(ones(input)).shape());
+    for (const auto& [name, each] : layer.named_parameters()) text += text_of(name, each.shape(), " ");
+    for (const auto& [name, each] : layer.named_buffers()) text += text_of(name, each.shape(), " ");
+    return text_of(text, "-> ", layer(ones(input)).shape());
 }
 
 TEST_P(Layers, HavePyTorchsTensorsAndResults) {

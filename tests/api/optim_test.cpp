@@ -60,7 +60,7 @@ std::vector<Descent> descents() {
         {"clip_value", with<SGD>(SGDOptions{}), {}, [](const Tensors& all) { clip_grad_value_(all, 0.8); }},
     };
     for (const double power : {1.0, 2.0, 3.0, HUGE_VAL}) {
-        all.push_back({concatenate("clip_norm_", power), with<SGD>(SGDOptions{}), {}, [=](const Tensors& tensors) {
+        all.push_back({text_of("clip_norm_", power), with<SGD>(SGDOptions{}), {}, [=](const Tensors& tensors) {
                            clip_grad_norm_(tensors, 2.5, power);
                        }});
     }
@@ -115,7 +115,7 @@ TEST_P(Optimizers, FollowPyTorchEagerCompiledAndResumed) {
 }
 
 TEST(Schedules, ReduceOnAPlateauAsPyTorchDoes) {
-    const auto rates = [](double sign, const PlateauOptions& options) {
+    const auto rates = [](double sign, const ReduceLROnPlateauOptions& options) {
         SGD optimizer({leaf(0)}, {.lr = 1});
         ReduceLROnPlateau schedule(optimizer, options);
         std::vector<double> seen;

@@ -11,7 +11,7 @@ TENON_SUITE_ON_EACH_BACKEND(Attention);
 
 std::string names_and_shapes(const nn::Module& module) {
     std::string text;
-    for (const auto& [name, parameter] : module.named_parameters()) text += concatenate(name, parameter.shape(), " ");
+    for (const auto& [name, parameter] : module.named_parameters()) text += text_of(name, parameter.shape(), " ");
     return text;
 }
 
@@ -77,7 +77,7 @@ TEST_P(Recurrent, CellsStepAsTheLayersDo) {
     expect_same(nn::RNN(4, 2), nn::RNNCell(4, 2), Tensor(), itself);
     expect_same(nn::RNN(4, 2, {.nonlinearity = relu}), nn::RNNCell(4, 2, {.nonlinearity = relu}), Tensor(), itself);
     expect_same(nn::GRU(4, 2, {.bias = false}), nn::GRUCell(4, 2, {.bias = false}), Tensor(), itself);
-    expect_same(nn::LSTM(4, 2), nn::LSTMCell(4, 2), LstmState(), [](const LstmState& state) { return state.h; });
+    expect_same(nn::LSTM(4, 2), nn::LSTMCell(4, 2), LSTMState(), [](const LSTMState& state) { return state.h; });
 }
 
 TEST_P(Recurrent, HasPyTorchsParameters) {

@@ -24,7 +24,7 @@ TEST_P(Check, FindsNoFault) {
     // Some variants need a particular processor, but each op that the plugin has must be reached.
     const PluginInfo plugin = current_plugins()[0];
     for (const KernelInfo& kernel : plugin.kernels) {
-        EXPECT_TRUE(report.has(concatenate("\n  ", kernel.op, " ", plugin.name, "/"))) << kernel.op;
+        EXPECT_TRUE(report.has(text_of("\n  ", kernel.op, " ", plugin.name, "/"))) << kernel.op;
     }
 
     // A bound that admits anything would pass anything.

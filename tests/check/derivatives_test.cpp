@@ -16,8 +16,7 @@ constexpr double step = 1e-6;
 constexpr int samples_per_op = TENON_CHECK_SAMPLES;
 
 void shift(Argument& value, const std::string& path, const std::string& wanted, const Tensor& by) {
-    for (std::size_t at = 0; at < value.items.size(); ++at)
-        shift(value.items[at], concatenate(path, "/", at), wanted, by);
+    for (std::size_t at = 0; at < value.items.size(); ++at) shift(value.items[at], text_of(path, "/", at), wanted, by);
     if (path != wanted) return;
     value.tensor = differential::download({value.tensor})[0];
     Tensor(value.tensor).add_(by);
@@ -85,7 +84,7 @@ void check_table(int order) {
         manual_seed(0);  // so that a new row changes no other's directions
         int compared = 0;
         for (int number = 0; number < samples_per_op * (row.is(check::layer) ? 3 : 1); ++number) {
-            SCOPED_TRACE(concatenate(row.name, " sample ", number));
+            SCOPED_TRACE(text_of(row.name, " sample ", number));
             check::Sampler sampler({.op = row.name, .number = number, .smooth = true});
             row.sample(sampler);
             if (sampler.call().differentiated.empty()) continue;

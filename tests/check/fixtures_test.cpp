@@ -57,7 +57,7 @@ Case in_f32(Case call) {
 TENON_SUITE_ON_EACH_BACKEND(Fixtures);
 
 TEST_P(Fixtures, PassAsStored) {
-    EXPECT_EQ(Report({.files = {TENON_FIXTURES}}).text, concatenate(fixture_files().size(), " passed, 0 failed\n"));
+    EXPECT_EQ(Report({.files = {TENON_FIXTURES}}).text, text_of(fixture_files().size(), " passed, 0 failed\n"));
 }
 
 TEST_P(Fixtures, PassInF32) {

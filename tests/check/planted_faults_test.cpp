@@ -41,7 +41,7 @@ TEST_P(PlantedFault, IsCaughtShrunkAndReplayed) {
     const Report report({.ops = {fault.op}});
     EXPECT_EQ(report.status, 1);
     EXPECT_TRUE(report.has(fault.symptom)) << report.text;
-    EXPECT_TRUE(report.has(concatenate(" ", fault.plugin, "/default"))) << report.text;
+    EXPECT_TRUE(report.has(text_of(" ", fault.plugin, "/default"))) << report.text;
 
     ASSERT_FALSE(folder.files().empty());
     for (const std::string& file : folder.files()) {

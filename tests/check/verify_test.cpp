@@ -128,9 +128,9 @@ TEST(Verify, IsSwitchedOnByTheEnvironment) {
     const auto run = [&](const char* setting) {
         const std::string log = folder.path() + "/log";
         const std::string command =
-            concatenate("TENON_VERIFY=", setting, " TENON_BACKEND=skips_last_element TENON_CASE_DIR='", folder.path(),
-                        "' TENON_PLUGIN_PATH='", faulty_folder(), "' '", program_folder(),
-                        "/tenon' bench mlp --seconds 0 >'", log, "' 2>&1");
+            text_of("TENON_VERIFY=", setting, " TENON_BACKEND=skips_last_element TENON_CASE_DIR='", folder.path(),
+                    "' TENON_PLUGIN_PATH='", faulty_folder(), "' '", program_folder(),
+                    "/tenon' bench mlp --seconds 0 >'", log, "' 2>&1");
         EXPECT_NE(std::system(command.c_str()), 0);
         std::ostringstream text;
         text << std::ifstream(log).rdbuf();

@@ -24,7 +24,7 @@ std::vector<int> count(const Tensor& input) {
 class KernelLog : public Observer {
 public:
     void run(const Op& op, const Call&, const KernelInfo& kernel, const std::function<void()>& launch) override {
-        ran.insert(concatenate(op.name, " ", kernel.plugin));
+        ran.insert(text_of(op.name, " ", kernel.plugin));
         launch();
     }
 
@@ -147,7 +147,7 @@ TEST_F(Dispatch, RefusesMalformedOpsAndPrograms) {
     EXPECT_ERROR(run({TENON_OP_INPUT + 0, 0, 1, 0, 0}), "map", "instruction 0");
     EXPECT_ERROR(run({TENON_OP_EXP + 0, 0, 0, 0, 0}), "map", "instruction 0");
     EXPECT_ERROR(run({999, 0, 0, 0, 0}), "map", "unknown");
-    EXPECT_ERROR(map(DType::f32, {x}, [](Value v) { return v + v.as(DType::i64); }), "f32", "i64");
+    EXPECT_ERROR(map_elements(DType::f32, {x}, [](Value v) { return v + v.as(DType::i64); }), "f32", "i64");
     EXPECT_ERROR(define_op(count_op), "already", "count");
 }
 

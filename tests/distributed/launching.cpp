@@ -21,15 +21,15 @@ protected:
 
     /// A job that hangs has the status 124.
     Outcome launch(int ranks, const std::string& program, const std::string& variables = "TENON_BACKEND=cpu") const {
-        return shell(concatenate(
-            variables, " SHARED_FOLDER=", folder.path(),
-            " ASAN_OPTIONS=detect_leaks=0"  // Open MPI leaks, in modules that it has unloaded by then
-            " HWLOC_COMPONENTS=-gl,-opencl OMPI_MCA_plm=isolated OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader"
-            " OMPI_MCA_osc=sm OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_vader_single_copy_mechanism=none"
-            " OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_odls_base_sigkill_timeout=0"
-            " NCCL_SOCKET_IFNAME=lo NCCL_NET=Socket NCCL_IB_DISABLE=1 NCCL_NET_PLUGIN=none NCCL_RAS_ENABLE=0"
-            " timeout -k 5 180 mpirun --allow-run-as-root --oversubscribe --bind-to none --host localhost:",
-            ranks, " -n ", ranks, " ", program, " </dev/null"));
+        return shell(
+            text_of(variables, " SHARED_FOLDER=", folder.path(),
+                    " ASAN_OPTIONS=detect_leaks=0"  // Open MPI leaks, in modules that it has unloaded by then
+                    " HWLOC_COMPONENTS=-gl,-opencl OMPI_MCA_plm=isolated OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader"
+                    " OMPI_MCA_osc=sm OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_vader_single_copy_mechanism=none"
+                    " OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_odls_base_sigkill_timeout=0"
+                    " NCCL_SOCKET_IFNAME=lo NCCL_NET=Socket NCCL_IB_DISABLE=1 NCCL_NET_PLUGIN=none NCCL_RAS_ENABLE=0"
+                    " timeout -k 5 180 mpirun --allow-run-as-root --oversubscribe --bind-to none --host localhost:",
+                    ranks, " -n ", ranks, " ", program, " </dev/null"));
     }
 
     TemporaryFolder folder;
@@ -53,7 +53,7 @@ TEST_F(Jobs, EndWithAWholeCheckpointWhenARankStops) {
     for (const auto& [test, fragment] :
          {std::pair("Throws", "matmul"), {"Dies", "signal 9"}, {"EndsEarly", "rank 1 is at the end of its program"}}) {
         SCOPED_TRACE(test);
-        const Outcome outcome = launch(2, concatenate("./ranks --gtest_filter=Fault.", test));
+        const Outcome outcome = launch(2, text_of("./ranks --gtest_filter=Fault.", test));
         EXPECT_EQ(outcome.status, test == std::string("Dies") ? 128 + SIGKILL : 1) << outcome.output;
         EXPECT_HOLDS(outcome.output, fragment);
         const StateDict saved = load_tensors(folder.path() + "/run").tensors;
@@ -111,7 +111,7 @@ TEST_F(CudaJobs, KeepTheOrderOfStreams) {
 TEST(WithoutALauncher, AProgramIsAWorldOfOneAndLoadsNoMpi) {
     const TemporaryFolder folder;
     const Outcome outcome =
-        shell(concatenate("TENON_BACKEND=cpu TENON_LOG=info SHARED_FOLDER=", folder.path(), " ", everyday_tests));
+        shell(text_of("TENON_BACKEND=cpu TENON_LOG=info SHARED_FOLDER=", folder.path(), " ", everyday_tests));
     expect_passes(outcome, 1);
     EXPECT_HOLDS(outcome.output, "loaded cpu_reference");
     EXPECT_LACKS(outcome.output, "cpu_mpi");

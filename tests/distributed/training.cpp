@@ -92,7 +92,7 @@ Step training_step(Recipe recipe, bool compiles, Network& model, optim::SGD& opt
 TEST_F(Parallel, EndsWithTheWeightsOfOneProcess) {
     for (const bool compiles : {false, true}) {
         for (int number = 0; number <= static_cast<int>(Recipe::scales_and_clips); ++number) {
-            SCOPED_TRACE(concatenate("recipe ", number, compiles ? ", compiled" : ", eager"));
+            SCOPED_TRACE(text_of("recipe ", number, compiles ? ", compiled" : ", eager"));
             const auto recipe = static_cast<Recipe>(number);
             Network alone = seeded(0);
             Network model = seeded(rank);
@@ -174,7 +174,7 @@ TEST_F(Parallel, NamesTheParameterInWhichModelsDiffer) {
         if (rank == size - 1) change(model);
         const DataParallel parallel(model);
     };
-    const std::string last = concatenate(" on rank ", size - 1);
+    const std::string last = text_of(" on rank ", size - 1);
     EXPECT_ERROR(with([](Network& model) { model.head = nn::Linear(7, 2); }), "head.weight is f32[1, 7]", "f32[2, 7]",
                  last);
     EXPECT_ERROR(with([](Network& model) { model.spare.bias = nn::Parameter(); }), "spare.bias", "missing", last);
@@ -217,7 +217,7 @@ TEST_F(Resuming, GoesOnInTheMiddleOfAnEpoch) {
     EXPECT_EQ(default_generator().state().seed, rank);
     expect_same_state(model, train_until(stop));
 
-    const std::string own = concatenate(shared_folder(), "/of-rank-", rank);
+    const std::string own = text_of(shared_folder(), "/of-rank-", rank);
     Checkpoint().save(own);
     EXPECT_EQ(std::filesystem::exists(own), rank == 0);
 }

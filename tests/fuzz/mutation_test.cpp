@@ -18,7 +18,7 @@ constexpr int rounds = 2000;
 /// In the order of their names, so that every machine tries the same inputs.
 std::vector<std::string> samples_for(const Target& target) {
     const std::set<std::filesystem::path> paths(
-        std::filesystem::directory_iterator(concatenate(TENON_SAMPLES, "/", target.name)), {});
+        std::filesystem::directory_iterator(text_of(TENON_SAMPLES, "/", target.name)), {});
     std::vector<std::string> samples;
     for (const auto& path : paths) {
         std::ifstream stream(path, std::ios::binary);

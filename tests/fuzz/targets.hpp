@@ -54,7 +54,7 @@ inline bool accepts(const Target& target, std::string_view bytes) {
     static const int file = memfd_create("input", MFD_CLOEXEC);
     if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes))
         throw std::runtime_error("cannot write the input");
-    const std::string path = concatenate("/proc/self/fd/", file);
+    const std::string path = text_of("/proc/self/fd/", file);
     try {
         for (const Tensor& tensor : target.read(path, bytes.size())) {
             std::string copy(tensor.array().layout().extent_bytes(), '\0');

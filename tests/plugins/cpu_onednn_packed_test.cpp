@@ -24,13 +24,13 @@ TEST_F(CpuOnednnPacked, EachMethodConvolvesAndKeepsWhatIsNotFinite) {
     for (const auto& [image, filters, window, stride, variant] : convolutions) {
         const Tensor weight = randn({filters, image[1], window, window}) / std::sqrt(image[1] * window * window);
         const Tensor bias = randn(filters), x = randn(image).channels_last();
-        const ConvolutionOptions options{.stride = stride, .padding = window / 2};
+        const ConvOptions options{.stride = stride, .padding = window / 2};
         const Tensor shortcut = randn_like(conv2d(x, weight, bias, options));
         const auto layer = [&](const Tensor& given) { return relu(conv2d(given, weight, bias, options) + shortcut); };
         const auto compiled = compile(layer);
         EXPECT_CLOSE(compiled(x), layer(x), {.absolute = 5e-5}) << image;
         EXPECT_EQ(compiled.stats().kernels, 1);
-        EXPECT_PRED_FORMAT2(testing::IsSubstring, concatenate("cpu_onednn/", variant), compiled.plan());
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, text_of("cpu_onednn/", variant), compiled.plan());
 
         x.set({0, 1, 2, 3}, NAN);
         x.set({-1, 0, -1, 0}, INFINITY);

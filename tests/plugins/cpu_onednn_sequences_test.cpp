@@ -62,7 +62,7 @@ TEST_F(CpuOnednnSequences, TakesRecurrentLayersWhole) {
         const RecurrentOptions options{.has_biases = hidden > 19,
                                        .bidirectional = !is_plain,
                                        .lengths = is_plain ? Tensor() : tensor({3, 1, 0, 2, 3})};
-        const nn::RecurrentLayerOptions module{.bias = options.has_biases, .bidirectional = !is_plain};
+        const nn::RecurrentOptions module{.bias = options.has_biases, .bidirectional = !is_plain};
         const Shape state(is_plain ? 1 : 2, x[1], hidden);
         const auto with_one_state = [&](decltype(gru)* function) {
             return [&, function](const Tensors& in) {

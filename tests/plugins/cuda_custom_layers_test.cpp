@@ -77,7 +77,7 @@ TEST_P(CudaCustomLayers, ConvolutionIsExactOnWholeNumbers) {
     for (const ConvolutionCase& each : cases) {
         const DType dtype = each.precision.dtype;
         set_tf32_allowed(each.precision.allows_tf32);
-        const ConvolutionOptions options{each.stride, each.padding, each.dilation, each.image[1] / each.weight[1]};
+        const ConvOptions options{each.stride, each.padding, each.dilation, each.image[1] / each.weight[1]};
         const auto convolve = each.image.size() == 3 ? conv1d : each.image.size() == 4 ? conv2d : conv3d;
         expect_layer(
             {"convolution", "convolution_backward_data", "convolution_backward_weight"},

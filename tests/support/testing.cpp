@@ -31,7 +31,7 @@ testing::AssertionResult close(const Tensor& actual, const Tensor& expected, Tol
         const double allowed = tolerance.absolute + tolerance.relative * std::abs(wanted[at]);
         if (std::isfinite(wanted[at]) && std::abs(got[at] - wanted[at]) <= allowed) continue;
         return testing::AssertionFailure()
-               << concatenate("element ", at, " is ", got[at], ", not ", wanted[at], ", in\n", actual);
+               << text_of("element ", at, " is ", got[at], ", not ", wanted[at], ", in\n", actual);
     }
     return testing::AssertionSuccess();
 }
@@ -47,7 +47,7 @@ testing::AssertionResult throws(const std::function<void()>& body, std::initiali
     } catch (const Error& error) {
         for (const std::string_view fragment : fragments) {
             if (std::string_view(error.what()).find(fragment) != std::string_view::npos) continue;
-            return testing::AssertionFailure() << concatenate("'", fragment, "' is missing from: ", error.what());
+            return testing::AssertionFailure() << text_of("'", fragment, "' is missing from: ", error.what());
         }
         return testing::AssertionSuccess();
     }

@@ -34,8 +34,7 @@ protected:
 
 TEST_F(Examples, Cifar10TrainsAndSavesTorchvisionsNames) {
     for (char label = 1; label <= 5; ++label)
-        folder.write(concatenate("data_batch_", label, ".bin"),
-                     label + std::string(3072, static_cast<char>(20 * label)));
+        folder.write(text_of("data_batch_", label, ".bin"), label + std::string(3072, static_cast<char>(20 * label)));
     const std::string weights = folder.path() + "/weights.safetensors";
     const std::string command = "./cifar10 --epochs 1 --batch-size 3 --save " + weights + " --data " + folder.path();
     expect_failure(command, "test_batch.bin");
@@ -66,9 +65,9 @@ TEST_F(Examples, ClassifyRanksAndNamesTheClasses) {
     const std::string image = folder.path() + "/image.png";
     data::write_png(randint(0, 256, {40, 50}).to(DType::u8), image);
     const std::string labels = folder.write("labels", "cat\r\nhot dog\r\nowl\r\n");
-    EXPECT_EQ(shell(concatenate("./classify ", folder.path(), " ", image, " --labels ", labels)).output,
+    EXPECT_EQ(shell(text_of("./classify ", folder.path(), " ", image, " --labels ", labels)).output,
               "0.7000 1 hot dog\n0.2000 0 cat\n0.1000 2 owl\n");
-    expect_failure(concatenate("./classify ", folder.path(), " ", labels), "neither a PNG nor a JPEG");
+    expect_failure(text_of("./classify ", folder.path(), " ", labels), "neither a PNG nor a JPEG");
 }
 
 TEST_F(Examples, Gpt2TokenizerMergesByRankAndWithinWords) {
@@ -92,8 +91,8 @@ TEST_F(Examples, Gpt2FineTunesSavesAndContinuesAPrompt) {
          folder.path() + "/model.safetensors");
     const std::string text = folder.write("text", repeated("c a1b<|endoftext|>", 7));
     const std::string tuned = folder.path() + "/tuned";
-    EXPECT_EQ(last_line(concatenate("./gpt2 ", folder.path(), " --prompt c --tokens 2 --window 8 --epochs 30 --lr 0.02",
-                                    " --train ", text, " --save ", tuned)),
+    EXPECT_EQ(last_line(text_of("./gpt2 ", folder.path(), " --prompt c --tokens 2 --window 8 --epochs 30 --lr 0.02",
+                                " --train ", text, " --save ", tuned)),
               "c a1\n");
     EXPECT_EQ(last_line("./gpt2 " + tuned + " --prompt 'c a' --tokens 6"), "c a1b\n");
     expect_failure("./gpt2 " + tuned + " --prompt 'c a' --tokens 7", "exceed the model's 8");

@@ -24,7 +24,7 @@ std::string content_of(const std::string& path) {
 }
 
 std::string reply_with(const std::string& body) {
-    return concatenate("HTTP/1.0 200 OK\r\nContent-Length: ", body.size(), "\r\n\r\n", body);
+    return text_of("HTTP/1.0 200 OK\r\nContent-Length: ", body.size(), "\r\n\r\n", body);
 }
 
 /// An HTTP server on a free loopback port, with a fixed reply for each path.
@@ -37,7 +37,7 @@ public:
         auto* generic = reinterpret_cast<sockaddr*>(&address);
         if (bind(socket_, generic, size) != 0 || listen(socket_, 4) != 0 || getsockname(socket_, generic, &size) != 0)
             fail("cannot listen on loopback");
-        url = concatenate("http://127.0.0.1:", ntohs(address.sin_port));
+        url = text_of("http://127.0.0.1:", ntohs(address.sin_port));
         thread_ = std::thread([this] { serve(); });
     }
 
@@ -131,7 +131,7 @@ TEST_F(Fetch, GetsFashionMnistFromAMirrorOfDebiansFiles) {
         replies["/" + file.filename().string()] = reply_with(content_of(file));
     const Server server(std::move(replies));
 
-    const std::string arguments = concatenate(" ", target.path(), "/new --mirror ", server.url);
+    const std::string arguments = text_of(" ", target.path(), "/new --mirror ", server.url);
     expect_failure("./tenon fetch mnist" + arguments, "SHA-256");
     const Outcome outcome = shell("./tenon fetch fashion-mnist" + arguments);
     ASSERT_EQ(outcome.status, 0) << outcome.output;

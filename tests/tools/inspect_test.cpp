@@ -14,7 +14,7 @@ TEST(Inspect, PrintsALineForEachTensorOfAnyFormatWhateverTheFileIsCalled) {
     const TemporaryFolder folder;
     for (const auto& [name, lines] : expected) {
         const std::string copy = folder.path() + "/file";
-        EXPECT_EQ(shell(concatenate("cp '" TENON_SAMPLES "/", name, "' ", copy, " && ./tenon inspect ", copy)).output,
+        EXPECT_EQ(shell(text_of("cp '" TENON_SAMPLES "/", name, "' ", copy, " && ./tenon inspect ", copy)).output,
                   lines);
     }
     EXPECT_HOLDS(shell("./tenon inspect '" TENON_SAMPLES "/cifar/one.bin'").output, "[1, 3, 32, 32]  6144\nlabels");

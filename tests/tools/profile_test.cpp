@@ -63,8 +63,8 @@ TEST(ProfileFile, HoldsTheTimesOfTheDevicesOwnClock) {
 TEST(ProfileFile, IsNamedByTheEnvironmentAndFinishedAtExit) {
     const TemporaryFolder folder;
     const auto run = [&](const std::string& path) {
-        return std::system(concatenate("TENON_PROFILE=", path, " ", program_folder(), "/tenon bench mlp --seconds 0 >",
-                                       folder.path(), "/log 2>&1")
+        return std::system(text_of("TENON_PROFILE=", path, " ", program_folder(), "/tenon bench mlp --seconds 0 >",
+                                   folder.path(), "/log 2>&1")
                                .c_str());
     };
     ASSERT_EQ(run(folder.path() + "/trace.json"), 0);

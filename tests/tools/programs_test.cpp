@@ -70,7 +70,7 @@ TEST(Libraries, LinkOnlyWhatTheirLayerAllows) {
 TENON_SUITE_ON_EACH_BACKEND(Programs);
 
 TEST_P(Programs, ExitSilentlyWithTensorsInGlobals) {
-    const Outcome outcome = shell(concatenate("TENON_BACKEND=", GetParam(), " ./global_tensor"));
+    const Outcome outcome = shell(text_of("TENON_BACKEND=", GetParam(), " ./global_tensor"));
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.output, "");
 }
@@ -78,7 +78,7 @@ TEST_P(Programs, ExitSilentlyWithTensorsInGlobals) {
 TEST_P(Programs, BenchPrintsAJsonLine) {
     if (GetParam() == std::string("cpu_reference")) GTEST_SKIP() << "the reference is never timed";
     const Outcome outcome =
-        shell(concatenate("TENON_BACKEND=", GetParam(), " ./tenon bench --modes eager mlp --seconds 0"));
+        shell(text_of("TENON_BACKEND=", GetParam(), " ./tenon bench --modes eager mlp --seconds 0"));
     ASSERT_EQ(outcome.status, 0) << outcome.output;
     const auto line = nlohmann::json::parse(outcome.output);
     EXPECT_EQ(line["workload"], "mlp");
@@ -89,7 +89,7 @@ TEST_P(Programs, BenchPrintsAJsonLine) {
 TEST_P(Programs, BenchComparesLossesWithEagerOnes) {
     if (GetParam() == std::string("cpu_reference")) GTEST_SKIP() << "the reference is too slow for a workload";
     const Outcome outcome =
-        shell(concatenate("TENON_BACKEND=", GetParam(), " ./tenon bench --modes compile mlp --batch 3 --losses 3"));
+        shell(text_of("TENON_BACKEND=", GetParam(), " ./tenon bench --modes compile mlp --batch 3 --losses 3"));
     ASSERT_EQ(outcome.status, 0) << outcome.output;
     const auto line = nlohmann::json::parse(outcome.output);
     EXPECT_EQ(line["follows"], true);
@@ -114,7 +114,7 @@ TEST_P(Programs, MnistLearnsAndNamesATruncatedFile) {
     const TemporaryFolder folder;
     write_stripes(folder, "train");
     write_stripes(folder, "t10k");
-    const std::string command = concatenate("TENON_BACKEND=", GetParam(), " ./mnist --epochs 3 --data ", folder.path());
+    const std::string command = text_of("TENON_BACKEND=", GetParam(), " ./mnist --epochs 3 --data ", folder.path());
     const Outcome outcome = shell(command);
     EXPECT_EQ(outcome.status, 0);
     EXPECT_TRUE(outcome.output.ends_with("\ntest accuracy 1.0000\n")) << outcome.output;
@@ -129,8 +129,8 @@ TEST_P(Programs, MnistResumesWithItsLog) {
     write_stripes(folder, "t10k");
     const auto mnist = [&](const char* name, int epochs) {
         const std::string stem = folder.path() + "/" + name;
-        return concatenate("TENON_DETERMINISTIC=1 TENON_BACKEND=", GetParam(), " ./mnist --data ", folder.path(),
-                           " --checkpoint ", stem, " --log ", stem, ".csv --epochs ", epochs);
+        return text_of("TENON_DETERMINISTIC=1 TENON_BACKEND=", GetParam(), " ./mnist --data ", folder.path(),
+                       " --checkpoint ", stem, " --log ", stem, ".csv --epochs ", epochs);
     };
     ASSERT_EQ(shell(mnist("straight", 2) + " && " + mnist("resumed", 1)).status, 0);
     const std::string resumed = shell(mnist("resumed", 2)).output;

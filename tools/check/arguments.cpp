@@ -51,7 +51,7 @@ Arguments::Arguments(const Case& call) : call_(call) {
 }
 
 void Arguments::upload(const std::string& path, const Argument& value) {
-    for (std::size_t at = 0; at < value.items.size(); ++at) upload(concatenate(path, "/", at), value.items[at]);
+    for (std::size_t at = 0; at < value.items.size(); ++at) upload(text_of(path, "/", at), value.items[at]);
     if (value.kind != Kind::tensor) return;
     Array& bytes = storages_[value.tensor.storage().get()];
     if (!bytes.defined()) bytes = upload_storage(*value.tensor.storage());
@@ -59,7 +59,7 @@ void Arguments::upload(const std::string& path, const Argument& value) {
 }
 
 void Arguments::reject(Name name, Name wanted) {
-    throw BadCase(concatenate("the argument '", name, "' must be ", wanted));
+    throw BadCase(text_of("the argument '", name, "' must be ", wanted));
 }
 
 const Argument& Arguments::raw(Name name) {
@@ -89,7 +89,7 @@ Tensor Arguments::optional_tensor(Name name) {
 Tensors Arguments::tensors(Name name) {
     if (raw(name).kind != Kind::list) reject(name, "a list of tensors");
     Tensors all;
-    while (all.size() < raw(name).items.size()) all.push_back(at(concatenate(name, "/", all.size())));
+    while (all.size() < raw(name).items.size()) all.push_back(at(text_of(name, "/", all.size())));
     return all;
 }
 
@@ -157,7 +157,7 @@ int Arguments::choice(Name name, std::initializer_list<Name> choices, int otherw
     const auto* found = std::find(choices.begin(), choices.end(), raw(name).text);
     if (raw(name).kind == Kind::text && found != choices.end()) return static_cast<int>(found - choices.begin());
     std::string wanted = "one of";
-    for (const Name each : choices) wanted += concatenate(" '", each, "'");
+    for (const Name each : choices) wanted += text_of(" '", each, "'");
     reject(name, wanted);
 }
 
@@ -185,7 +185,7 @@ std::map<std::string, Tensor> Arguments::updated() const {
 void Arguments::reject_unread() const {
     for (const auto& [name, value] : call_.args) {
         if (!read_.contains(name) && !is_neutral(name, value)) {
-            throw BadCase(concatenate(call_.op, " does not take the argument '", name, "'"));
+            throw BadCase(text_of(call_.op, " does not take the argument '", name, "'"));
         }
     }
 }

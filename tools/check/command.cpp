@@ -55,15 +55,13 @@ std::string describe(const Argument& value) {
     using enum Argument::Kind;
     if (value.kind == tensor) {
         const Array& array = value.tensor;
-        return concatenate(array.layout(),
-                           array.layout().is_contiguous() ? "" : " strides " + to_string(array.strides()),
-                           array.offset() == 0 ? "" : concatenate(" offset ", array.offset() / size_of(array.dtype())));
+        return text_of(array.layout(), array.layout().is_contiguous() ? "" : " strides " + to_string(array.strides()),
+                       array.offset() == 0 ? "" : text_of(" offset ", array.offset() / size_of(array.dtype())));
     }
     if (value.kind == boolean) return value.integer != 0 ? "true" : "false";
-    if (value.kind == integer) return concatenate(value.integer);
-    if (value.kind != list)
-        return value.kind == real ? concatenate(value.real) : value.kind == text ? value.text : "none";
-    if (value.items.size() > 12) return concatenate("[", value.items.size(), " items]");
+    if (value.kind == integer) return text_of(value.integer);
+    if (value.kind != list) return value.kind == real ? text_of(value.real) : value.kind == text ? value.text : "none";
+    if (value.items.size() > 12) return text_of("[", value.items.size(), " items]");
     std::string items;
     for (const Argument& item : value.items) items += (items.empty() ? "" : ", ") + describe(item);
     return "[" + items + "]";
@@ -71,9 +69,8 @@ std::string describe(const Argument& value) {
 
 std::string describe(const Case& call) {
     std::string text;
-    for (const auto& [name, value] : call.args)
-        text += concatenate(text.empty() ? "" : ", ", name, "=", describe(value));
-    return concatenate(call.op, "(", text, ")");
+    for (const auto& [name, value] : call.args) text += text_of(text.empty() ? "" : ", ", name, "=", describe(value));
+    return text_of(call.op, "(", text, ")");
 }
 
 std::string joined(const std::set<std::string>& names) {
@@ -136,14 +133,14 @@ private:
     }
 
     void report_failure(Trial trial, const Sampler& sampler, int number, bool keeps_file) {
-        const std::string sample = concatenate(trial.call.op, " sample ", number, " of seed ", arguments_.seed);
+        const std::string sample = text_of(trial.call.op, " sample ", number, " of seed ", arguments_.seed);
         if (keeps_file && trial.verdict == Trial::Verdict::failed) trial = shrink(std::move(trial), sampler);
         report_ << "FAILED " << sample << ": " << trial.reason << "\n  " << describe(trial.call)
                 << "\n  kernels: " << joined(trial.kernels) << std::endl;
         if (!keeps_file) return;
-        const std::string path = concatenate(case_folder(), "/", current_plugins()[0].name, "-", trial.call.op, "-",
-                                             arguments_.seed, "-", number, ".json");
-        trial.call.note = concatenate(sample, ": ", trial.reason, ". Kernels: ", joined(trial.kernels));
+        const std::string path = text_of(case_folder(), "/", current_plugins()[0].name, "-", trial.call.op, "-",
+                                         arguments_.seed, "-", number, ".json");
+        trial.call.note = text_of(sample, ": ", trial.reason, ". Kernels: ", joined(trial.kernels));
         try {
             write_case(trial.call, path);
             report_ << "  case file: " << path << std::endl;
@@ -200,7 +197,7 @@ std::optional<std::string> replay(const std::string& path, const CheckArguments&
         const Outcome outcome = run_on_backend(call);
         const std::optional<std::string> failure = find_failure(call, outcome);
         if (!failure) return std::nullopt;
-        return concatenate(call.op, ": ", *failure, "\n  kernels: ", joined(outcome.kernels));
+        return text_of(call.op, ": ", *failure, "\n  kernels: ", joined(outcome.kernels));
     } catch (const std::exception& error) {
         return error.what();
     }

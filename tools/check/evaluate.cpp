@@ -52,7 +52,7 @@ void complete_output_grads(Case& call, const Tensors& outputs, Sampler* sampler)
     const std::vector<Array> given = std::exchange(call.output_grads, {});
     const auto is_real = [](const Tensor& output) { return is_floating(output.dtype()); };
     if (!given.empty() && given.size() != std::count_if(outputs.begin(), outputs.end(), is_real)) {
-        throw BadCase(concatenate("it has ", given.size(), " output_grads for ", outputs.size(), " outputs"));
+        throw BadCase(text_of("it has ", given.size(), " output_grads for ", outputs.size(), " outputs"));
     }
     auto next = given.begin();
     for (const Tensor& output : outputs) {
@@ -95,7 +95,7 @@ void run(Case& call, Sampler* sampler, const std::function<Estimate(const Array&
         const auto keep = [&](std::string label, const Array& array) {
             outcome.results.push_back({std::move(label), read(array)});
         };
-        for (std::size_t at = 0; at < outputs.size(); ++at) keep(concatenate("outputs/", at), outputs[at].array());
+        for (std::size_t at = 0; at < outputs.size(); ++at) keep(text_of("outputs/", at), outputs[at].array());
         if (!call.op.starts_with(differential::internal_prefix)) {
             for (const auto& [path, tensor] : arguments.updated()) keep("updated/" + path, tensor.array());
         }
@@ -157,8 +157,8 @@ std::optional<std::string> find_failure(const Case& call, const Outcome& outcome
         return outcome.error ? std::nullopt : std::optional<std::string>("it should have thrown, but did not");
     if (outcome.error) return "it threw: " + *outcome.error;
     if (count_outputs(outcome.results) != count_outputs(call.expected)) {
-        return concatenate("it has ", count_outputs(outcome.results), " outputs, but should have ",
-                           count_outputs(call.expected));
+        return text_of("it has ", count_outputs(outcome.results), " outputs, but should have ",
+                       count_outputs(call.expected));
     }
     for (const differential::Expectation& expected : call.expected) {
         const auto found = std::find_if(outcome.results.begin(), outcome.results.end(),

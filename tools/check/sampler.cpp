@@ -241,7 +241,7 @@ bool Sampler::maybe(const char* name, const Argument& value) {
 }
 
 void Sampler::differentiate(const std::string& path, const Argument& value) {
-    for (std::size_t at = 0; at < value.items.size(); ++at) differentiate(concatenate(path, "/", at), value.items[at]);
+    for (std::size_t at = 0; at < value.items.size(); ++at) differentiate(text_of(path, "/", at), value.items[at]);
     if (value.kind == Argument::Kind::tensor && is_floating(value.tensor.dtype()) && chance(gradient_share_)) {
         call_.differentiated.push_back(path);
     }

@@ -28,7 +28,7 @@ Row find_row(std::string_view name) {
         if (const Op* op = find_op(name.substr(differential::internal_prefix.size())))
             return {op->name, apply_internal, nullptr};
     }
-    throw BadCase(concatenate("there is no op called '", name, "'; `tenon check --list` names them all"));
+    throw BadCase(text_of("there is no op called '", name, "'; `tenon check --list` names them all"));
 }
 
 }  // namespace tenon::check

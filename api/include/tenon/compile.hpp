@@ -35,7 +35,7 @@ concept TupleLike = requires { std::tuple_size<T>::value; };
 /// The structs of two members that Tenon's functions take and return.
 template <class T>
 concept NamedPair = std::same_as<T, ValuesAndIndices> || std::same_as<T, OutputAndWeights> ||
-                    std::same_as<T, LstmState> || std::same_as<T, OutputAndState<decltype(T::state)>>;
+                    std::same_as<T, LSTMState> || std::same_as<T, OutputAndState<decltype(T::state)>>;
 
 template <class T>
 concept VectorLike = std::same_as<T, std::vector<typename T::value_type>>;

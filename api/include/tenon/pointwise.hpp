@@ -55,7 +55,8 @@ Tensor pointwise(const char* name, DType dtype, const TensorRef (&inputs)[Arity]
 /// Computes `formula` in `dtype` with no gradient, and returns its results, which are written to `destinations` if
 /// those are given.
 template <std::size_t Arity, class Formula>
-Arrays map(DType dtype, const ArrayRef (&inputs)[Arity], Formula /*formula*/, List<ArrayRef> destinations = {}) {
+Arrays map_elements(DType dtype, const ArrayRef (&inputs)[Arity], Formula /*formula*/,
+                    List<ArrayRef> destinations = {}) {
     return base::map(expression::formula_of<Formula, Arity>.program(dtype), {inputs, Arity}, destinations);
 }
 

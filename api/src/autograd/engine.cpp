@@ -119,7 +119,7 @@ public:
             try {
                 run_node(*node, task);
             } catch (Error& error) {
-                error.attribute_to(concatenate("backward of ", node->name));
+                error.attribute_to(text_of("backward of ", node->name));
                 throw;
             }
         }

@@ -188,9 +188,9 @@ struct [[gnu::visibility("hidden")]] PlanSet::State {
         if (plans.size() > most_plans) plans.pop_back();
         if (++recordings < thrashing_recordings || calls >= 3 * recordings || std::exchange(has_warned, true)) return;
         log(TENON_LOG_WARNING,
-            concatenate("a compiled function has been recorded ", recordings, " times in ", calls,
-                        " calls. Give its arguments fewer shapes, pass numbers that keep changing as 0-d tensors, and "
-                        "change captured tensors in place"));
+            text_of("a compiled function has been recorded ", recordings, " times in ", calls,
+                    " calls. Give its arguments fewer shapes, pass numbers that keep changing as 0-d tensors, and "
+                    "change captured tensors in place"));
     }
 };
 

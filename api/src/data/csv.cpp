@@ -69,12 +69,12 @@ private:
 
     std::string place(std::size_t column) const {
         const bool has_name = column < layout_.names.size() && !layout_.names[column].empty();
-        return concatenate("line ", row_.line, ", column ", column + 1,
-                           has_name ? concatenate(" (", layout_.names[column].substr(0, 40), "): ") : ": ");
+        return text_of("line ", row_.line, ", column ", column + 1,
+                       has_name ? text_of(" (", layout_.names[column].substr(0, 40), "): ") : ": ");
     }
 
     std::string quote(std::size_t column) const {
-        return concatenate(place(column), "'", row_.cells[column].substr(0, 40), "'");
+        return text_of(place(column), "'", row_.cells[column].substr(0, 40), "'");
     }
 
     /// Checks the shape of every row, before memory is taken for them, and settles the decimal mark.
@@ -118,7 +118,7 @@ private:
             if (ambiguous_cell_.empty()) ambiguous_cell_ = quote(column);
         } else if (fits_point || fits_comma) {
             decimal_ = fits_point ? '.' : ',';
-            decimal_source_ = concatenate(", as in line ", row_.line, ", column ", column + 1);
+            decimal_source_ = text_of(", as in line ", row_.line, ", column ", column + 1);
         }
     }
 

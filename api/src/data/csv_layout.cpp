@@ -93,7 +93,7 @@ void reject_ambiguous_pair(const Line& word, const Line& row) {
     const std::string_view right = row.cells[1];
     const bool are_joined = left.data() + left.size() + 1 == right.data();
     if (!are_joined || right.find_first_not_of("0123456789") != right.npos ||
-        !parse_number(concatenate(left, ",", right), ',', ';'))
+        !parse_number(text_of(left, ",", right), ',', ';'))
         return;
     fail("line ", row.line, ", column 1: '", left, ",", right, "' under the single name in line ", word.line,
          " may be one number or two; set decimal = ',' for one, or separator = ',' for two");
@@ -215,7 +215,7 @@ std::size_t find_name(const std::vector<std::string>& names, std::string_view na
     if (count > 1) fail(count, " columns are called '", name, "'");
     std::string known;
     for (std::size_t at = 0; at < names.size() && known.size() < 200; ++at)
-        known += concatenate(at > 0 ? ", '" : "'", names[at].substr(0, 40), "'");
+        known += text_of(at > 0 ? ", '" : "'", names[at].substr(0, 40), "'");
     fail("no column is called '", name, "'; ", names.empty() ? "there is no header" : "the header starts " + known);
 }
 

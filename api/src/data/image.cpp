@@ -36,7 +36,7 @@ Tensor to_tensor(Raster raster, ImageMode mode) {
     for (std::size_t at = 0; raster.is_deep && at < raster.bytes.size() / 2; ++at) bytes[at] = (deep(at) + 128) / 257;
 
     const bool has_colour = raster.channels >= 3;
-    if (mode == ImageMode::grey && has_colour) {
+    if (mode == ImageMode::gray && has_colour) {
         // The weights of ITU-R BT.601, in 16 bits.
         return planes<std::uint8_t>(raster, 1, [bytes](auto at, auto) {
             return (19595 * bytes[at] + 38470 * bytes[at + 1] + 7471 * bytes[at + 2] + 32768) >> 16;

@@ -45,8 +45,8 @@ void write_json(const std::map<std::string, Tensor>& tensors, const std::string&
             // A copy, so that a view does not bring the rest of its storage along.
             const Array packed = transfer(tensor.detach().contiguous().array(), Device::cpu());
             try {
-                text += concatenate(text.size() > 1 ? ",\n" : "\n", Json(name).dump(), ": ",
-                                    internal::tensor_json(packed).dump());
+                text += text_of(text.size() > 1 ? ",\n" : "\n", Json(name).dump(), ": ",
+                                internal::tensor_json(packed).dump());
             } catch (const Json::type_error&) {
                 fail("the name '", name, "' is not UTF-8");
             }

@@ -41,7 +41,7 @@ Json parse_json(const std::string& text) {
 }
 
 void Field::reject(std::string_view wanted) const {
-    const std::string found = json.is_structured() ? concatenate("an ", json.type_name()) : json.dump();
+    const std::string found = json.is_structured() ? text_of("an ", json.type_name()) : json.dump();
     fail(path.empty() ? "the file" : path, " must be ", wanted, ", not ", found.substr(0, 40));
 }
 
@@ -90,7 +90,7 @@ std::int64_t Field::integer(std::int64_t low, std::int64_t high) const {
                           ? true
                           : json.is_number() && std::fabs(real()) <= 0x1p53 && real() == std::trunc(real());
     if (!fits || json.get<std::int64_t>() < low || json.get<std::int64_t>() > high) {
-        reject(concatenate("a whole number from ", low, " to ", high));
+        reject(text_of("a whole number from ", low, " to ", high));
     }
     return json.get<std::int64_t>();
 }

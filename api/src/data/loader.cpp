@@ -175,8 +175,8 @@ void check_options(const LoaderOptions& options, std::int64_t dataset_size) {
 
 /// Ranks cut up one order, so they need one seed, and the same sizes.
 std::uint64_t shared_seed(std::uint64_t own, const LoaderOptions& options, std::int64_t samples) {
-    const std::string call = concatenate("a Loader of ", samples, options.shuffle ? " shuffled" : "", " samples in ",
-                                         options.drop_last ? "whole " : "", "batches of ", options.batch_size);
+    const std::string call = text_of("a Loader of ", samples, options.shuffle ? " shuffled" : "", " samples in ",
+                                     options.drop_last ? "whole " : "", "batches of ", options.batch_size);
     return named("Loader", [&] { return internal::from_first_rank({static_cast<std::int64_t>(own)}, call)[0]; });
 }
 

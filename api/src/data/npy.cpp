@@ -98,7 +98,7 @@ private:
             if (name[1] == 'i' && (is_wide || bytes == 1)) return {signed_integer, bytes, is_big_endian};
             if (name[1] == 'u' && (is_wide || bytes == 1)) return {unsigned_integer, bytes, is_big_endian};
         }
-        fail("it holds ", name == "|O" ? "pickled Python objects" : concatenate("'", name.substr(0, 40), "'"),
+        fail("it holds ", name == "|O" ? "pickled Python objects" : text_of("'", name.substr(0, 40), "'"),
              ", but only floats, integers and bools of up to 64 bits are read");
     }
 
@@ -121,8 +121,8 @@ std::string read_header_text(internal::InputFile& file) {
 std::string header_of(const Tensor& tensor) {
     const DType dtype = tensor.dtype();
     const char* kind = is_floating(dtype) ? "<f" : dtype == DType::u8 ? "|u" : dtype == DType::boolean ? "|b" : "<i";
-    std::string text = concatenate("{'descr': '", kind, size_of(dtype), "', 'fortran_order': False, 'shape': (");
-    for (const std::int64_t size : tensor.shape()) text += concatenate(text.back() == '(' ? "" : ", ", size);
+    std::string text = text_of("{'descr': '", kind, size_of(dtype), "', 'fortran_order': False, 'shape': (");
+    for (const std::int64_t size : tensor.shape()) text += text_of(text.back() == '(' ? "" : ", ", size);
     text += tensor.dim() == 1 ? ",), }" : "), }";
     // The elements start at a multiple of 64 bytes.
     text.append(63 - (magic.size() + 4 + text.size()) % 64, ' ') += '\n';

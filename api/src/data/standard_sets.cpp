@@ -18,13 +18,13 @@ namespace {
 std::optional<std::string> locate(const std::string& folder, std::initializer_list<std::string> names) {
     for (const std::string& name : names) {
         for (const char* ending : {"", ".gz"}) {
-            if (std::string path = concatenate(folder, "/", name, ending); access(path.c_str(), F_OK) == 0) return path;
+            if (std::string path = text_of(folder, "/", name, ending); access(path.c_str(), F_OK) == 0) return path;
         }
     }
     return std::nullopt;
 }
 
-LabelledImages read_mnist_idx(const std::string& image_path, const std::string& label_path) {
+LabeledImages read_mnist_idx(const std::string& image_path, const std::string& label_path) {
     const Tensor images = read_idx(image_path);
     const Tensor labels = read_idx(label_path);
     if (images.dim() != 3 || images.dtype() != DType::u8)
@@ -37,9 +37,9 @@ LabelledImages read_mnist_idx(const std::string& image_path, const std::string& 
 }
 
 /// Takes apart `count` rows of bytes, each a label and an image.
-LabelledImages split_rows(const std::uint8_t* rows, std::int64_t count, std::int64_t channels, std::int64_t side) {
-    LabelledImages set{empty({count, channels, side, side}, {.dtype = DType::u8, .device = Device::cpu()}),
-                       empty(count, {.dtype = DType::i64, .device = Device::cpu()})};
+LabeledImages split_rows(const std::uint8_t* rows, std::int64_t count, std::int64_t channels, std::int64_t side) {
+    LabeledImages set{empty({count, channels, side, side}, {.dtype = DType::u8, .device = Device::cpu()}),
+                      empty(count, {.dtype = DType::i64, .device = Device::cpu()})};
     const std::int64_t pixel_count = channels * side * side;
     std::uint8_t* pixels = set.images.span<std::uint8_t>().data();
     for (std::int64_t& label : set.labels.span<std::int64_t>()) {
@@ -52,7 +52,7 @@ LabelledImages split_rows(const std::uint8_t* rows, std::int64_t count, std::int
 
 }  // namespace
 
-LabelledImages read_mnist(const std::string& folder, Split split) {
+LabeledImages read_mnist(const std::string& folder, Split split) {
     const std::string half = split == Split::train ? "train" : "t10k";
     // Some unpackers turn the last hyphen of the published names into a dot.
     const auto images = locate(folder, {half + "-images-idx3-ubyte", half + "-images.idx3-ubyte"});
@@ -64,7 +64,7 @@ LabelledImages read_mnist(const std::string& folder, Split split) {
          ", plain or .gz, in ", folder, ". `tenon fetch` downloads the files");
 }
 
-LabelledImages read_mnist_csv(const std::string& path) {
+LabeledImages read_mnist_csv(const std::string& path) {
     const Table table = read_csv(path, {.dtype = DType::u8});
     const std::int64_t width = table.values.size(1);
     const std::int64_t side = std::llround(std::sqrt(width - 1));
@@ -77,7 +77,7 @@ LabelledImages read_mnist_csv(const std::string& path) {
     return split_rows(table.values.span<const std::uint8_t>().data(), table.values.size(0), 1, side);
 }
 
-LabelledImages read_cifar10_batch(const std::string& path) {
+LabeledImages read_cifar10_batch(const std::string& path) {
     constexpr std::size_t row_bytes = 1 + 3 * 32 * 32;
     return named(path, [&] {
         const std::string bytes = internal::InputFile(path).read_rest(std::size_t{1} << 30);
@@ -92,14 +92,14 @@ LabelledImages read_cifar10_batch(const std::string& path) {
     });
 }
 
-LabelledImages read_cifar10(const std::string& folder, Split split) {
+LabeledImages read_cifar10(const std::string& folder, Split split) {
     Tensors images;
     Tensors labels;
     for (int number = 1; number <= (split == Split::train ? 5 : 1); ++number) {
-        const std::string name = split == Split::train ? concatenate("data_batch_", number, ".bin") : "test_batch.bin";
+        const std::string name = split == Split::train ? text_of("data_batch_", number, ".bin") : "test_batch.bin";
         const auto path = locate(folder, {name, "cifar-10-batches-bin/" + name});
         if (!path) fail("read_cifar10: there is no ", name, " in ", folder, ". `tenon fetch cifar10` downloads it");
-        const LabelledImages batch = read_cifar10_batch(*path);
+        const LabeledImages batch = read_cifar10_batch(*path);
         images.push_back(batch.images);
         labels.push_back(batch.labels);
     }

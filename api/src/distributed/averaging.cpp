@@ -37,7 +37,7 @@ Votes own_votes(const Replica& replica, const Leaves& leaves) {
 
 Votes count_votes(const Votes& own) {
     return named("backward", [&] {
-        return combine(own, "sum", concatenate("backward() through a DataParallel of ", own.size(), " tensors"));
+        return combine(own, "sum", text_of("backward() through a DataParallel of ", own.size(), " tensors"));
     });
 }
 
@@ -132,7 +132,7 @@ private:
 
     void start_sum(const Array& array) {
         connect(array.device());
-        const std::string call = concatenate("averaging gradients, ", array.layout());
+        const std::string call = text_of("averaging gradients, ", array.layout());
         side_work_.start(all_reduce_op, array, {{"reduction", "sum"}, {"call", call.c_str()}});
     }
 

@@ -18,7 +18,7 @@ using internal::world;
 Arrays run(const Op& op, const Array& input, const Attributes& attributes, const std::string& call) {
     if (const Device device = input.device(); !device.is_cpu()) {
         internal::connect(device);
-        const auto meeting = [text = concatenate(call, " on ", device.kind())] { internal::meet(text); };
+        const auto meeting = [text = text_of(call, " on ", device.kind())] { internal::meet(text); };
         internal::HostWatcher* watcher = internal::HostWatcher::active();
         watcher != nullptr ? watcher->add_prelude(meeting) : meeting();
     }
@@ -29,7 +29,7 @@ Arrays run(const Op& op, const Array& input, const Attributes& attributes, const
 Tensor exchange(const Op& op, const Tensor& input, const Attributes& attributes, const std::string& what) {
     const Tensor elements = input.detach().contiguous();
     if (!world().is_launched) return elements.clone();
-    const std::string call = concatenate(what, " of ", elements.array().layout());
+    const std::string call = text_of(what, " of ", elements.array().layout());
     if (elements.numel() > 0) return Tensor(run(op, elements.array(), attributes, call)[0]);
     // Other ranks may have elements, and then all have to hear of it.
     run(internal::barrier_op, Array::empty(Layout::contiguous(DType::u8, {}), input.device()), {}, call);
@@ -45,7 +45,7 @@ Tensor all_reduce(const Tensor& input, ReduceOp reduction) {
         const bool adds = reduction == ReduceOp::sum || reduction == ReduceOp::mean;
         const DType wide = is_floating(input.dtype()) ? compute_type(input.dtype()) : DType::i64;
         Tensor result = exchange(internal::all_reduce_op, adds ? input.detach().to(wide) : input, {{"reduction", kind}},
-                                 concatenate("all_reduce (", kind, ")"));
+                                 text_of("all_reduce (", kind, ")"));
         if (reduction == ReduceOp::mean) result = result / world().size;
         if (!adds && is_floating(input.dtype())) {
             // MPI and NCCL drop a NaN, or keep it only from some ranks.
@@ -58,7 +58,7 @@ Tensor all_reduce(const Tensor& input, ReduceOp reduction) {
 Tensor broadcast(const Tensor& input, int root) {
     return named("broadcast", [&] {
         if (root < 0 || root >= world().size) fail("there is no rank ", root, " in a world of ", world().size);
-        return exchange(internal::broadcast_op, input, {{"root", root}}, concatenate("broadcast from rank ", root));
+        return exchange(internal::broadcast_op, input, {{"root", root}}, text_of("broadcast from rank ", root));
     });
 }
 

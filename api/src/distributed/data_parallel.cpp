@@ -15,7 +15,7 @@ void internal::copy_from_first_rank(const Tensors& tensors, std::size_t bucket_b
         Bucket bucket = std::move(each);  // so that only one has memory at a time
         bucket.pack(bucket.members());
         connect(bucket.array().device());
-        const std::string call = concatenate("sharing rank 0's tensors, ", bucket.array().layout());
+        const std::string call = text_of("sharing rank 0's tensors, ", bucket.array().layout());
         apply(broadcast_op, {bucket.array()}, {{"root", 0}, {"call", call.c_str()}}, {bucket.array()});
         // Rank 0 too, so that the same tensors count as changed everywhere.
         bucket.unpack(bucket.members());

@@ -14,10 +14,10 @@ std::string describe(const char* kind, const nn::NamedTensors& tensors) {
     std::string text;
     for (const auto& [name, tensor] : tensors) {
         const LayoutPtr layout = Layout::ordered_like(tensor.dtype(), tensor.shape(), tensor.array().layout());
-        text += concatenate(kind, " ", name, std::string(1, separator), *layout);
-        if (!layout->is_contiguous()) text += concatenate(" with strides ", layout->strides());
+        text += text_of(kind, " ", name, std::string(1, separator), *layout);
+        if (!layout->is_contiguous()) text += text_of(" with strides ", layout->strides());
         const bool is_frozen = kind == std::string_view("parameter") && !tensor.requires_grad();
-        text += concatenate(" (", tensor.device().kind(), is_frozen ? ", frozen" : "", ")\n");
+        text += text_of(" (", tensor.device().kind(), is_frozen ? ", frozen" : "", ")\n");
     }
     return text;
 }
@@ -43,12 +43,12 @@ std::string first_difference(const Entries& first, const Entries& own) {
             const std::string& name = entry.first;
             const auto in = [&](const auto& side) { return side.contains(name) ? side.at(name) : "missing or tied"; };
             if (in(on_first) != in(here))
-                return concatenate(name, " is ", in(on_first), " on rank 0, but ", in(here), " on rank ", world().rank);
+                return text_of(name, " is ", in(on_first), " on rank 0, but ", in(here), " on rank ", world().rank);
         }
     }
     const auto [theirs, ours] = std::ranges::mismatch(first, own);
     if (theirs == first.end() || ours == own.end()) return "";
-    return concatenate("rank 0 lists ", theirs->first, " where rank ", world().rank, " lists ", ours->first);
+    return text_of("rank 0 lists ", theirs->first, " where rank ", world().rank, " lists ", ours->first);
 }
 
 }  // namespace
@@ -56,8 +56,8 @@ std::string first_difference(const Entries& first, const Entries& own) {
 void require_same_model(const Replica& replica) {
     const distributed::DataParallelOptions& options = replica.options;
     const std::string call =
-        concatenate("DataParallel with bucket_bytes ", options.bucket_bytes, ", broadcast_buffers ",
-                    options.broadcast_buffers, " and zero_unused_gradients ", options.zero_unused_gradients);
+        text_of("DataParallel with bucket_bytes ", options.bucket_bytes, ", broadcast_buffers ",
+                options.broadcast_buffers, " and zero_unused_gradients ", options.zero_unused_gradients);
     const std::string own = describe("parameter", replica.parameters) + describe("buffer", replica.buffers);
     const std::string difference = first_difference(parse(text_from(0, own, call)), parse(own));
     const auto culprit = static_cast<int>(combine({difference.empty() ? world().size : world().rank}, "min", call)[0]);

@@ -89,7 +89,7 @@ World join() {
 
 void connect_ranks(Device device) {
     const bool is_direct = has_kernel(connect_op, device);
-    meet(concatenate("the first collective on ", device.kind(), is_direct ? "" : ", without a plugin for it"));
+    meet(text_of("the first collective on ", device.kind(), is_direct ? "" : ", without a plugin for it"));
     if (!is_direct) return;  // its collectives will run on the host
 
     const Array anywhere = Array::empty(Layout::contiguous(DType::u8, {}), device);

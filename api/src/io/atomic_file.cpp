@@ -21,14 +21,14 @@ void require(bool succeeded) {
 template <class Create>
 std::string claim_name(const std::string& folder, Create&& create) {
     for (int attempt = 0;; ++attempt) {
-        std::string name = concatenate(folder, "/.tenon-", getpid(), "-", attempt, ".part");
+        std::string name = text_of(folder, "/.tenon-", getpid(), "-", attempt, ".part");
         if (create(name.c_str())) return name;
         require(errno == EEXIST);
     }
 }
 
 std::string link_to(int descriptor) {
-    return concatenate("/proc/self/fd/", descriptor);
+    return text_of("/proc/self/fd/", descriptor);
 }
 
 /// Where `path` leads, even if its last link names a file that does not exist yet.

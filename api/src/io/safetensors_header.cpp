@@ -127,14 +127,14 @@ std::string to_json(const SafetensorsHeader& header) {
     std::string text;
     const auto append = [](std::string& list, const std::string& item) { list += (list.empty() ? "" : ",") + item; };
     for (const auto& [key, value] : header.metadata) append(text, quote(key) + ":" + quote(value));
-    if (!text.empty()) text = concatenate("\"", metadata_key, "\":{", text, "}");
+    if (!text.empty()) text = text_of("\"", metadata_key, "\":{", text, "}");
     for (const StoredTensor& tensor : header.tensors) {
         if (tensor.name == metadata_key) fail("a tensor cannot be named ", metadata_key);
         if (tensor.shape.size() > most_axes) fail(tensor.name, " has over ", most_axes, " axes");
         std::string sizes;
         for (const std::int64_t size : tensor.shape) append(sizes, std::to_string(size));
-        append(text, concatenate(quote(tensor.name), R"(:{"dtype":")", tensor.dtype, R"(","shape":[)", sizes,
-                                 R"(],"data_offsets":[)", tensor.begin, ",", tensor.end, "]}"));
+        append(text, text_of(quote(tensor.name), R"(:{"dtype":")", tensor.dtype, R"(","shape":[)", sizes,
+                             R"(],"data_offsets":[)", tensor.begin, ",", tensor.end, "]}"));
     }
     return "{" + text + "}";
 }

@@ -47,7 +47,7 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
 }
 
 OutputAndWeights MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
-                                                const MultiheadOptions& options) const {
+                                                const MultiheadCallOptions& options) const {
     const MultiheadProjections projections{.num_heads = num_heads_,
                                            .in_proj_weight = in_proj_weight,
                                            .q_proj_weight = q_proj_weight,

@@ -30,7 +30,7 @@ template <int Rank>
 Conv<Rank>::Conv(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size,
                  const ConvOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups} {
-    named(concatenate("Conv", Rank, "d"), [&] {
+    named(text_of("Conv", Rank, "d"), [&] {
         check_channels(in_channels, out_channels, options.groups);
         weight = initial_filters({out_channels, in_channels / options.groups}, kernel_size, Rank);
         if (options.bias) bias = Parameter(initial_values(out_channels, fan_in(weight.shape())));
@@ -51,7 +51,7 @@ template <int Rank>
 ConvTranspose<Rank>::ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size,
                                    const ConvTransposeOptions& options)
     : options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
-    named(concatenate("ConvTranspose", Rank, "d"), [&] {
+    named(text_of("ConvTranspose", Rank, "d"), [&] {
         check_channels(in_channels, out_channels, options.groups);
         weight = initial_filters({in_channels, out_channels / options.groups}, kernel_size, Rank);
         if (options.bias) bias = Parameter(initial_values(out_channels, fan_in(weight.shape())));

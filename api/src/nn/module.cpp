@@ -147,7 +147,7 @@ std::string_view Members::take_name(std::string_view& names) {
 }
 
 std::string Members::join(std::string_view outer, std::string_view inner) {
-    return concatenate(outer, outer.empty() || inner.empty() ? "" : ".", inner);
+    return text_of(outer, outer.empty() || inner.empty() ? "" : ".", inner);
 }
 
 void Members::add_module(std::string_view name, const Module& module) {

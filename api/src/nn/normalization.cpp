@@ -39,7 +39,7 @@ ChannelNorm::ChannelNorm(const char* name, std::int64_t num_features, bool affin
 }
 
 template <int Rank>
-BatchNorm<Rank>::BatchNorm(std::int64_t num_features, const BatchNormLayerOptions& options)
+BatchNorm<Rank>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
     : ChannelNorm(batch_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats),
       num_features_(num_features),
       options_(options) {}
@@ -59,7 +59,7 @@ Tensor BatchNorm<Rank>::operator()(const Tensor& input) const {
                                 .momentum = options_.momentum,
                                 .eps = options_.eps});
     if (is_training() && options_.track_running_stats && !internal::is_recomputing()) {
-        map(DType::i64, {num_batches_tracked}, [](Value count) { return count + 1; }, {num_batches_tracked});
+        map_elements(DType::i64, {num_batches_tracked}, [](Value count) { return count + 1; }, {num_batches_tracked});
     }
     return result;
 }
@@ -69,7 +69,7 @@ template class BatchNorm<2>;
 template class BatchNorm<3>;
 
 template <int Rank>
-InstanceNorm<Rank>::InstanceNorm(std::int64_t num_features, const InstanceNormLayerOptions& options)
+InstanceNorm<Rank>::InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options)
     : ChannelNorm(instance_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats),
       num_features_(num_features),
       options_(options) {}
@@ -120,7 +120,7 @@ Tensor LayerNorm::operator()(const Tensor& input) const {
     return layer_norm(input, normalized_shape_, {weight, bias, eps_});
 }
 
-RMSNorm::RMSNorm(Shape normalized_shape, const RMSNormLayerOptions& options)
+RMSNorm::RMSNorm(Shape normalized_shape, const RMSNormOptions& options)
     : normalized_shape_(std::move(normalized_shape)), eps_(options.eps) {
     check_normalized_shape("RMSNorm", normalized_shape_);
     if (options.elementwise_affine) weight = Parameter(ones(normalized_shape_));

@@ -23,7 +23,7 @@ std::vector<Parameter> initial_parameters(const char* name, std::int64_t gates, 
 }  // namespace
 
 RecurrentLayers::RecurrentLayers(const char* name, std::int64_t gates, std::int64_t input_size,
-                                 std::int64_t hidden_size, const RecurrentLayerOptions& options)
+                                 std::int64_t hidden_size, const RecurrentOptions& options)
     : options_(options) {
     if (options.num_layers < 1) fail(name, ": num_layers is ", options.num_layers);
     if (!(options.dropout >= 0 && options.dropout <= 1))
@@ -35,13 +35,12 @@ RecurrentLayers::RecurrentLayers(const char* name, std::int64_t gates, std::int6
         for (std::int64_t direction = 0; direction < directions; ++direction) {
             const auto parameters = initial_parameters(name, gates, features, hidden_size, options.bias);
             for (std::size_t at = 0; at < parameters.size(); ++at)
-                all_weights.emplace_back(concatenate(kinds[at], layer, direction == 0 ? "" : "_reverse"),
-                                         parameters[at]);
+                all_weights.emplace_back(text_of(kinds[at], layer, direction == 0 ? "" : "_reverse"), parameters[at]);
         }
     }
 }
 
-RecurrentOptions RecurrentLayers::call_options(const Tensor& lengths) const {
+tenon::RecurrentOptions RecurrentLayers::call_options(const Tensor& lengths) const {
     return {.has_biases = options_.bias,
             .num_layers = options_.num_layers,
             .dropout = options_.dropout,
@@ -66,17 +65,17 @@ OutputAndState<Tensor> RNN::operator()(const Tensor& input, const Tensor& hx, co
     return (nonlinearity_ == Nonlinearity::tanh ? rnn_tanh : rnn_relu)(input, hx, params(), call_options(lengths));
 }
 
-GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentLayerOptions& options)
+GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
     : RecurrentLayers("GRU", 3, input_size, hidden_size, options) {}
 
 OutputAndState<Tensor> GRU::operator()(const Tensor& input, const Tensor& hx, const Tensor& lengths) const {
     return gru(input, hx, params(), call_options(lengths));
 }
 
-LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentLayerOptions& options)
+LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
     : RecurrentLayers("LSTM", 4, input_size, hidden_size, options) {}
 
-OutputAndState<LstmState> LSTM::operator()(const Tensor& input, const LstmState& hx, const Tensor& lengths) const {
+OutputAndState<LSTMState> LSTM::operator()(const Tensor& input, const LSTMState& hx, const Tensor& lengths) const {
     return lstm(input, hx, params(), call_options(lengths));
 }
 
@@ -108,7 +107,7 @@ Tensor GRUCell::operator()(const Tensor& input, const Tensor& hx) const {
 LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
     : RecurrentCell("LSTMCell", 4, input_size, hidden_size, options.bias) {}
 
-LstmState LSTMCell::operator()(const Tensor& input, const LstmState& hx) const {
+LSTMState LSTMCell::operator()(const Tensor& input, const LSTMState& hx) const {
     return lstm_cell(input, hx, weight_ih, weight_hh, bias_ih, bias_hh);
 }
 

@@ -52,9 +52,9 @@ void match(const internal::Tie& tie, const StateDict& sources, const LoadOptions
         const Tensor& source = found->second;
         if (source.shape() != target.shape()) {
             matching.report.misshapen.push_back(name);
-            matching.wrong_shapes.push_back(concatenate(name, " is ", source.shape(), " but must be ", target.shape()));
+            matching.wrong_shapes.push_back(text_of(name, " is ", source.shape(), " but must be ", target.shape()));
         } else if (source.dtype() != target.dtype() && !options.convert_dtypes) {
-            matching.wrong_dtypes.push_back(concatenate(name, " is ", source.dtype(), " but must be ", target.dtype()));
+            matching.wrong_dtypes.push_back(text_of(name, " is ", source.dtype(), " but must be ", target.dtype()));
         } else if (chosen == nullptr) {
             chosen = &*found;
         } else if (!have_same_values(chosen->second, source)) {
@@ -68,7 +68,7 @@ void match(const internal::Tie& tie, const StateDict& sources, const LoadOptions
 void require_fit(const Matching& matching, const LoadOptions& options) {
     std::string faults;
     const auto list = [&](const char* heading, const std::vector<std::string>& items) {
-        if (!items.empty()) faults += concatenate("\n  ", heading, ": ");
+        if (!items.empty()) faults += text_of("\n  ", heading, ": ");
         for (const std::string& item : items) faults += (&item == items.data() ? "" : ", ") + item;
     };
     if (options.strict) {

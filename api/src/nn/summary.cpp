@@ -22,8 +22,7 @@ std::string type_name(const Module& module) {
         depth -= letter == '>';
     }
     for (const char* rank : {"1", "2", "3"}) {
-        if (whole == concatenate(name, "<", rank, ">") && name.starts_with("tenon::nn::"))
-            name += concatenate(rank, "d");
+        if (whole == text_of(name, "<", rank, ">") && name.starts_with("tenon::nn::")) name += text_of(rank, "d");
     }
     return name.substr(name.rfind(':') + 1);
 }
@@ -46,7 +45,7 @@ std::string tabulate(const std::vector<Row>& rows) {
     std::string text;
     for (const Row& row : rows) {
         const auto gap = [&](std::size_t at) { return std::string(widths[at] + 2 - row[at].size(), ' '); };
-        text += concatenate(row[0], gap(0), row[1], gap(1), gap(2).substr(2), row[2], "  ", row[3]);
+        text += text_of(row[0], gap(0), row[1], gap(1), gap(2).substr(2), row[2], "  ", row[3]);
         text.resize(text.find_last_not_of(' ') + 1);
         text += '\n';
     }
@@ -71,15 +70,15 @@ std::string summary(const Module& module) {
         const bool is_tied = !seen.insert(tensor.internal_state().get()).second;
         const std::string& owner = members.modules[entry.owner].first;
         Row& row = rows[entry.owner];
-        row[3] += concatenate(row[3].empty() ? "" : ", ",
-                              entry.name.substr(std::min(owner.empty() ? 0 : owner.size() + 1, entry.name.size())), " ",
-                              tensor.shape(), is_tied ? " tied" : "", tensor.requires_grad() ? "" : " frozen");
+        row[3] += text_of(row[3].empty() ? "" : ", ",
+                          entry.name.substr(std::min(owner.empty() ? 0 : owner.size() + 1, entry.name.size())), " ",
+                          tensor.shape(), is_tied ? " tied" : "", tensor.requires_grad() ? "" : " frozen");
         if (is_tied) continue;
         row[2] = with_commas(counts[entry.owner] += tensor.numel());
         total += tensor.numel();
         if (tensor.requires_grad()) trainable += tensor.numel();
     }
-    return concatenate(tabulate(rows), with_commas(total), " parameters, ", with_commas(trainable), " trainable\n");
+    return text_of(tabulate(rows), with_commas(total), " parameters, ", with_commas(trainable), " trainable\n");
 }
 
 std::ostream& operator<<(std::ostream& stream, const Module& module) {

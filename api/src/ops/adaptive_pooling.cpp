@@ -27,7 +27,7 @@ public:
         : axis_(axis), image_(model.shape()), split_(model.shape()) {
         const std::int64_t longest = (size - std::gcd(size, count) + 2 * count - 1) / count;
         const TensorOptions here{.device = model.device()};
-        const Arrays taps = map(
+        const Arrays taps = map_elements(
             DType::i64,
             {arange(count, here).unsqueeze(1), arange(longest, here), Array::immediate(size), Array::immediate(count)},
             [](Value window, Value offset, Value pixels, Value windows) {

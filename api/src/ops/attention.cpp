@@ -86,13 +86,13 @@ Tensor masked_scores(const Call& call) {
                                    : Operand(1);
     const Operand is_allowed = is_bool ? Operand(mask) : Operand(1);
     const Operand bias = mask.defined() && !is_bool ? Operand(mask) : Operand(0);
-    map(scores.dtype(),
-        {scores, Array::immediate(call.attributes.real("scale")), bias.tensor(), is_earlier.tensor(),
-         is_allowed.tensor()},
-        [](Value score, Value scale, Value shift, Value earlier, Value allowed) {
-            return where(earlier & allowed, score * scale + shift, -infinity);
-        },
-        {scores});
+    map_elements(scores.dtype(),
+                 {scores, Array::immediate(call.attributes.real("scale")), bias.tensor(), is_earlier.tensor(),
+                  is_allowed.tensor()},
+                 [](Value score, Value scale, Value shift, Value earlier, Value allowed) {
+                     return where(earlier & allowed, score * scale + shift, -infinity);
+                 },
+                 {scores});
     return scores;
 }
 
@@ -101,13 +101,13 @@ Operand dropout_factors(const Call& call, const Tensor& scores) {
     const double p = call.attributes.real("dropout");
     if (p == 0) return 1;
     const Tensor factors = empty_like(scores);
-    map(scores.dtype(),
-        {call.inputs[seed_in], Array::immediate(std::int64_t{0}), Array::immediate(p),
-         Array::immediate(p < 1 ? 1 / (1 - p) : 0)},
-        [](Value seed, Value counter, Value rate, Value factor) {
-            return where(random(seed, counter, DType::f32) < rate.as(DType::f32), 0, factor);
-        },
-        {factors});
+    map_elements(scores.dtype(),
+                 {call.inputs[seed_in], Array::immediate(std::int64_t{0}), Array::immediate(p),
+                  Array::immediate(p < 1 ? 1 / (1 - p) : 0)},
+                 [](Value seed, Value counter, Value rate, Value factor) {
+                     return where(random(seed, counter, DType::f32) < rate.as(DType::f32), 0, factor);
+                 },
+                 {factors});
     return factors;
 }
 
@@ -122,22 +122,24 @@ void decompose_forward(const Call& call) {
     const Tensor scores = masked_scores(call);
     const DType wide = scores.dtype();
     const Tensor largest = amax(scores, 3, true);
-    const Tensor powers(map(wide, {scores, largest}, [](Value score, Value top) { return exp(score - top); })[0]);
+    const Tensor powers(
+        map_elements(wide, {scores, largest}, [](Value score, Value top) { return exp(score - top); })[0]);
     const Tensor total = sum(powers, 3, true);
     // A query that sees no key is known by its maximum, which unlike its total is exact.
-    map(wide, {largest, total}, [](Value top, Value all) { return where(top == -infinity, top, top + log(all)); },
-        {output(call, 1).unsqueeze(3)});
+    map_elements(wide, {largest, total},
+                 [](Value top, Value all) { return where(top == -infinity, top, top + log(all)); },
+                 {output(call, 1).unsqueeze(3)});
     if (call.outputs[2]) {
-        map(wide, {largest, total, output(call, 1).unsqueeze(3)},
-            [](Value top, Value all, Value logsumexp) {
-                return where(top == -infinity, 1, exp(logsumexp - top) / all);
-            },
-            {output(call, 2).unsqueeze(3)});
+        map_elements(wide, {largest, total, output(call, 1).unsqueeze(3)},
+                     [](Value top, Value all, Value logsumexp) {
+                         return where(top == -infinity, 1, exp(logsumexp - top) / all);
+                     },
+                     {output(call, 2).unsqueeze(3)});
     }
-    const Arrays weights = map(value.dtype(), {powers, largest, total, dropout_factors(call, scores).tensor()},
-                               [](Value power, Value top, Value all, Value factor) {
-                                   return where(top == -infinity, 0, power / all) * factor;
-                               });
+    const Arrays weights = map_elements(value.dtype(), {powers, largest, total, dropout_factors(call, scores).tensor()},
+                                        [](Value power, Value top, Value all, Value factor) {
+                                            return where(top == -infinity, 0, power / all) * factor;
+                                        });
     apply(base::matmul_op, {weights[0], value}, {}, {call.outputs[0]});
 }
 
@@ -152,12 +154,13 @@ void decompose_backward(const Call& call) {
     const Tensor logsumexp = input(call, logsumexp_in).unsqueeze(3);
     const Operand factors = dropout_factors(call, scores);
     const auto differentiate = [&](double scale, const Tensor& destination) {
-        map(scores.dtype(), {scores, logsumexp, weight_slopes, mean_slope, factors.tensor(), Array::immediate(scale)},
-            [](Value score, Value total, Value slope, Value mean, Value factor, Value multiple) {
-                const Value probability = exp(score - where(total == -infinity, 0, total));
-                return Values{probability * factor, probability * (slope * factor - mean) * multiple};
-            },
-            {weights, destination});
+        map_elements(scores.dtype(),
+                     {scores, logsumexp, weight_slopes, mean_slope, factors.tensor(), Array::immediate(scale)},
+                     [](Value score, Value total, Value slope, Value mean, Value factor, Value multiple) {
+                         const Value probability = exp(score - where(total == -infinity, 0, total));
+                         return Values{probability * factor, probability * (slope * factor - mean) * multiple};
+                     },
+                     {weights, destination});
     };
     differentiate(call.attributes.real("scale"), slopes);
     if (call.outputs[mask_in]) differentiate(1, output(call, mask_in));
@@ -179,9 +182,9 @@ Tensor with_dense_rows(const Tensor& tensor) {
 /// by one factor. Every gradient is linear in them and in `grad`, so scaling that puts it right.
 Tensor corrected(const Tensor& grad, const Tensor& logsumexp, const Tensor& correction) {
     if (!correction.defined()) return grad;
-    return Tensor(
-        map(grad.dtype(), {grad, logsumexp.unsqueeze(3), correction.unsqueeze(3)},
-            [](Value slope, Value total, Value factor) { return where(abs(total) < 64, slope, slope * factor); })[0]);
+    return Tensor(map_elements(
+        grad.dtype(), {grad, logsumexp.unsqueeze(3), correction.unsqueeze(3)},
+        [](Value slope, Value total, Value factor) { return where(abs(total) < 64, slope, slope * factor); })[0]);
 }
 
 /// The composite, for operands of four axes.

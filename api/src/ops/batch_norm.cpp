@@ -54,7 +54,7 @@ void decompose_forward(const Call& call) {
     const Tensor centred = x - per_channel(average, x);
     const Tensor variance = mean(centred * centred, axes);
     const Tensor rstd = output(call, 2).copy_(rsqrt(variance + call.attributes.real("eps")));
-    map(
+    map_elements(
         x.dtype(), {centred, per_channel(rstd * input(call, 1), x), per_channel(input(call, 2), x)},
         [](Value value, Value scale, Value shift) { return value * scale + shift; }, call.outputs.part(0, 1));
     if (!call.outputs[3]) return;
@@ -71,7 +71,7 @@ void decompose_backward(const Call& call) {
     const Tensor normalised = (input(call, 1) - per_channel(input(call, 3), grad)) * per_channel(rstd, grad);
     const Tensor weight_grad = output(call, 1).copy_(sum(grad * normalised, axes));
     const Tensor bias_grad = output(call, 2).copy_(sum(grad, axes));
-    map(
+    map_elements(
         grad.dtype(),
         {grad, normalised, per_channel(weight_grad, grad), per_channel(bias_grad, grad),
          per_channel(rstd * input(call, 2), grad), Array::immediate(1 / values_per_channel(grad.shape()))},

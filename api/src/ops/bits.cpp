@@ -46,15 +46,15 @@ Tensor bit_numbers(const Tensor& bits) {
 
 void decompose_pack(const Call& call) {
     const Tensor bits = by_word(input(call, 0));
-    const Tensor values(
-        map(DType::i64, {bits, bit_numbers(bits)}, [](Value bit, Value number) { return bit * pow(2, number); })[0]);
+    const Tensor values(map_elements(DType::i64, {bits, bit_numbers(bits)},
+                                     [](Value bit, Value number) { return bit * pow(2, number); })[0]);
     output(call, 0).copy_(sum(values, 2));
 }
 
 void decompose_unpack(const Call& call) {
     const Tensor bits = by_word(output(call, 0));
-    map(DType::i64, {input(call, 0).unsqueeze(2), bit_numbers(bits)},
-        [](Value word, Value number) { return fmod((word + 0x1p32) / pow(2, number), 2) == 1; }, {bits});
+    map_elements(DType::i64, {input(call, 0).unsqueeze(2), bit_numbers(bits)},
+                 [](Value word, Value number) { return fmod((word + 0x1p32) / pow(2, number), 2) == 1; }, {bits});
 }
 
 [[maybe_unused]] const Op& pack_op = define_op({

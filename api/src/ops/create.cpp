@@ -138,7 +138,8 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
     const bool is_integral = start.dtype() != DType::f64 && end.dtype() != DType::f64 && step.dtype() != DType::f64;
     const std::int64_t length = range_length(start, end, step, is_integral);
     return create("arange", length, is_integral ? DType::i64 : DType::f32, options, [&](const Tensor& result) {
-        map(is_integral ? DType::i64 : DType::f64, {start.immediate(), step.immediate()},
+        map_elements(
+            is_integral ? DType::i64 : DType::f64, {start.immediate(), step.immediate()},
             [](Value first, Value stride) { return first + stride * position().as(expression::working_type()); },
             {result});
     });
@@ -147,13 +148,13 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
     const double last = static_cast<double>(std::max<std::int64_t>(steps - 1, 1));
     return create("linspace", steps, DType::f32, options, [&](const Tensor& result) {
-        map(DType::f64, {Array::immediate(start), Array::immediate(end), Array::immediate(last)},
-            [](Value first, Value final, Value intervals) {
-                const Value at = position().as(DType::f64);
-                const Value step = (final - first) / intervals;
-                return where(2 * at < intervals, first + step * at, final - step * (intervals - at));
-            },
-            {result});
+        map_elements(DType::f64, {Array::immediate(start), Array::immediate(end), Array::immediate(last)},
+                     [](Value first, Value final, Value intervals) {
+                         const Value at = position().as(DType::f64);
+                         const Value step = (final - first) / intervals;
+                         return where(2 * at < intervals, first + step * at, final - step * (intervals - at));
+                     },
+                     {result});
     });
 }
 

@@ -63,7 +63,7 @@ void decompose_backward(const Call& call) {
     const Tensor logits = input(call, 0);
     const Tensor classes = arange(logits.size(1), {.device = logits.device()});
     const Array ignored = Array::immediate(call.attributes.integer("ignore_index"));
-    map(
+    map_elements(
         logits.dtype(), {logits, column(2), column(1), column(3), column(4), input(call, 5), classes, ignored},
         [](Value logit, Value grad, Value target, Value row_max, Value log_sum, Value divisor, Value label,
            Value ignore) {
@@ -210,7 +210,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
     });
 }
 
-Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NLLLossOptions& options) {
     return named("nll_loss", [&] {
         const Samples samples(input, options.weight);
         return likelihood_loss(

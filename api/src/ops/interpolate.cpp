@@ -70,12 +70,12 @@ Taps taps_for(const Attributes& attributes, const Tensor& pixels, std::int64_t a
     const Array divisor = Array::immediate(sampling.divisor);
     const Array last = Array::immediate(inputs - 1);
     if (attributes.text("mode") == "nearest") {
-        return {Tensor(map(DType::i64, {places, divisor, last}, [](Value place, Value unit, Value end) {
+        return {Tensor(map_elements(DType::i64, {places, divisor, last}, [](Value place, Value unit, Value end) {
             return minimum(maximum(place, 0).as(DType::f32).as(DType::i64) / unit, end);
         })[0])};
     }
     const Arrays taps =
-        map(compute_type(pixels.dtype()), {places, divisor, last}, [](Value place, Value unit, Value end) {
+        map_elements(compute_type(pixels.dtype()), {places, divisor, last}, [](Value place, Value unit, Value end) {
             const Value inside = maximum(place.as(DType::i64), 0);
             const Value lower = minimum(inside / unit.as(DType::i64), end.as(DType::i64));
             const Value rest = fmod(inside, unit.as(DType::i64));
@@ -90,8 +90,9 @@ Tensor resize_axis(const Attributes& attributes, const Tensor& pixels, std::int6
         return take_along(pixels, slice_index(places, pixels.shape(), axis), {axis});
     };
     if (!taps.share.defined()) return read(taps.lower);
-    return Tensor(map(taps.share.dtype(), {read(taps.lower), read(taps.upper), taps.share},
-                      [](Value lower, Value upper, Value share) { return lower * (1 - share) + upper * share; })[0]);
+    return Tensor(
+        map_elements(taps.share.dtype(), {read(taps.lower), read(taps.upper), taps.share},
+                     [](Value lower, Value upper, Value share) { return lower * (1 - share) + upper * share; })[0]);
 }
 
 Tensor resize_axis_adjoint(const Attributes& attributes, const Tensor& grad, std::int64_t axis, std::int64_t size) {

@@ -103,7 +103,7 @@ Tensor isfinite(const Tensor& input) {
     return pointwise("isfinite", floating_result_type({input}), {input}, [](Value x) { return abs(x) < INFINITY; });
 }
 
-Tensor isclose(const Tensor& a, const Tensor& b, const Closeness& options) {
+Tensor isclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options) {
     if (!(options.rtol >= 0 && options.atol >= 0))
         fail("isclose: rtol is ", options.rtol, " and atol ", options.atol, ", but neither may be negative");
     const DType dtype = promote_types(a.dtype(), b.dtype());
@@ -116,7 +116,7 @@ Tensor isclose(const Tensor& a, const Tensor& b, const Closeness& options) {
                      });
 }
 
-bool allclose(const Tensor& a, const Tensor& b, const Closeness& options) {
+bool allclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options) {
     return named("allclose", [&] { return all(isclose(a, b, options)).item<bool>(); });
 }
 

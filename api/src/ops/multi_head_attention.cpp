@@ -61,7 +61,7 @@ Tensor as_bias(const char* role, const Tensor& mask, DType dtype) {
 }
 
 /// The sum of both masks, which broadcasts to `scores`, `[N, heads, L, S]`; undefined if there is neither.
-Tensor joint_bias(const MultiheadOptions& options, const Shape& scores, bool is_batched, DType dtype) {
+Tensor joint_bias(const MultiheadCallOptions& options, const Shape& scores, bool is_batched, DType dtype) {
     Tensor bias;
     if (const Tensor& mask = options.attn_mask; mask.defined()) {
         const Shape shared = scores.part(2, 4);
@@ -97,7 +97,7 @@ OutputAndWeights attend_in_the_open(const Tensors& heads, const AttentionOptions
 
 OutputAndWeights multi_head_attention_forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                               const MultiheadProjections& projections,
-                                              const MultiheadOptions& options) {
+                                              const MultiheadCallOptions& options) {
     return named("multi_head_attention_forward", [&] {
         check_operands(query, key, value, projections.batch_first);
         const std::int64_t count = projections.num_heads;

@@ -130,18 +130,19 @@ void decompose_forward(const Call& call) {
     const DType wide = rstd.dtype();
     const Array count = Array::immediate(groups.group_size());
     if (average.defined())
-        map(wide, {groups.group_sums(x), count}, [](Value total, Value n) { return total / n; }, {average});
-    const Tensor squares(map(wide, {x, or_number(average, 0)},
-                             [](Value value, Value centre) { return (value - centre) * (value - centre); })[0]);
-    map(wide, {groups.group_sums(squares), count, Array::immediate(call.attributes.real("eps"))},
-        [](Value total, Value n, Value eps) { return rsqrt(total / n + eps); }, {rstd});
-    map(wide,
-        {x, or_number(average, 0), rstd, or_number(groups.parameter(input(call, 1)), 1),
-         or_number(groups.parameter(input(call, 2)), 0)},
-        [](Value value, Value centre, Value scale, Value gain, Value shift) {
-            return (value - centre) * scale * gain + shift;
-        },
-        {groups.values(output(call, 0))});
+        map_elements(wide, {groups.group_sums(x), count}, [](Value total, Value n) { return total / n; }, {average});
+    const Tensor squares(map_elements(wide, {x, or_number(average, 0)}, [](Value value, Value centre) {
+        return (value - centre) * (value - centre);
+    })[0]);
+    map_elements(wide, {groups.group_sums(squares), count, Array::immediate(call.attributes.real("eps"))},
+                 [](Value total, Value n, Value eps) { return rsqrt(total / n + eps); }, {rstd});
+    map_elements(wide,
+                 {x, or_number(average, 0), rstd, or_number(groups.parameter(input(call, 1)), 1),
+                  or_number(groups.parameter(input(call, 2)), 0)},
+                 [](Value value, Value centre, Value scale, Value gain, Value shift) {
+                     return (value - centre) * scale * gain + shift;
+                 },
+                 {groups.values(output(call, 0))});
 }
 
 template <GroupingRule Rule>
@@ -153,20 +154,20 @@ void decompose_backward(const Call& call) {
     const Tensor average = groups.statistic(input(call, 3));
     const Tensor rstd = groups.statistic(input(call, 4));
     const DType wide = rstd.dtype();
-    const Tensor products(
-        map(wide, {grad, x, or_number(average, 0), rstd},
-            [](Value slope, Value value, Value centre, Value scale) { return slope * ((value - centre) * scale); })[0]);
+    const Tensor products(map_elements(
+        wide, {grad, x, or_number(average, 0), rstd},
+        [](Value slope, Value value, Value centre, Value scale) { return slope * ((value - centre) * scale); })[0]);
     groups.write_parameter_sums(products, output(call, 1));
     groups.write_parameter_sums(grad, output(call, 2));
     const Tensor weighted = times(grad, weight);
-    map(wide,
-        {weighted, x, or_number(average, 0), rstd, groups.group_sums(times(products, weight)),
-         or_number(average.defined() ? groups.group_sums(weighted) : Tensor(), 0),
-         Array::immediate(groups.group_size())},
-        [](Value slope, Value value, Value centre, Value scale, Value by_spread, Value by_mean, Value n) {
-            return (slope - (by_mean + (value - centre) * scale * by_spread) / n) * scale;
-        },
-        {groups.values(output(call, 0))});
+    map_elements(wide,
+                 {weighted, x, or_number(average, 0), rstd, groups.group_sums(times(products, weight)),
+                  or_number(average.defined() ? groups.group_sums(weighted) : Tensor(), 0),
+                  Array::immediate(groups.group_size())},
+                 [](Value slope, Value value, Value centre, Value scale, Value by_spread, Value by_mean, Value n) {
+                     return (slope - (by_mean + (value - centre) * scale * by_spread) / n) * scale;
+                 },
+                 {groups.values(output(call, 0))});
 }
 
 /// A pair of composites.
@@ -274,8 +275,9 @@ void track_instances(const Tensor& input, const InstanceNormOptions& options) {
     const Tensor x = widened(input.detach());
     const Axes spatial = all_but_channels(x.dim()).part(1, x.dim() - 1);
     const auto move = [&](const Tensor& running, const Tensor& observed) {
-        map(x.dtype(), {running, mean(observed, 0), Array::immediate(options.momentum)},
-            [](Value old, Value seen, Value momentum) { return old * (1 - momentum) + seen * momentum; }, {running});
+        map_elements(x.dtype(), {running, mean(observed, 0), Array::immediate(options.momentum)},
+                     [](Value old, Value seen, Value momentum) { return old * (1 - momentum) + seen * momentum; },
+                     {running});
     };
     move(options.running_mean, mean(x, spatial));
     move(options.running_var, var(x, spatial));
@@ -287,7 +289,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Norm
     return normalise_rows("layer_norm", input, normalized_shape, options, true);
 }
 
-Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const RmsNormOptions& options) {
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const RMSNormOptions& options) {
     const double epsilon =
         input.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
     return normalise_rows("rms_norm", input, normalized_shape,

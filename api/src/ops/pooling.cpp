@@ -65,8 +65,8 @@ void decompose_max_pool(const Call& call) {
 Tensor winners_of(const Tensor& x, const Tensor& y, const Window& window) {
     const Tensor is_inside = window.unfold(ones_like_image(x.shape(), DType::boolean, x.device()), 0);
     const Tensor is_maximum(
-        map(x.dtype(), {window.unfold(x, 0), per_window(y, window), is_inside},
-            [](Value value, Value top, Value inside) { return inside & ((value == top) | isnan(value)); })[0]);
+        map_elements(x.dtype(), {window.unfold(x, 0), per_window(y, window), is_inside},
+                     [](Value value, Value top, Value inside) { return inside & ((value == top) | isnan(value)); })[0]);
     return argmax(is_maximum, window.window_axes(), true);
 }
 

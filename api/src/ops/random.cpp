@@ -39,7 +39,8 @@ void draw_into(const Tensor& target, DType dtype, Generator* generator, Scalar a
     const Key key(generator, target.device());
     const bool is_recorded = needs_recording({target});
     const Tensor destination = is_recorded ? empty_like(target) : target;
-    map(dtype, {key.seed.tensor(), key.counter.tensor(), a.immediate(), b.immediate()}, formula, {destination});
+    map_elements(dtype, {key.seed.tensor(), key.counter.tensor(), a.immediate(), b.immediate()}, formula,
+                 {destination});
     if (is_recorded) target.copy_(destination);
 }
 
@@ -71,10 +72,10 @@ Tensor search_rows(const Tensor& ascending, const Tensor& targets) {
 /// Dropout is linear and its own adjoint, so its gradient is itself with the same key, and no mask is stored.
 Tensor drop(const Tensor& input, const Tensor& seed, const Tensor& counter, double p) {
     const double scale = p < 1 ? 1 / (1 - p) : 0;
-    Tensor result(map(input.dtype(), {input, seed, counter, Array::immediate(p), Array::immediate(scale)},
-                      [](Value x, Value key, Value count, Value rate, Value factor) {
-                          return x * where(random(key, count, DType::f32) < rate.as(DType::f32), 0, factor);
-                      })[0]);
+    Tensor result(map_elements(input.dtype(), {input, seed, counter, Array::immediate(p), Array::immediate(scale)},
+                               [](Value x, Value key, Value count, Value rate, Value factor) {
+                                   return x * where(random(key, count, DType::f32) < rate.as(DType::f32), 0, factor);
+                               })[0]);
     return record(std::move(result), {.name = "dropout", .inputs = {input}, .saved = {seed, counter}},
                   [p](const Saved& saved, const Tensor& grad) { return Grads{drop(grad, saved[0], saved[1], p)}; });
 }
@@ -200,7 +201,7 @@ Tensor bernoulli(const Tensor& probabilities, Generator* generator) {
     if (!all((probabilities >= 0) & (probabilities <= 1)).item<bool>())
         fail("bernoulli: a probability is outside [0, 1]");
     const Key key(generator, probabilities.device());
-    return Tensor(map(
+    return Tensor(map_elements(
         probabilities.dtype(), {probabilities, key.seed.tensor(), key.counter.tensor()},
         [](Value p, Value seed, Value counter) { return where(random(seed, counter, working_type()) < p, 1, 0); })[0]);
 }

@@ -128,46 +128,46 @@ struct State {
 State step_lstm(const Step& step, const State& state) {
     const auto& [wide, is_real, a, b, y, kept] = step;
     const Tensor next_h = empty_like(y);
-    const Arrays results =
-        map(wide, {is_real, state.h, state.c, a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]},
-            [](Value real, Value h, Value c, Value x_i, Value h_i, Value x_f, Value h_f, Value x_g, Value h_g,
-               Value x_o, Value h_o) {
-                const Value i = sigmoid(x_i + h_i);
-                const Value f = sigmoid(x_f + h_f);
-                const Value g = tanh(x_g + h_g);
-                const Value o = sigmoid(x_o + h_o);
-                const Value after = f * c + i * g;
-                const Value next = o * tanh(after);
-                return step_results(real, {next, i, f, g, o, c, after}, {where(real, next, h), where(real, after, c)});
-            },
-            {y, kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], next_h});
+    const Arrays results = map_elements(
+        wide, {is_real, state.h, state.c, a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]},
+        [](Value real, Value h, Value c, Value x_i, Value h_i, Value x_f, Value h_f, Value x_g, Value h_g, Value x_o,
+           Value h_o) {
+            const Value i = sigmoid(x_i + h_i);
+            const Value f = sigmoid(x_f + h_f);
+            const Value g = tanh(x_g + h_g);
+            const Value o = sigmoid(x_o + h_o);
+            const Value after = f * c + i * g;
+            const Value next = o * tanh(after);
+            return step_results(real, {next, i, f, g, o, c, after}, {where(real, next, h), where(real, after, c)});
+        },
+        {y, kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], next_h});
     return {next_h, Tensor(results[8])};
 }
 
 State step_gru(const Step& step, const State& state) {
     const auto& [wide, is_real, a, b, y, kept] = step;
     const Tensor next_h = empty_like(y);
-    map(wide, {is_real, state.h, a[0], b[0], a[1], b[1], a[2], b[2]},
-        [](Value real, Value h, Value x_r, Value h_r, Value x_z, Value h_z, Value x_n, Value h_n) {
-            const Value r = sigmoid(x_r + h_r);
-            const Value z = sigmoid(x_z + h_z);
-            const Value n = tanh(x_n + r * h_n);
-            const Value next = (1 - z) * n + z * h;
-            return step_results(real, {next, r, z, n, h_n, h}, {where(real, next, h)});
-        },
-        {y, kept[0], kept[1], kept[2], kept[3], kept[4], next_h});
+    map_elements(wide, {is_real, state.h, a[0], b[0], a[1], b[1], a[2], b[2]},
+                 [](Value real, Value h, Value x_r, Value h_r, Value x_z, Value h_z, Value x_n, Value h_n) {
+                     const Value r = sigmoid(x_r + h_r);
+                     const Value z = sigmoid(x_z + h_z);
+                     const Value n = tanh(x_n + r * h_n);
+                     const Value next = (1 - z) * n + z * h;
+                     return step_results(real, {next, r, z, n, h_n, h}, {where(real, next, h)});
+                 },
+                 {y, kept[0], kept[1], kept[2], kept[3], kept[4], next_h});
     return {next_h, {}};
 }
 
 template <Cell Kind>
 State step_elman(const Step& step, const State& state) {
     const Tensor next_h = empty_like(step.y);
-    map(step.wide, {step.is_real, state.h, step.a[0], step.b[0]},
-        [](Value real, Value h, Value a, Value b) {
-            const Value next = Kind == Cell::tanh ? tanh(a + b) : maximum(a + b, 0);
-            return step_results(real, {next, next}, {where(real, next, h)});
-        },
-        {step.y, step.kept[0], next_h});
+    map_elements(step.wide, {step.is_real, state.h, step.a[0], step.b[0]},
+                 [](Value real, Value h, Value a, Value b) {
+                     const Value next = Kind == Cell::tanh ? tanh(a + b) : maximum(a + b, 0);
+                     return step_results(real, {next, next}, {where(real, next, h)});
+                 },
+                 {step.y, step.kept[0], next_h});
     return {next_h, {}};
 }
 
@@ -214,50 +214,50 @@ struct Carry {
 void undo_lstm(const UndoneStep& step, Carry& carry) {
     const auto& [wide, is_real, kept, y_grad, slopes, same_slopes] = step;
     const Arrays results =
-        map(wide,
-            {is_real, carry.through.tensor(), carry.past, carry.c, y_grad, kept[0], kept[1], kept[2], kept[3], kept[4],
-             kept[5]},
-            [](Value real, Value through, Value past, Value later, Value y_grad, Value i, Value f, Value g, Value o,
-               Value before, Value after) {
-                const Value h_grad = through + past + y_grad;
-                const Value shown = tanh(after);
-                const Value c_grad = later + h_grad * o * (1 - shown * shown);
-                return step_results(real,
-                                    {c_grad * g * i * (1 - i), c_grad * before * f * (1 - f), c_grad * i * (1 - g * g),
-                                     h_grad * shown * o * (1 - o)},
-                                    {where(real, 0, through + past), where(real, c_grad * f, later)});
-            },
-            {slopes[0], slopes[1], slopes[2], slopes[3]});
+        map_elements(wide,
+                     {is_real, carry.through.tensor(), carry.past, carry.c, y_grad, kept[0], kept[1], kept[2], kept[3],
+                      kept[4], kept[5]},
+                     [](Value real, Value through, Value past, Value later, Value y_grad, Value i, Value f, Value g,
+                        Value o, Value before, Value after) {
+                         const Value h_grad = through + past + y_grad;
+                         const Value shown = tanh(after);
+                         const Value c_grad = later + h_grad * o * (1 - shown * shown);
+                         return step_results(real,
+                                             {c_grad * g * i * (1 - i), c_grad * before * f * (1 - f),
+                                              c_grad * i * (1 - g * g), h_grad * shown * o * (1 - o)},
+                                             {where(real, 0, through + past), where(real, c_grad * f, later)});
+                     },
+                     {slopes[0], slopes[1], slopes[2], slopes[3]});
     carry.past = Tensor(results[4]);
     carry.c = Tensor(results[5]);
 }
 
 void undo_gru(const UndoneStep& step, Carry& carry) {
     const auto& [wide, is_real, kept, y_grad, a, b] = step;
-    const Arrays results =
-        map(wide, {is_real, carry.through.tensor(), carry.past, y_grad, kept[0], kept[1], kept[2], kept[3], kept[4]},
-            [](Value real, Value through, Value past, Value y_grad, Value r, Value z, Value n, Value h_n, Value h) {
-                const Value h_grad = through + past + y_grad;
-                const Value by_n = h_grad * (1 - z) * (1 - n * n);
-                const Value by_r = by_n * h_n * r * (1 - r);
-                const Value by_z = h_grad * (h - n) * z * (1 - z);
-                return step_results(real, {by_r, by_z, by_n, by_r, by_z, by_n * r},
-                                    {where(real, h_grad * z, through + past)});
-            },
-            {a[0], a[1], a[2], b[0], b[1], b[2]});
+    const Arrays results = map_elements(
+        wide, {is_real, carry.through.tensor(), carry.past, y_grad, kept[0], kept[1], kept[2], kept[3], kept[4]},
+        [](Value real, Value through, Value past, Value y_grad, Value r, Value z, Value n, Value h_n, Value h) {
+            const Value h_grad = through + past + y_grad;
+            const Value by_n = h_grad * (1 - z) * (1 - n * n);
+            const Value by_r = by_n * h_n * r * (1 - r);
+            const Value by_z = h_grad * (h - n) * z * (1 - z);
+            return step_results(real, {by_r, by_z, by_n, by_r, by_z, by_n * r},
+                                {where(real, h_grad * z, through + past)});
+        },
+        {a[0], a[1], a[2], b[0], b[1], b[2]});
     carry.past = Tensor(results[6]);
 }
 
 template <Cell Kind>
 void undo_elman(const UndoneStep& step, Carry& carry) {
-    const Arrays results = map(step.wide, {step.is_real, carry.through.tensor(), carry.past, step.y_grad, step.kept[0]},
-                               [](Value real, Value through, Value past, Value y_grad, Value y) {
-                                   const Value h_grad = through + past + y_grad;
-                                   const Value slope =
-                                       Kind == Cell::tanh ? h_grad * (1 - y * y) : where(y <= 0, 0, h_grad);
-                                   return step_results(real, {slope}, {where(real, 0, through + past)});
-                               },
-                               {step.input_slopes[0]});
+    const Arrays results =
+        map_elements(step.wide, {step.is_real, carry.through.tensor(), carry.past, step.y_grad, step.kept[0]},
+                     [](Value real, Value through, Value past, Value y_grad, Value y) {
+                         const Value h_grad = through + past + y_grad;
+                         const Value slope = Kind == Cell::tanh ? h_grad * (1 - y * y) : where(y <= 0, 0, h_grad);
+                         return step_results(real, {slope}, {where(real, 0, through + past)});
+                     },
+                     {step.input_slopes[0]});
     carry.past = Tensor(results[1]);
 }
 

@@ -56,7 +56,7 @@ Tensor checked_state(const char* role, const Tensor& given, const Tensor& input,
     return given;
 }
 
-void require_whole_or_none(const char* name, const LstmState& state) {
+void require_whole_or_none(const char* name, const LSTMState& state) {
     if (state.h.defined() != state.c.defined()) fail(name, ": the state needs both h and c, or neither");
 }
 
@@ -183,7 +183,7 @@ OutputAndState<Tensor> gru(const Tensor& input, const Tensor& hx, const Tensors&
     return {results[0], results[1]};
 }
 
-OutputAndState<LstmState> lstm(const Tensor& input, const LstmState& hx, const Tensors& params,
+OutputAndState<LSTMState> lstm(const Tensor& input, const LSTMState& hx, const Tensors& params,
                                const RecurrentOptions& options) {
     require_whole_or_none("lstm", hx);
     const Tensors results = named_stack("lstm", Cell::lstm, input, {hx.h, hx.c}, params, options);
@@ -211,7 +211,7 @@ Tensor gru_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, const
     return candidate + update * (sums.h - candidate);
 }
 
-LstmState lstm_cell(const Tensor& input, const LstmState& hx, const Tensor& w_ih, const Tensor& w_hh,
+LSTMState lstm_cell(const Tensor& input, const LSTMState& hx, const Tensor& w_ih, const Tensor& w_hh,
                     const Tensor& b_ih, const Tensor& b_hh) {
     require_whole_or_none("lstm_cell", hx);
     const GateSums sums("lstm_cell", Cell::lstm, input, hx.h, {w_ih, w_hh, b_ih, b_hh});
@@ -219,7 +219,7 @@ LstmState lstm_cell(const Tensor& input, const LstmState& hx, const Tensor& w_ih
         const Tensor previous = checked_state("cell state", hx.c, input, sums.h.shape());
         const Tensors gates = chunk(sums.total(), 4, -1);
         const Tensor c = sigmoid(gates[1]) * previous + sigmoid(gates[0]) * tanh(gates[2]);
-        return LstmState{sigmoid(gates[3]) * tanh(c), c};
+        return LSTMState{sigmoid(gates[3]) * tanh(c), c};
     });
 }
 

@@ -137,8 +137,8 @@ Tensor mean(const Tensor& input, const Axes& dims, bool keepdim) {
     internal::require_floating("mean", input);
     const Reducing reducing("mean", input, dims, keepdim);
     const Tensor total = reducing.run("sum", input, compute_type(input.dtype()));
-    Tensor result(map(input.dtype(), {total, Array::immediate(reducing.count())},
-                      [](Value all, Value count) { return all / count; })[0]);
+    Tensor result(map_elements(input.dtype(), {total, Array::immediate(reducing.count())},
+                               [](Value all, Value count) { return all / count; })[0]);
     return record(std::move(result), {.name = "mean", .inputs = {input}},
                   [reducing](const Saved& saved, const Tensor& grad) {
                       return Grads{reducing.unsqueezed(grad / reducing.count()).expand(saved.input_shape(0))};

@@ -22,14 +22,14 @@ void decompose_softmax(const Call& call) {
     const Tensor x = input(call, 0);
     const DType wide = compute_type(x.dtype());
     const Tensor largest = amax(x, axis, true);
-    const Tensor powers(map(wide, {x, largest}, [](Value value, Value top) { return exp(value - top); })[0]);
+    const Tensor powers(map_elements(wide, {x, largest}, [](Value value, Value top) { return exp(value - top); })[0]);
     const Tensor total = sum(powers, axis, true);
     if (call.attributes.integer("log") != 0) {
-        map(
+        map_elements(
             wide, {x, largest, log(total)}, [](Value value, Value top, Value rest) { return value - top - rest; },
             call.outputs);
     } else {
-        map(wide, {powers, total}, [](Value power, Value all) { return power / all; }, call.outputs);
+        map_elements(wide, {powers, total}, [](Value power, Value all) { return power / all; }, call.outputs);
     }
 }
 

@@ -9,7 +9,7 @@
 namespace tenon::optim {
 
 void Optimizer::State::list(std::size_t index, const Slot& slot, StateDict& state) const {
-    const std::string prefix = concatenate(algorithm.name, ".", index, ".");
+    const std::string prefix = text_of(algorithm.name, ".", index, ".");
     for (std::size_t at = 0; at < slot.moments.size(); ++at) state[prefix + algorithm.moments[at]] = slot.moments[at];
     if (slot.step.defined()) state[prefix + "step"] = slot.step;
 }
@@ -63,7 +63,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
         std::vector<State::Slot> slots = state_->slots;
         StateDict unstepped;
         for (std::size_t index = 0; index < slots.size(); ++index) {
-            const bool is_stored = has_any(concatenate(name, ".", index, "."));
+            const bool is_stored = has_any(text_of(name, ".", index, "."));
             if (is_stored) state_->prepare(index, slots[index]);
             state_->list(index, slots[index], is_stored ? targets : unstepped);
         }

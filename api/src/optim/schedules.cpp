@@ -48,7 +48,7 @@ auto linear_rate(const LinearLROptions& options) {
     };
 }
 
-auto cosine_rate(std::int64_t t_max, const CosineOptions& options) {
+auto cosine_rate(std::int64_t t_max, const CosineAnnealingLROptions& options) {
     require_positive("CosineAnnealingLR", "t_max", static_cast<double>(t_max));
     require_range("CosineAnnealingLR", "eta_min", options.eta_min);
     require_range("CosineAnnealingLR", "warmup_steps", static_cast<double>(options.warmup_steps));
@@ -59,7 +59,7 @@ auto cosine_rate(std::int64_t t_max, const CosineOptions& options) {
 }
 
 /// The value after `steps` of a cycle that goes from `first` to `peak` and on to `last`.
-double one_cycle(std::int64_t steps, std::int64_t total_steps, const OneCycleOptions& options, double first,
+double one_cycle(std::int64_t steps, std::int64_t total_steps, const OneCycleLROptions& options, double first,
                  double peak, double last) {
     if (steps > total_steps) fail("OneCycleLR: step ", steps, " is past total_steps=", total_steps);
     const auto now = static_cast<double>(steps);
@@ -74,7 +74,7 @@ double one_cycle(std::int64_t steps, std::int64_t total_steps, const OneCycleOpt
     return now <= 2 * top ? phase(top, 2 * top, peak, first) : phase(2 * top, end, first, last);
 }
 
-auto one_cycle_rate(std::int64_t total_steps, const OneCycleOptions& options) {
+auto one_cycle_rate(std::int64_t total_steps, const OneCycleLROptions& options) {
     require_positive("OneCycleLR", "total_steps", static_cast<double>(total_steps));
     require_positive("OneCycleLR", "div_factor", options.div_factor);
     require_positive("OneCycleLR", "final_div_factor", options.final_div_factor);
@@ -88,7 +88,7 @@ auto one_cycle_rate(std::int64_t total_steps, const OneCycleOptions& options) {
 }
 
 std::function<double(std::int64_t)> one_cycle_momentum(const Optimizer& optimizer, std::int64_t total_steps,
-                                                       const OneCycleOptions& options) {
+                                                       const OneCycleLROptions& options) {
     if (!options.cycle_momentum) return {};
     if (!optimizer.momentum()) fail("OneCycleLR: give the optimizer a momentum, or set cycle_momentum to false");
     require_range("OneCycleLR", "base_momentum", options.base_momentum, 1);
@@ -159,18 +159,18 @@ StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, double gamma)
 
 LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options) : Schedule(optimizer, linear_rate(options)) {}
 
-CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineOptions& options)
+CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineAnnealingLROptions& options)
     : Schedule(optimizer, cosine_rate(t_max, options)) {}
 
-OneCycleLR::OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleOptions& options)
+OneCycleLR::OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleLROptions& options)
     : OneCycleLR(optimizer, std::vector(optimizer.group_count(), max_lr), total_steps, options) {}
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, const std::vector<double>& max_lr, std::int64_t total_steps,
-                       const OneCycleOptions& options)
+                       const OneCycleLROptions& options)
     : Schedule(optimizer, one_cycle_rate(total_steps, options), one_cycle_momentum(optimizer, total_steps, options),
                checked_peaks(optimizer, max_lr)) {}
 
-ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
+ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const ReduceLROnPlateauOptions& options)
     : optimizer_(&optimizer), options_(options), best_(options.mode == PlateauMode::min ? INFINITY : -INFINITY) {
     const char* name = "ReduceLROnPlateau";
     require_range(name, "factor", options.factor, 1);

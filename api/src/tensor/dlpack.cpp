@@ -24,7 +24,7 @@ DType dtype_from(DLDataType type) {
 Device device_from(DLDevice device) {
     if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return Device::cpu();
     if (device.device_type != kDLCUDA) fail("device type ", static_cast<int>(device.device_type), " is not supported");
-    return {concatenate("cuda:", device.device_id)};
+    return {text_of("cuda:", device.device_id)};
 }
 
 struct Export {

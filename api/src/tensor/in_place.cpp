@@ -40,7 +40,7 @@ const Tensor& update(const char* name, const Tensor& target, const Tensor& other
         require_fit(target, dtype);
         const bool is_elsewhere = !other.array().is_immediate() && other.device() != target.device();
         if (!is_elsewhere && !internal::write_needs_recording(target, other)) {
-            map(dtype, {target, other}, operation, {target});
+            map_elements(dtype, {target, other}, operation, {target});
         } else {
             assign(name, target,
                    saves ? operation(snapshot(target, target), snapshot(other, target)) : operation(target, other));

@@ -105,7 +105,7 @@ private:
 
 std::string to_string(const Tensor& tensor, const PrintOptions& options) {
     if (!tensor.defined()) return "undefined";
-    if (tensor.numel() == 0) return concatenate("[] of shape ", tensor.shape());
+    if (tensor.numel() == 0) return text_of("[] of shape ", tensor.shape());
     return Printer(tensor, options).print();
 }
 

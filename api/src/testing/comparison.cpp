@@ -35,14 +35,14 @@ double error_at(const Array& actual, const Array& expected, std::int64_t index) 
 }
 
 std::string text_at(const Array& packed, std::int64_t index) {
-    return is_floating(packed.dtype()) ? concatenate(real_at(packed, index)) : concatenate(integer_at(packed, index));
+    return is_floating(packed.dtype()) ? text_of(real_at(packed, index)) : text_of(integer_at(packed, index));
 }
 
 }  // namespace
 
 std::optional<std::string> find_mismatch(const Array& actual, const Estimate& expected) {
     if (actual.dtype() != expected.dtype || actual.shape() != expected.values.shape()) {
-        return concatenate("it is ", actual.layout(), ", but should be ", expected.dtype, expected.values.shape());
+        return text_of("it is ", actual.layout(), ", but should be ", expected.dtype, expected.values.shape());
     }
     const Array got = packed_copy(actual);
     const Array wanted = packed_copy(expected.values);
@@ -53,9 +53,9 @@ std::optional<std::string> find_mismatch(const Array& actual, const Estimate& ex
         if (wrong++ == 0) first = at;
     }
     if (wrong == 0) return std::nullopt;
-    return concatenate(wrong, " of ", got.numel(), " elements of ", actual.layout(), " differ; at ",
-                       position_of(first, got.shape()), " it is ", text_at(got, first), ", but should be ",
-                       text_at(wanted, first), " +- ", expected.bounds[first]);
+    return text_of(wrong, " of ", got.numel(), " elements of ", actual.layout(), " differ; at ",
+                   position_of(first, got.shape()), " it is ", text_at(got, first), ", but should be ",
+                   text_at(wanted, first), " +- ", expected.bounds[first]);
 }
 
 }  // namespace tenon::differential

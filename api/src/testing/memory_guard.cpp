@@ -37,8 +37,8 @@ std::vector<Snapshot> take_snapshots(const Call& call, std::size_t guard_bytes) 
         for (std::size_t at = 0; at < operands.size(); ++at) {
             const ArrayRef operand = operands[at];
             if (!operand) continue;
-            add(concatenate(role, at, " (", operand->layout(), ", strides ", operand->strides(), ")"),
-                operand->storage(), operand->offset());
+            add(text_of(role, at, " (", operand->layout(), ", strides ", operand->strides(), ")"), operand->storage(),
+                operand->offset());
         }
     }
     add("workspace", std::exchange(latest_allocation, {}).lock(), guard_bytes);
@@ -75,15 +75,15 @@ void check_unchanged(const Call& call, const KernelInfo& kernel, std::vector<Sna
         adopt_outputs(call, before, after);
         if (std::memcmp(after.data(), before.bytes.data(), after.size()) == 0) continue;
         const auto changed = std::mismatch(after.begin(), after.end(), before.bytes.begin()).first - after.begin();
-        throw KernelFault(concatenate("kernel ", describe(kernel), " wrote where it must not, at byte ",
-                                      changed - static_cast<std::ptrdiff_t>(before.origin), " of its ", before.name));
+        throw KernelFault(text_of("kernel ", describe(kernel), " wrote where it must not, at byte ",
+                                  changed - static_cast<std::ptrdiff_t>(before.origin), " of its ", before.name));
     }
 }
 
 }  // namespace
 
 std::string describe(const KernelInfo& kernel) {
-    return concatenate(kernel.op, " ", kernel.plugin, "/", kernel.variant);
+    return text_of(kernel.op, " ", kernel.plugin, "/", kernel.variant);
 }
 
 Array MemoryGuard::allocate(const LayoutPtr& layout, Device device) {

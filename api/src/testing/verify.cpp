@@ -59,7 +59,7 @@ std::optional<std::string> recompute(const Op& op, const Call& call, const Kerne
         throw;
     } catch (const Error& error) {
         record.raises = true;
-        return concatenate("it reported no fault, but cpu_reference says: ", error.what());
+        return text_of("it reported no fault, but cpu_reference says: ", error.what());
     }
     std::optional<std::string> first;
     for (std::size_t at = 0; at < call.outputs.size(); ++at) {
@@ -69,8 +69,8 @@ std::optional<std::string> recompute(const Op& op, const Call& call, const Kerne
                          {before.begin(), before.begin() + input_count}, *call.outputs[at], expected);
         allow_for_winograd(kernel, call, expected);
         const auto mismatch = find_mismatch(*call.outputs[at], expected);
-        if (mismatch && !first) first = concatenate("in output ", at, ", ", *mismatch);
-        record.expected.push_back({concatenate("outputs/", record.expected.size()), std::move(expected)});
+        if (mismatch && !first) first = text_of("in output ", at, ", ", *mismatch);
+        record.expected.push_back({text_of("outputs/", record.expected.size()), std::move(expected)});
     }
     return first;
 }
@@ -80,12 +80,12 @@ std::string keep(const Case& record, std::string_view op) {
     try {
         std::string path;
         for (int number = 1; path.empty() || std::filesystem::exists(path); ++number) {
-            path = concatenate(case_folder(), "/verify-", op, "-", number, ".json");
+            path = text_of(case_folder(), "/verify-", op, "-", number, ".json");
         }
         write_case(record, path);
         return "Replay it with: tenon check " + path;
     } catch (const std::exception& error) {
-        return concatenate("No case file was written: ", error.what());
+        return text_of("No case file was written: ", error.what());
     }
 }
 
@@ -112,12 +112,12 @@ public:
         } catch (const KernelFault& error) {
             fault = error.what();
         }
-        Case record{.op = concatenate(internal_prefix, op.name), .tf32 = tf32_allowed()};
+        Case record{.op = text_of(internal_prefix, op.name), .tf32 = tf32_allowed()};
         const std::optional<std::string> mismatch = recompute(op, call, kernel, before, record);
         if (!fault && !mismatch) return;
         record.args = internal_arguments(before, call.inputs.size(), call.attributes);
-        record.note = fault ? *fault : concatenate("kernel ", describe(kernel), " is wrong: ", *mismatch);
-        throw KernelFault(concatenate("TENON_VERIFY: ", record.note, ". ", keep(record, op.name)));
+        record.note = fault ? *fault : text_of("kernel ", describe(kernel), " is wrong: ", *mismatch);
+        throw KernelFault(text_of("TENON_VERIFY: ", record.note, ". ", keep(record, op.name)));
     }
 
 private:

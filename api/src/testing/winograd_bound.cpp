@@ -62,7 +62,7 @@ void settle_winograd(const Op& op, const Call& call, const KernelInfo& kernel) {
     Estimate expected = oracle.estimate(result);
     allow_for_winograd(kernel, call, expected);
     if (const auto mismatch = find_mismatch(*call.outputs[0], expected)) {
-        throw KernelFault(concatenate("kernel ", describe(kernel), " is wrong: ", *mismatch));
+        throw KernelFault(text_of("kernel ", describe(kernel), " is wrong: ", *mismatch));
     }
     copy_elements(result, *call.outputs[0]);
 }

@@ -132,7 +132,7 @@ std::string Executable::describe() const {
         const GraphNode& node = graph_.nodes[at];
         const std::vector<ArrayRef> inputs(node.inputs.begin(), node.inputs.end());
         const std::vector<ArrayRef> outputs(node.outputs.begin(), node.outputs.end());
-        text += concatenate("  ", describe_call(*node.op, *plans_[at], {inputs, node.attributes, outputs}), "\n");
+        text += text_of("  ", describe_call(*node.op, *plans_[at], {inputs, node.attributes, outputs}), "\n");
     }
     return text;
 }

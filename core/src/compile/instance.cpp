@@ -167,9 +167,8 @@ void* Instance::capture(const Segment& segment) const {
             step.plan.prepared().launch(step.places, step.workspace, stream);
         });
     if (graph != nullptr) return graph;
-    log(TENON_LOG_WARNING,
-        concatenate("a compiled function launches its kernels one by one, because capturing them on ", device_->name(),
-                    " failed: ", take_reported_error()));
+    log(TENON_LOG_WARNING, text_of("a compiled function launches its kernels one by one, because capturing them on ",
+                                   device_->name(), " failed: ", take_reported_error()));
     return nullptr;
 }
 

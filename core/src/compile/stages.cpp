@@ -95,9 +95,9 @@ void Stages::update(Executable::Externals& externals) {
 }
 
 std::string Stages::describe() const {
-    return concatenate(main_->kernel_count(), " kernels from ", recorded_count_, " recorded, in an arena of ",
-                       main_->arena_bytes(), " bytes\n", main_->describe(),
-                       setup_ ? "and only when a captured tensor has changed:\n" + setup_->describe() : "");
+    return text_of(main_->kernel_count(), " kernels from ", recorded_count_, " recorded, in an arena of ",
+                   main_->arena_bytes(), " bytes\n", main_->describe(),
+                   setup_ ? "and only when a captured tensor has changed:\n" + setup_->describe() : "");
 }
 
 }  // namespace tenon::internal

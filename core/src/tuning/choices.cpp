@@ -17,14 +17,11 @@ constexpr std::size_t most_in_memory = 4096;
 /// The sizes by their doubling and by whether vectors divide them, and which axis is innermost.
 std::string bucket_of(const Layout* layout) {
     if (layout == nullptr) return " none";
-    std::string text = concatenate(" ", layout->dtype());
+    std::string text = text_of(" ", layout->dtype());
     for (std::int64_t axis = 0; axis < layout->rank(); ++axis) {
         const auto size = static_cast<std::uint64_t>(layout->shape()[axis]);
         const std::int64_t stride = size > 1 ? layout->strides()[axis] : 2;
-        text += concatenate(",", std::bit_ceil(size), size % 8 == 0 ? "" : "~",
-                            stride == 1   ? "i"
-                            : stride == 0 ? "b"
-                                          : "");
+        text += text_of(",", std::bit_ceil(size), size % 8 == 0 ? "" : "~", stride == 1 ? "i" : stride == 0 ? "b" : "");
     }
     return text;
 }
@@ -33,8 +30,8 @@ std::string bucket_of(const Layout* layout) {
 std::string identity_of(const Plugin& plugin) {
     std::error_code ignored;
     const auto written = std::filesystem::last_write_time(plugin.path, ignored).time_since_epoch().count();
-    return concatenate(plugin.name, " ", plugin.version, " ", std::filesystem::file_size(plugin.path, ignored), " ",
-                       written);
+    return text_of(plugin.name, " ", plugin.version, " ", std::filesystem::file_size(plugin.path, ignored), " ",
+                   written);
 }
 
 /// It spares the disk, and stands in for one that cannot be written.
@@ -56,21 +53,21 @@ plugin::DiskCache disk_cache(const std::string& folder) {
 
 std::string choice_key(const Request& request, const Layouts& outputs, const std::vector<const Kernel*>& candidates) {
     const DeviceState& device = request.dispatch.backend->device().state();
-    std::string key = concatenate(device.description(), "\nflags ", request.dispatch.flags, ", threads ",
-                                  device.is_cpu() ? request.dispatch.thread_count : 0,
-                                  request.dispatch.backend->is_ranked() ? ", ranked" : "");
+    std::string key = text_of(device.description(), "\nflags ", request.dispatch.flags, ", threads ",
+                              device.is_cpu() ? request.dispatch.thread_count : 0,
+                              request.dispatch.backend->is_ranked() ? ", ranked" : "");
     for (const Plugin* plugin : request.dispatch.backend->plugins()) key += "\n" + identity_of(*plugin);
     for (const Kernel* kernel : candidates) key += "\n" + kernel->name();
-    key += concatenate("\n", request.op.name);
+    key += text_of("\n", request.op.name);
     for (const ArrayRef input : request.signature.inputs) {
         key += bucket_of(input ? &input->layout() : nullptr);
-        if (input) key += concatenate("@", alignment_of(*input));
+        if (input) key += text_of("@", alignment_of(*input));
     }
     for (const LayoutPtr& output : outputs) key += bucket_of(output.get());
     for (const Attribute& attribute : request.signature.attributes.all()) {
         // These repeat the operands' exact sizes.
         if (attribute.name.ends_with("shape") || attribute.name.starts_with("layout.")) continue;
-        key += concatenate("\n", attribute.name, "=", attribute.integers, attribute.text);
+        key += text_of("\n", attribute.name, "=", attribute.integers, attribute.text);
     }
     return key;
 }

@@ -42,9 +42,9 @@ public:
         if (right.size() == 1) return 0;
 
         std::vector<double> seconds = trial_.time(finalists);
-        std::string report = concatenate("timed ", problem(), ":");
+        std::string report = text_of("timed ", problem(), ":");
         for (std::size_t at = 0; at < right.size(); ++at)
-            report += concatenate(" ", name(right[at]), " ", seconds[at] * 1e6, " us;");
+            report += text_of(" ", name(right[at]), " ", seconds[at] * 1e6, " us;");
         log(TENON_LOG_DEBUG, report);
         // A region also saves memory, so it only has to keep up with its parts.
         if (kernels_[0]) seconds[0] *= winning_share;
@@ -55,8 +55,8 @@ private:
     std::string name(std::size_t at) const { return contender_name(kernels_[at].get()); }
 
     std::string problem() const {
-        return concatenate(title_of(request_.op, request_.signature.attributes), "(",
-                           describe(request_.signature.inputs), ")");
+        return text_of(title_of(request_.op, request_.signature.attributes), "(", describe(request_.signature.inputs),
+                       ")");
     }
 
     /// Returns false if a part of a region has no kernel.
@@ -92,8 +92,8 @@ private:
             difference = error.what();
         }
         if (difference) {
-            log(TENON_LOG_WARNING, concatenate("kernel ", name(at), " is not used for ", problem(),
-                                               ", because it disagrees with ", name(0), ": ", *difference));
+            log(TENON_LOG_WARNING, text_of("kernel ", name(at), " is not used for ", problem(),
+                                           ", because it disagrees with ", name(0), ": ", *difference));
         }
         return !difference;
     }

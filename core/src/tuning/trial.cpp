@@ -205,7 +205,7 @@ std::optional<std::string> Trial::find_difference(const std::vector<std::vector<
             if (got == wanted || std::fabs(got - wanted) <= tolerance_ * largest ||
                 (std::isnan(got) && std::isnan(wanted)))
                 continue;
-            return concatenate("output ", output, " holds ", got, " in place of ", wanted);
+            return text_of("output ", output, " holds ", got, " in place of ", wanted);
         }
     }
     return std::nullopt;

@@ -35,7 +35,7 @@ std::vector<Index> indices_of(Arguments& a) {
         switch (item.kind) {
             case none: indices.emplace_back(new_axis); break;
             case integer: indices.emplace_back(item.integer); break;
-            case tensor: indices.emplace_back(a.at(concatenate("indices/", indices.size()))); break;
+            case tensor: indices.emplace_back(a.at(text_of("indices/", indices.size()))); break;
             case text: indices.push_back(item.text == "..." ? Index(ellipsis) : Index(parse_slice(item.text))); break;
             default: reject_indices();
         }

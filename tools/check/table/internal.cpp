@@ -16,7 +16,7 @@ std::vector<Array> operands_of(Arguments& a, const char* name) {
         operands.push_back(item.kind == Kind::none      ? Array()
                            : item.kind == Kind::integer ? Array::immediate(item.integer)
                            : item.kind == Kind::real    ? Array::immediate(item.real)
-                                                        : a.at(concatenate(name, "/", operands.size())).array());
+                                                        : a.at(text_of(name, "/", operands.size())).array());
     }
     return operands;
 }

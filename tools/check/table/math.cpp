@@ -30,7 +30,7 @@ Outputs call_div(Arguments& a) {
     return floors ? binary<floor_divide>(a) : binary<operator/ >(a);
 }
 
-Closeness closeness(Arguments& a) {
+IsCloseOptions closeness(Arguments& a) {
     return {.rtol = a.real("rtol", 1e-5), .atol = a.real("atol", 1e-8), .equal_nan = a.flag("equal_nan")};
 }
 

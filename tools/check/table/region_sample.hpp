@@ -49,20 +49,19 @@ public:
                 Shape words = static_cast<int>(array.dtype());
                 words.append(array.shape());
                 words.append(array.strides());
-                if (role != Role::input) attributes.emplace_back(concatenate("layout.", next), words);
+                if (role != Role::input) attributes.emplace_back(text_of("layout.", next), words);
                 numbers[at] = next++;
             }
         }
         std::string ops;
         for (std::size_t at = 0; at < steps_.size(); ++at) {
             auto& [op, own, inputs, outputs] = steps_[at];
-            ops += concatenate(at > 0 ? "," : "", op);
+            ops += text_of(at > 0 ? "," : "", op);
             for (const auto& [name, values] : {std::pair("inputs.", &inputs), std::pair("outputs.", &outputs)}) {
                 for (std::int64_t& value : *values) value = value >= 0 ? numbers[value] : -1;
-                attributes.emplace_back(concatenate(name, at), *values);
+                attributes.emplace_back(text_of(name, at), *values);
             }
-            for (const Attribute& each : own.all())
-                attributes.emplace_back(each).name = concatenate(at, ".", each.name);
+            for (const Attribute& each : own.all()) attributes.emplace_back(each).name = text_of(at, ".", each.name);
         }
         attributes.insert(attributes.end(), {{"ops", ops.c_str()}, {"output_count", operands[1].size()}});
         set_call(s_, operands[0], operands[1], Attributes(attributes));

@@ -34,7 +34,7 @@ RecurrentOptions recurrent_options(Arguments& a) {
             .lengths = a.optional_tensor("lengths")};
 }
 
-LstmState lstm_state(Arguments& a) {
+LSTMState lstm_state(Arguments& a) {
     if (!a.has("hx")) return {};
     const Tensors parts = a.tensors("hx");
     if (parts.size() != 2) Arguments::reject("hx", "a list of two tensors");

@@ -14,7 +14,7 @@ enum class ImageMode {
     /// gives one channel of indices, which in a mask are the classes.
     unchanged,
     /// One or three of u8, whatever the file has. Alpha is dropped.
-    grey,
+    gray,
     rgb,
 };
 

@@ -24,7 +24,7 @@ class MultiheadAttention : public Module {
 public:
     MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads, const MultiheadAttentionOptions& options = {});
     OutputAndWeights operator()(const Tensor& query, const Tensor& key, const Tensor& value,
-                                const MultiheadOptions& options = {}) const;
+                                const MultiheadCallOptions& options = {}) const;
 
     /// The next three in one, unless `kdim` or `vdim` differs from `embed_dim`.
     Parameter in_proj_weight;

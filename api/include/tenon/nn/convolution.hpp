@@ -28,7 +28,7 @@ public:
     TENON_MEMBERS(weight, bias)
 
 private:
-    ConvolutionOptions options_;
+    tenon::ConvOptions options_;
 };
 
 using Conv1d = Conv<1>;
@@ -58,7 +58,7 @@ public:
     TENON_MEMBERS(weight, bias)
 
 private:
-    TransposedConvolutionOptions options_;
+    tenon::ConvTransposeOptions options_;
 };
 
 using ConvTranspose1d = ConvTranspose<1>;
@@ -85,7 +85,7 @@ public:
     TENON_MEMBERS(weight, bias)
 
 private:
-    LocalShareOptions options_;
+    tenon::LocalShareConvOptions options_;
 };
 
 /// `unfold` as a layer.

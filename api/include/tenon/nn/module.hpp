@@ -173,7 +173,7 @@ private:
         std::size_t position = 0;
         for (const auto& element : container) {
             if constexpr (requires { typename std::remove_cvref_t<decltype(element)>::second_type; }) {
-                add(join(name, concatenate(element.first)), element.second);
+                add(join(name, text_of(element.first)), element.second);
             } else {
                 add(join(name, std::to_string(position++)), element);
             }

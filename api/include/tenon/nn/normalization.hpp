@@ -22,7 +22,7 @@ protected:
 };
 
 /// Options of BatchNorm.
-struct BatchNormLayerOptions {
+struct BatchNormOptions {
     double eps = 1e-5;
     double momentum = 0.1;
     /// Whether there are a weight and a bias.
@@ -36,12 +36,12 @@ struct BatchNormLayerOptions {
 template <int Rank>
 class BatchNorm : public ChannelNorm {
 public:
-    explicit BatchNorm(std::int64_t num_features, const BatchNormLayerOptions& options = {});
+    explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
     Tensor operator()(const Tensor& input) const;
 
 private:
     std::int64_t num_features_;
-    BatchNormLayerOptions options_;
+    BatchNormOptions options_;
 };
 
 using BatchNorm1d = BatchNorm<1>;
@@ -49,7 +49,7 @@ using BatchNorm2d = BatchNorm<2>;
 using BatchNorm3d = BatchNorm<3>;
 
 /// Options of InstanceNorm: those of BatchNorm, with other defaults.
-struct InstanceNormLayerOptions {
+struct InstanceNormOptions {
     double eps = 1e-5;
     double momentum = 0.1;
     bool affine = false;
@@ -60,12 +60,12 @@ struct InstanceNormLayerOptions {
 template <int Rank>
 class InstanceNorm : public ChannelNorm {
 public:
-    explicit InstanceNorm(std::int64_t num_features, const InstanceNormLayerOptions& options = {});
+    explicit InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options = {});
     Tensor operator()(const Tensor& input) const;
 
 private:
     std::int64_t num_features_;
-    InstanceNormLayerOptions options_;
+    InstanceNormOptions options_;
 };
 
 using InstanceNorm1d = InstanceNorm<1>;
@@ -119,7 +119,7 @@ private:
 };
 
 /// Options of RMSNorm.
-struct RMSNormLayerOptions {
+struct RMSNormOptions {
     /// If left out, the machine epsilon of f32, or of f64 for such an input.
     std::optional<double> eps = {};
     /// Whether there is a weight.
@@ -129,7 +129,7 @@ struct RMSNormLayerOptions {
 /// `rms_norm` as a layer.
 class RMSNorm : public Module {
 public:
-    explicit RMSNorm(Shape normalized_shape, const RMSNormLayerOptions& options = {});
+    explicit RMSNorm(Shape normalized_shape, const RMSNormOptions& options = {});
     Tensor operator()(const Tensor& input) const;
 
     Parameter weight;

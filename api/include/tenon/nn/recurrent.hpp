@@ -10,7 +10,7 @@ namespace tenon::nn {
 enum class Nonlinearity { tanh, relu };
 
 /// Options of LSTM and GRU.
-struct RecurrentLayerOptions {
+struct RecurrentOptions {
     std::int64_t num_layers = 1;
     bool bias = true;
     /// Whether the input and the output are `[N, T, ...]`. States never are.
@@ -39,15 +39,15 @@ public:
 
 protected:
     RecurrentLayers(const char* name, std::int64_t gates, std::int64_t input_size, std::int64_t hidden_size,
-                    const RecurrentLayerOptions& options);
+                    const RecurrentOptions& options);
 
     Tensors params() const;
-    RecurrentOptions call_options(const Tensor& lengths) const;
+    tenon::RecurrentOptions call_options(const Tensor& lengths) const;
 
 private:
     void list_members(Members& members) const override { members.add("", all_weights); }
 
-    RecurrentLayerOptions options_;
+    RecurrentOptions options_;
 };
 
 /// Elman layers: `h = f(w_ih x + b_ih + w_hh h + b_hh)`.
@@ -63,15 +63,15 @@ private:
 /// Layers of gated recurrent units.
 class GRU : public RecurrentLayers {
 public:
-    GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentLayerOptions& options = {});
+    GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {});
     OutputAndState<Tensor> operator()(const Tensor& input, const Tensor& hx = {}, const Tensor& lengths = {}) const;
 };
 
 /// Layers of long short-term memory.
 class LSTM : public RecurrentLayers {
 public:
-    LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentLayerOptions& options = {});
-    OutputAndState<LstmState> operator()(const Tensor& input, const LstmState& hx = {},
+    LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {});
+    OutputAndState<LSTMState> operator()(const Tensor& input, const LSTMState& hx = {},
                                          const Tensor& lengths = {}) const;
 };
 
@@ -120,7 +120,7 @@ public:
 class LSTMCell : public RecurrentCell {
 public:
     LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
-    LstmState operator()(const Tensor& input, const LstmState& hx = {}) const;
+    LSTMState operator()(const Tensor& input, const LSTMState& hx = {}) const;
 };
 
 }  // namespace tenon::nn

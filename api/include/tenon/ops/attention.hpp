@@ -42,7 +42,7 @@ struct MultiheadProjections {
 
 /// Options of one call of multi-head attention. In its bool masks true means "may not attend", as in PyTorch; floating
 /// ones are added to the scores.
-struct MultiheadOptions {
+struct MultiheadCallOptions {
     /// `[N, S]`.
     Tensor key_padding_mask = {};
     /// Turning it off lets a fused kernel run, which is faster and stores no `[L, S]` matrix.
@@ -64,7 +64,7 @@ struct OutputAndWeights {
 /// Projects its operands, attends within each head, and projects the result. The batch axis may be left out.
 OutputAndWeights multi_head_attention_forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                               const MultiheadProjections& projections,
-                                              const MultiheadOptions& options = {});
+                                              const MultiheadCallOptions& options = {});
 
 }  // namespace tenon
 #pragma GCC visibility pop

@@ -26,7 +26,7 @@ private:
 };
 
 /// Each list holds one value for all spatial axes, or one for each.
-struct ConvolutionOptions {
+struct ConvOptions {
     Axes stride = 1;
     Padding padding = 0;
     Axes dilation = 1;
@@ -34,15 +34,12 @@ struct ConvolutionOptions {
 };
 
 /// `input` is `[N, C, spatial...]` or `[C, spatial...]`, `weight` is `[out, C / groups, window...]`, `bias` is `[out]`.
-Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-              const ConvolutionOptions& options = {});
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-              const ConvolutionOptions& options = {});
-Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-              const ConvolutionOptions& options = {});
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 
 /// The options of the convolution that is being transposed.
-struct TransposedConvolutionOptions {
+struct ConvTransposeOptions {
     Axes stride = 1;
     Axes padding = 0;
     /// Lengthens the output at the end of each axis. It must be less than the stride or the dilation.
@@ -53,14 +50,14 @@ struct TransposedConvolutionOptions {
 
 /// The adjoint of a convolution, which enlarges its input by the stride. `weight` is `[C, out / groups, window...]`.
 Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                        const TransposedConvolutionOptions& options = {});
+                        const ConvTransposeOptions& options = {});
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                        const TransposedConvolutionOptions& options = {});
+                        const ConvTransposeOptions& options = {});
 Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                        const TransposedConvolutionOptions& options = {});
+                        const ConvTransposeOptions& options = {});
 
 /// Options of `local_share_conv2d`. The padding surrounds the whole image.
-struct LocalShareOptions {
+struct LocalShareConvOptions {
     Axes stride = 1;
     Axes padding = 0;
 };
@@ -68,7 +65,7 @@ struct LocalShareOptions {
 /// A convolution whose output is cut into a grid of equal regions, each with its own filters. `weight` is
 /// `[rows, columns, C, kh, kw, out]`, or `[groups, rows, columns, C / groups, kh, kw, out / groups]`.
 Tensor local_share_conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                          const LocalShareOptions& options = {});
+                          const LocalShareConvOptions& options = {});
 
 /// Options of `unfold` and `fold`.
 struct UnfoldOptions {

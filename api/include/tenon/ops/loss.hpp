@@ -23,14 +23,14 @@ struct CrossEntropyOptions {
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
 
 /// Options of `nll_loss`.
-struct NllLossOptions {
+struct NLLLossOptions {
     Tensor weight = {};
     std::int64_t ignore_index = -100;
     Reduction reduction = Reduction::mean;
 };
 
 /// `input` is log-probabilities and `target` class indices, shaped as for `cross_entropy`.
-Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options = {});
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NLLLossOptions& options = {});
 
 /// Options of `mse_loss` and `l1_loss`.
 struct LossOptions {

@@ -88,14 +88,14 @@ Tensor isinf(const Tensor& input);
 Tensor isfinite(const Tensor& input);
 
 /// Two numbers are close if `|a - b| <= atol + rtol * |b|`.
-struct Closeness {
+struct IsCloseOptions {
     double rtol = 1e-5;
     double atol = 1e-8;
     bool equal_nan = false;
 };
 
-Tensor isclose(const Tensor& a, const Tensor& b, const Closeness& options = {});
-bool allclose(const Tensor& a, const Tensor& b, const Closeness& options = {});
+Tensor isclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options = {});
+bool allclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options = {});
 
 /// Whether the shapes and all elements are equal.
 bool equal(const Tensor& a, const Tensor& b);

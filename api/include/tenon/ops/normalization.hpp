@@ -31,14 +31,14 @@ struct NormOptions {
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const NormOptions& options = {});
 
 /// Options of `rms_norm`.
-struct RmsNormOptions {
+struct RMSNormOptions {
     Tensor weight = {};
     /// If left out, the machine epsilon of f32, or of f64 for such an input.
     std::optional<double> eps = {};
 };
 
 /// Divides by the root of the mean square over the last axes, whose sizes are `normalized_shape`.
-Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const RmsNormOptions& options = {});
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const RMSNormOptions& options = {});
 
 /// Normalises each sample of `[N, C, ...]` over each of `num_groups` runs of channels. Weight and bias are `[C]`.
 Tensor group_norm(const Tensor& input, std::int64_t num_groups, const NormOptions& options = {});

@@ -7,7 +7,7 @@
 namespace tenon {
 
 /// An LSTM's hidden and cell state. `{}` stands for zeros.
-struct LstmState {
+struct LSTMState {
     Tensor h = {};
     Tensor c = {};
 };
@@ -41,7 +41,7 @@ OutputAndState<Tensor> rnn_relu(const Tensor& input, const Tensor& hx, const Ten
                                 const RecurrentOptions& options = {});
 OutputAndState<Tensor> gru(const Tensor& input, const Tensor& hx, const Tensors& params,
                            const RecurrentOptions& options = {});
-OutputAndState<LstmState> lstm(const Tensor& input, const LstmState& hx, const Tensors& params,
+OutputAndState<LSTMState> lstm(const Tensor& input, const LSTMState& hx, const Tensors& params,
                                const RecurrentOptions& options = {});
 
 /// One step from `input`, `[N, features]`, and `hx`, `[N, hidden]` or `{}` for zeros, to the next state. N may be left
@@ -52,7 +52,7 @@ Tensor rnn_relu_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, 
                      const Tensor& b_ih = {}, const Tensor& b_hh = {});
 Tensor gru_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, const Tensor& w_hh, const Tensor& b_ih = {},
                 const Tensor& b_hh = {});
-LstmState lstm_cell(const Tensor& input, const LstmState& hx, const Tensor& w_ih, const Tensor& w_hh,
+LSTMState lstm_cell(const Tensor& input, const LSTMState& hx, const Tensor& w_ih, const Tensor& w_hh,
                     const Tensor& b_ih = {}, const Tensor& b_hh = {});
 
 }  // namespace tenon

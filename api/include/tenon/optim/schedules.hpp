@@ -66,7 +66,7 @@ public:
 };
 
 /// Options of CosineAnnealingLR.
-struct CosineOptions {
+struct CosineAnnealingLROptions {
     double eta_min = 0;
     /// Steps before the `t_max` others, in which the rate rises evenly from `1 / (warmup_steps + 1)` of its value.
     std::int64_t warmup_steps = 0;
@@ -75,14 +75,14 @@ struct CosineOptions {
 /// Lowers the rate to `eta_min` along half a cosine, in `t_max` steps. After them it rises again.
 class CosineAnnealingLR : public Schedule {
 public:
-    CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineOptions& options = {});
+    CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineAnnealingLROptions& options = {});
 };
 
 /// The curve between two rates.
 enum class Anneal { cos, linear };
 
 /// Options of OneCycleLR.
-struct OneCycleOptions {
+struct OneCycleLROptions {
     /// The share of the steps in which the rate rises.
     double pct_start = 0.3;
     Anneal anneal_strategy = Anneal::cos;
@@ -101,9 +101,9 @@ struct OneCycleOptions {
 /// `total_steps` is an error.
 class OneCycleLR : public Schedule {
 public:
-    OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleOptions& options = {});
+    OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleLROptions& options = {});
     OneCycleLR(Optimizer& optimizer, const std::vector<double>& max_lr, std::int64_t total_steps,
-               const OneCycleOptions& options = {});
+               const OneCycleLROptions& options = {});
 };
 
 /// Whether a lower or a higher metric is better.
@@ -113,7 +113,7 @@ enum class PlateauMode { min, max };
 enum class ThresholdMode { rel, abs };
 
 /// Options of ReduceLROnPlateau.
-struct PlateauOptions {
+struct ReduceLROnPlateauOptions {
     PlateauMode mode = PlateauMode::min;
     double factor = 0.1;
     /// How many steps in a row may bring no improvement.
@@ -131,7 +131,7 @@ struct PlateauOptions {
 /// Multiplies the rate by `factor` when a metric has stopped improving.
 class ReduceLROnPlateau {
 public:
-    explicit ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options = {});
+    explicit ReduceLROnPlateau(Optimizer& optimizer, const ReduceLROnPlateauOptions& options = {});
 
     /// NaN is no improvement.
     void step(double metric);
@@ -142,7 +142,7 @@ public:
 
 private:
     Optimizer* optimizer_;
-    PlateauOptions options_;
+    ReduceLROnPlateauOptions options_;
     double best_;
     std::int64_t bad_steps_ = 0;
     std::int64_t cooldown_left_ = 0;

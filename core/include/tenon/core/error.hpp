@@ -44,7 +44,7 @@ inline std::string to_string(DType dtype) {
 
 /// Joins text, numbers, and anything that has a `to_string`, into one string.
 template <class... Parts>
-std::string concatenate(const Parts&... parts) {
+std::string text_of(const Parts&... parts) {
     std::string text;
     [[maybe_unused]] const auto append = [&]<class Part>(const Part& part) {
         if constexpr (std::is_convertible_v<Part, std::string_view>) {
@@ -64,7 +64,7 @@ std::string concatenate(const Parts&... parts) {
 /// Throws an Error whose message is the concatenation of `parts`.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-    throw Error(concatenate(parts...));
+    throw Error(text_of(parts...));
 }
 
 /// Calls `body`, and names `op` in any Error that leaves it, so that users see the function they called.

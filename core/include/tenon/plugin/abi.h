@@ -1,7 +1,8 @@
 /* The C ABI between Tenon and its plugins. Plain C99; no exception may cross it.
  *
  * Every struct starts with its own size and grows only at its end. A reader treats a missing tail as zeros, and lists
- * of structs are lists of pointers, so a plugin loads in any Tenon of the same major version.
+ * of structs are lists of pointers, so a plugin loads in any Tenon of the same major version. A new field starts at or
+ * after the struct's earlier size, never in its padding.
  *
  * A plugin is shown no dtype, opcode or attribute type, and no operand or attribute that changes an op's result, from a
  * later minor version than its own. Either side may ignore flags that it does not know, and takes an unknown status for
