@@ -71,6 +71,55 @@ TEST(Members, AreNamedThroughContainers) {
     EXPECT_ERROR(tree.head.at<nn::Linear>(-1), "layer -1", "another type");
 }
 
+struct Base : nn::Module {
+    nn::Linear first{1, 1, {.bias = false}};
+    TENON_MEMBERS(first)
+};
+
+struct Derived : Base {
+    nn::Dropout dropout{0.5};
+    nn::Parameter gain{ones(1)};
+    TENON_MEMBERS(dropout, gain)
+};
+
+struct Repeating : Derived {
+    nn::Parameter shift{ones(1)};
+    TENON_MEMBERS(shift, first)
+};
+
+struct Shadowing : Base {
+    nn::Parameter first{ones(1)};
+    TENON_MEMBERS(first)
+};
+
+struct GatedCell : nn::GRU {
+    GatedCell() : GRU(1, 1, {.bias = false}) {}
+    nn::Parameter gate{ones(1)};
+    TENON_MEMBERS(gate)
+};
+
+std::string parameter_names(const nn::Module& module) {
+    std::string names;
+    for (const auto& [name, parameter] : module.named_parameters()) names += name + " ";
+    return names;
+}
+
+TEST(Members, OfBaseClassesComeFirst) {
+    Derived derived;
+    EXPECT_EQ(parameter_names(derived), "first.weight gain ");
+    EXPECT_EQ(parameter_names(GatedCell()), "weight_ih_l0 weight_hh_l0 gate ");
+    EXPECT_EQ(Repeating().named_modules().size(), 3) << "what is listed twice comes once";
+    EXPECT_ERROR(Shadowing().parameters(), "TENON_MEMBERS", "first");
+
+    Derived copy = nn::clone(derived);
+    EXPECT_EQ(parameter_names(copy), "first.weight gain ");
+    EXPECT_CLOSE(copy.first.weight, derived.first.weight);
+    EXPECT_NE(copy.first.weight.array().storage(), derived.first.weight.array().storage());
+
+    const Base sliced = std::move(copy);
+    EXPECT_EQ(parameter_names(sliced), "first.weight ");
+}
+
 TEST(Members, AreSummarised) {
     nn::Sequential model{nn::Linear(100, 100), nn::ReLU(), nn::Linear(100, 100)};
     model.at<nn::Linear>(2).weight = model.at<nn::Linear>(0).weight;

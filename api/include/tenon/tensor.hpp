@@ -55,7 +55,8 @@ public:
 
     /// The elements without autograd. Like most functions, it throws on an undefined tensor.
     const Array& array() const {
-        if (!data_) fail("this tensor is undefined");
+        if (!data_)
+            fail("this tensor is undefined: it is default-constructed, or a gradient that backward has not made");
         return data_->array;
     }
 

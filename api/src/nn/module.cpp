@@ -150,6 +150,23 @@ std::string Members::join(std::string_view outer, std::string_view inner) {
     return text_of(outer, outer.empty() || inner.empty() ? "" : ".", inner);
 }
 
+void Members::add_listing(Module& module, void (*list)(const Module&, Members&)) {
+    module.listing_ = std::make_shared<const Module::Listing>(Module::Listing{list, module.listing_});
+}
+
+void Members::follow(const Module::Listing* listing, const Module& module) {
+    if (listing == nullptr) return;
+    follow(listing->bases.get(), module);
+    listing->list(module, *this);
+}
+
+bool Members::claim(std::string_view name, const void* member) {
+    const auto [entry, is_new] = claimed_.emplace(name, member);
+    if (entry->second != member)
+        fail("TENON_MEMBERS: a class and its base each have a member called ", join(prefix_, name), "; rename one");
+    return is_new;
+}
+
 void Members::add_module(std::string_view name, const Module& module) {
     if (stand_ins != nullptr) {
         stand_ins->add(const_cast<Module&>(module).is_training_, std::make_shared<bool>(*module.is_training_));
@@ -157,7 +174,10 @@ void Members::add_module(std::string_view name, const Module& module) {
     std::string outer_prefix = std::exchange(prefix_, join(prefix_, name));
     const std::size_t outer_owner = std::exchange(owner_, modules.size());
     modules.emplace_back(prefix_, &module);
+    auto outer_claims = std::exchange(claimed_, {});
     module.list_members(*this);
+    follow(module.listing_.get(), module);
+    claimed_ = std::move(outer_claims);
     prefix_ = std::move(outer_prefix);
     owner_ = outer_owner;
 }

@@ -46,7 +46,7 @@ class Members;
 class Module {
 public:
     Module() = default;
-    Module(Module&& other) noexcept : is_training_(other.is_training_) {}
+    Module(Module&& other) noexcept : is_training_(other.is_training_), listing_(other.listing_) {}
     Module& operator=(Module&& other) noexcept;
     virtual ~Module();
 
@@ -90,11 +90,18 @@ public:
 private:
     friend class Members;
 
-    /// TENON_MEMBERS defines this. Write it yourself, with `Members::add`, for names that are made at run time.
+    /// Override it, and call `Members::add`, for names that are made at run time. They come before TENON_MEMBERS' own.
     virtual void list_members(Members& /*members*/) const {}
+
+    /// The TENON_MEMBERS of one class, and those of its bases.
+    struct Listing {
+        void (*list)(const Module&, Members&);
+        std::shared_ptr<const Listing> bases;
+    };
 
     /// Shared, so that a compiled function can watch it wherever the module moves.
     std::shared_ptr<bool> is_training_ = std::make_shared<bool>(true);
+    std::shared_ptr<const Listing> listing_;
 };
 
 /// A table of the modules with their types and tensors, and the number of parameters.
@@ -124,13 +131,26 @@ public:
         }
     }
 
+    // The rest is for Tenon's own use.
+
+    /// Makes `Lister`, a method of `module`'s class, part of every walk over it.
+    template <auto Lister, class Class>
+    static bool enroll(Class* module) {
+        add_listing(*module, [](const Module& whole, Members& members) {
+            // A move into a base class leaves the rest behind.
+            if (const auto* part = dynamic_cast<const Class*>(&whole)) (part->*Lister)(members);
+        });
+        return true;
+    }
+
     /// `names` is the macro's argument list, as text.
     template <class... Each>
     void add_all(std::string_view names, const Each&... members) {
-        (add(take_name(names), members), ...);
+        const auto add_once = [&](std::string_view name, const auto& member) {
+            if (claim(name, std::addressof(member))) add(name, member);
+        };
+        (add_once(take_name(names), members), ...);
     }
-
-    // The rest is for Tenon's own use.
 
     /// A parameter or buffer, with its place in `modules`.
     struct Entry {
@@ -160,6 +180,12 @@ private:
 
     static std::string_view take_name(std::string_view& names);
     static std::string join(std::string_view outer, std::string_view inner);
+
+    static void add_listing(Module& module, void (*list)(const Module&, Members&));
+    void follow(const Module::Listing* listing, const Module& module);
+
+    /// False if a base class has listed this very member. Throws if it has listed another of that name.
+    bool claim(std::string_view name, const void* member);
 
     void add_module(std::string_view name, const Module& module);
     void add_tensor(std::string_view name, const Parameter& parameter);
@@ -201,6 +227,7 @@ private:
 
     std::string prefix_;
     std::size_t owner_ = 0;
+    std::map<std::string_view, const void*> claimed_;
 };
 
 /// A deep copy, in which tied weights are tied to each other, and frozen ones frozen. No other thread may use `module`
@@ -215,8 +242,11 @@ Model clone(Model& module) {
 }  // namespace tenon::nn
 #pragma GCC visibility pop
 
-/// Names a module's parameters, buffers and inner modules. A member that is not listed is not trained, moved or saved.
-#define TENON_MEMBERS(...)                                                  \
-    void list_members(::tenon::nn::Members& tenon_members) const override { \
-        tenon_members.add_all(#__VA_ARGS__, __VA_ARGS__);                   \
-    }
+/// Names a module's parameters, buffers and inner modules, after those of its base classes. A member that is not listed
+/// is not trained, moved or saved.
+#define TENON_MEMBERS(...)                                               \
+    void tenon_list_members(::tenon::nn::Members& tenon_members) const { \
+        tenon_members.add_all(#__VA_ARGS__, __VA_ARGS__);                \
+    }                                                                    \
+    bool tenon_is_enrolled =                                             \
+        ::tenon::nn::Members::enroll<&std::remove_pointer_t<decltype(this)>::tenon_list_members>(this);
