@@ -20,6 +20,7 @@ from pathlib import Path
 
 import torch
 from compare import print_table
+from libtorch import compiler_command, libtorch_flags
 from torch_bench import median_milliseconds, set_up_for_speed
 from torch_inference import WORKLOADS, resnet18
 
@@ -45,21 +46,11 @@ def peer_milliseconds(peer: str, workload: str, batch: int) -> float:
         return median_milliseconds(step, "cpu", 1.5)
 
 
-def build_with_libtorch(source: Path, program: Path) -> None:
-    from torch.utils import cpp_extension
-
-    # conda's LibTorch lies in the prefix, and pip's in the package.
-    folders = [f"{sys.prefix}/lib", *cpp_extension.library_paths()]
-    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-DWITH_LIBTORCH", str(source), "-o", str(program)]
-    command += [f"-I{folder}" for folder in cpp_extension.include_paths()]
-    command += [flag for folder in folders for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
-    subprocess.run([*command, "-ltorch_cpu", "-lc10", "-pthread"], check=True)
-
-
 def commands_for(workload: str, arguments: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
     """For Tenon and each peer, a command that prints one time."""
     if workload == "small_mlp":
-        build_with_libtorch(ROOT / "benchmarks/small_mlp.cpp", scratch / workload)
+        command = compiler_command(ROOT / "benchmarks/small_mlp.cpp", scratch / workload)
+        subprocess.run(command + libtorch_flags(), check=True)
         return {"Tenon": [str(arguments.programs / workload)], "LibTorch": [str(scratch / workload)]}
     has_onnx = workload == "resnet18" and all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime"))
     again = [sys.executable, "-W", "ignore", __file__, workload, "--batch", str(arguments.batch), "--peer"]

@@ -16,8 +16,19 @@ function(tenon_add_tests folder)
   endif()
 endfunction()
 
-tenon_add_tests(core)
 add_subdirectory(core/plugins)
+
+if(TENON_SANITIZE STREQUAL thread)
+  add_executable(thread_tests api/autograd_test.cpp api/compile_test.cpp api/inference_test.cpp api/loader_test.cpp
+                              api/long_runs_test.cpp core/backlog_test.cpp core/dispatch_test.cpp)
+  target_link_libraries(thread_tests PRIVATE tenon_test_support)
+  tenon_precompile(thread_tests <filesystem> <fstream> <gtest/gtest.h>)
+  # g++ 12's runtime cannot cope with the address randomisation of newer kernels.
+  add_test(NAME thread_tests COMMAND setarch -R $<TARGET_FILE:thread_tests> --gtest_filter=*Thread*:*Loader*:Backlog.*)
+  return()
+endif()
+
+tenon_add_tests(core)
 
 tenon_add_tests(api)
 find_package(ZLIB REQUIRED)
