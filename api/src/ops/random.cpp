@@ -139,7 +139,7 @@ const Tensor& Tensor::normal_(double mean, double deviation, Generator* generato
     if (!(deviation >= 0)) fail("normal: the standard deviation is ", deviation);
     // Box and Muller's transform. The second uniform comes from a counter that no generator reaches.
     draw_into(*this, dtype(), generator, mean, deviation, [](Value seed, Value counter, Value centre, Value spread) {
-        const Value radius = sqrt(-2 * log(1 - random(seed, counter, working_type())));
+        const Value radius = expression::sqrt(-2 * expression::log(1 - random(seed, counter, working_type())));
         const Value turn = random(seed, counter.as(DType::i64) + 0x1p62, working_type());
         return centre + spread * radius * sin((turn - 0.5) * std::numbers::pi);
     });

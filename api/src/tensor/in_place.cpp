@@ -86,14 +86,14 @@ const Tensor& Tensor::div_(const Operand& other) const {
 const Tensor& Tensor::clamp_(const Operand& min, const Operand& max) const {
     const bool is_recorded = needs_recording({*this, min, max});
     const Tensor result =
-        clamp(is_recorded ? clone() : *this, snapshot(min.tensor(), *this), snapshot(max.tensor(), *this));
+        tenon::clamp(is_recorded ? clone() : *this, snapshot(min.tensor(), *this), snapshot(max.tensor(), *this));
     named("clamp_", [&] { require_fit(*this, result.dtype()); });
     assign("clamp_", *this, result);
     return *this;
 }
 
 const Tensor& Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
-    assign("masked_fill_", *this, masked_fill(*this, mask, value));
+    assign("masked_fill_", *this, tenon::masked_fill(*this, mask, value));
     return *this;
 }
 
