@@ -28,7 +28,7 @@ TEST_P(MixedPrecision, LowersProductsAndRaisesWhatNeedsRange) {
     loss.backward();
     EXPECT_EQ(layer.weight.grad().dtype(), DType::f32);
     EXPECT_CLOSE(layer.weight.grad(), exact, {.absolute = 3e-3});
-    EXPECT_ERROR(Autocast{DType::f64}, "bf16 or f16");
+    EXPECT_ERROR(const Autocast scope{DType::f64}, "bf16 or f16");
 }
 
 TEST_P(MixedPrecision, CrossEntropyOfNarrowLogitsIsThatOfTheirWideCopy) {

@@ -60,12 +60,12 @@ TEST_F(Loading, TakesAFileOnceHoweverItIsReached) {
 
 TEST_F(Loading, ANameThatCannotBeHadIsAnError) {
     const Device device = current_device();
-    EXPECT_ERROR(BackendScope("cpu_onednnn"), "cpu_onednnn", "Available: cpu", "cpu_reference");
-    EXPECT_ERROR(BackendScope("needs_driver"), "needs_driver was rejected: no card is plugged in");
-    EXPECT_ERROR(BackendScope("toy:2"), "no such device", "toy:1");
-    EXPECT_ERROR(BackendScope("toy:x"), "no such device");
-    EXPECT_ERROR(BackendScope("counter,toy"), "counter has no kernels for toy:0");
-    EXPECT_ERROR(BackendScope(","), "names no device");
+    EXPECT_ERROR(const BackendScope scope("cpu_onednnn"), "cpu_onednnn", "Available: cpu", "cpu_reference");
+    EXPECT_ERROR(const BackendScope scope("needs_driver"), "needs_driver was rejected: no card is plugged in");
+    EXPECT_ERROR(const BackendScope scope("toy:2"), "no such device", "toy:1");
+    EXPECT_ERROR(const BackendScope scope("toy:x"), "no such device");
+    EXPECT_ERROR(const BackendScope scope("counter,toy"), "counter has no kernels for toy:0");
+    EXPECT_ERROR(const BackendScope scope(","), "names no device");
     EXPECT_ERROR(set_default_backend("tpu"), "tpu");
     EXPECT_ERROR(zeros(1, {.device = "tpu"}), "tpu", "no such device");
     EXPECT_EQ(current_device(), device);
