@@ -219,7 +219,7 @@ TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
             const Tensor outer = matmul(x.t(), x);
             if (changes_input) x.mul_(2);
             const Tensor wide = matmul(x.t(), x + 1);
-            return Tensors{outer, matmul(x, matmul(wide, wide))};
+            return Tensors{matmul(matmul(x, matmul(wide, wide)), outer)};
         };
         expect_squares_in_arena(function, changes_input ? 3 : 2);
     }

@@ -307,6 +307,34 @@ TEST_P(Compile, ReusesMemoryAndAsksForNoMore) {
     set_memory_pool_enabled(was_pooled);
 }
 
+TEST_P(Compile, ResultsShareNoMemoryWithEachOtherOrALaterCall) {
+    const auto function = compile([](const Tensor& x) {
+        const Tensor whole = (x + 1).t();
+        const Tensor twice = x * 2;
+        return Tensors{whole, twice, twice, (x - 1)[0], sum(whole)};
+    });
+    std::vector<Tensors> calls;
+    for (int call = 0; call < 3; ++call) calls.push_back(function(floats({{1, 2}, {3, 4}}) * call));
+    calls[2][1].zero_();
+    EXPECT_CLOSE(calls[2][2], {{4, 8}, {12, 16}});
+    EXPECT_CLOSE(calls[2][0], {{3, 7}, {5, 9}});
+    EXPECT_CLOSE(calls[1][0], {{2, 4}, {3, 5}});
+    EXPECT_CLOSE(calls[1][3], {0, 1});
+    EXPECT_CLOSE(calls[1][4], 14);
+    EXPECT_CLOSE(calls[0][4], 4);
+}
+
+TEST(CompileOnTheCpu, AResultNeedsNoMemoryButItsOwn) {
+    const BackendScope scope("cpu_reference");
+    const auto function = compile([](const Tensor& x) { return exp(x); });
+    const Tensor x = zeros(1000);
+    const std::size_t before = memory_stats().in_use;
+    reset_peak_memory();
+    const Tensor result = function(x);
+    EXPECT_EQ(memory_stats().peak_in_use - before, 1000 * sizeof(float));
+    EXPECT_CLOSE(result, ones(1000));
+}
+
 TEST_P(Compile, ServesSeveralThreadsAtOnce) {
     Network model;
     model.eval();

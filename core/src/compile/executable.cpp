@@ -29,6 +29,7 @@ Executable::Executable(Graph graph) : graph_(std::move(graph)) {
     postpone_large_results(graph_);
     recompute_beyond(graph_, eager_bytes);
     reuse_inputs(graph_);
+    hand_out_results(graph_);
     plan_nodes();
     memory_ = plan_memory(graph_, workspace_bytes_, eager_bytes);
     allocate_arena();

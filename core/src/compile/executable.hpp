@@ -24,7 +24,7 @@ public:
     /// written.
     bool is_confused_by(List<Array> arguments, const Externals& externals) const;
 
-    /// Replays on the arguments, and returns copies of the results. Threads may call it at once.
+    /// Replays on the arguments, and returns results that no later call touches. Threads may call it at once.
     Arrays run(List<Array> arguments, const Externals& externals);
 
     /// A line for each kernel.

@@ -32,6 +32,8 @@ struct GraphBuffer {
     std::uint64_t epoch = 0;
     /// An external that the function itself made, such as a gradient, may be a part of the first arena.
     bool is_kept_in_arena = false;
+    /// A temporary that is a result may be given new memory in each call, which the caller then keeps.
+    bool is_handed_out = false;
     /// Buffers that may share memory have one region.
     std::size_t region = 0;
 };

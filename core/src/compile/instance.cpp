@@ -64,6 +64,8 @@ Instance::Instance(const Executable& executable, const Executable::Externals& ex
             borrow(device, externals[at]->buffer(), externals[at]->bytes());
     results_.reserve(graph_.results.size());
     for (const Array& result : graph_.results) {
+        if (result.storage() && graph_.buffer_of(result).is_handed_out)
+            handed_out_.emplace_back(results_.size(), graph_.number_of(result));
         bind(results_, result);
         result_layouts_.push_back(Layout::ordered_like(result.dtype(), result.shape(), result.layout()));
     }
@@ -74,11 +76,9 @@ Instance::Instance(const Executable& executable, const Executable::Externals& ex
         has_collective_ |= node.op->is_collective;
         Step& step = steps_.emplace_back(Step{node, *executable.plans_[at]});
         step.operands.reserve(node.inputs.size() + node.outputs.size());
-        const std::size_t earlier_uses = argument_uses_.size();
         for (const std::vector<Array>* arrays : {&node.inputs, &node.outputs}) {
-            for (const Array& array : *arrays) step.references.emplace_back(bind(step.operands, array));
+            for (const Array& array : *arrays) step.references.emplace_back(bind(step.operands, array, &step));
         }
-        if (argument_uses_.size() > earlier_uses) argument_steps_.push_back(&step);
         step.find_places();
         if (step.plan.workspace())
             step.workspace =
@@ -102,17 +102,24 @@ Array Instance::bound(const Array& array) const {
     if (!array.storage()) return array;
     const std::size_t number = graph_.number_of(array);
     const GraphBuffer& buffer = graph_.buffers[number];
-    const bool is_in_first_arena = buffer.is_kept_in_arena && arena_ == executable_.arena_;
-    if (buffer.kind == GraphBuffer::Kind::temporary || is_in_first_arena)
+    if (is_in_arena(buffer) && (!buffer.is_kept_in_arena || arena_ == executable_.arena_))
         return {arena_, array.layout_ptr(), executable_.memory_.offsets[number] + array.offset()};
     return {homes_[number].first, array.layout_ptr(), homes_[number].second + array.offset()};
 }
 
-const Array& Instance::bind(std::vector<Array>& arrays, const Array& array) {
-    const bool is_argument = array.storage() && graph_.buffer_of(array).kind == GraphBuffer::Kind::argument;
-    arrays.push_back(is_argument ? array : bound(array));
-    if (is_argument) argument_uses_.emplace_back(&arrays.back(), &array);
+const Array& Instance::bind(std::vector<Array>& arrays, const Array& array, Step* user) {
+    const GraphBuffer* buffer = array.storage() ? &graph_.buffer_of(array) : nullptr;
+    if (buffer == nullptr || (buffer->kind != GraphBuffer::Kind::argument && !buffer->is_handed_out))
+        return arrays.emplace_back(bound(array));
+    Uses& uses = buffer->is_handed_out ? result_uses_ : argument_uses_;
+    uses.operands.emplace_back(&arrays.emplace_back(array), &array);
+    if (user != nullptr && (uses.steps.empty() || uses.steps.back() != user)) uses.steps.push_back(user);
     return arrays.back();
+}
+
+void Instance::bind_again(const Uses& uses) const {
+    for (const auto& [operand, recorded] : uses.operands) *operand = bound(*recorded);
+    for (Step* step : uses.steps) step->find_places();
 }
 
 Instance::Addresses Instance::addresses_of(List<Array> arguments) const {
@@ -153,9 +160,26 @@ void Instance::bind_arguments(const Addresses& addresses) {
         homes_[graph_.number_of(recorded)] = {
             buffer != nullptr ? borrow(recorded.device(), buffer, offset + bytes) : staging_[at], offset};
     }
-    for (const auto& [operand, recorded] : argument_uses_) *operand = bound(*recorded);
-    for (Step* step : argument_steps_) step->find_places();
+    bind_again(argument_uses_);
     bound_addresses_ = addresses;
+}
+
+Arrays Instance::allocate_results() {
+    Arrays results;
+    results.resize(results_.size());
+    // All first, so that a failure leaves every binding as it was.
+    for (const auto& [at, number] : handed_out_) results[at] = Array::empty(result_layouts_[at], Device::cpu());
+    bool has_moved = false;
+    for (const auto& [at, number] : handed_out_) {
+        const Storage& storage = *results[at].storage();
+        auto& [home, offset] = homes_[number];
+        if (home && home->buffer() == storage.buffer() && offset == results[at].offset()) continue;
+        home = borrow(Device::cpu(), storage.buffer(), storage.bytes());
+        offset = results[at].offset();
+        has_moved = true;
+    }
+    if (has_moved) bind_again(result_uses_);
+    return results;
 }
 
 void* Instance::capture(const Segment& segment) const {
@@ -210,6 +234,7 @@ Array Instance::copy_result(std::size_t at, bool is_watched) const {
 Arrays Instance::run(List<Array> arguments) {
     Capture& capture = capture_for(addresses_of(arguments));
     bind_arguments(capture.addresses);
+    Arrays results = allocate_results();
     const auto is_copied = [&](std::size_t at) { return capture.addresses[at].first == nullptr; };
     const auto is_written = [&](std::size_t at) { return executable_.is_written_[executable_.argument_numbers_[at]]; };
 
@@ -222,8 +247,9 @@ Arrays Instance::run(List<Array> arguments) {
     for (std::size_t at = 0; at < arguments.size(); ++at) {
         if (is_copied(at) && is_written(at)) base::copy(bound(graph_.arguments[at]), arguments[at]);
     }
-    Arrays results;
-    for (std::size_t at = 0; at < results_.size(); ++at) results.push_back(copy_result(at, is_watched));
+    for (std::size_t at = 0; at < results_.size(); ++at) {
+        if (!results[at].defined()) results[at] = copy_result(at, is_watched);
+    }
     return results;
 }
 

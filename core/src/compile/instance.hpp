@@ -14,7 +14,7 @@ public:
     Instance(const Executable& executable, const Executable::Externals& externals, bool is_first);
     ~Instance();
 
-    /// Queues every step, and returns copies of the results.
+    /// Queues every step, and returns results that no later call touches.
     Arrays run(List<Array> arguments);
 
     /// Queues the chosen steps of a graph without arguments.
@@ -53,12 +53,22 @@ private:
         std::vector<void*> graphs;
     };
 
+    /// What has to be bound again when memory that belongs to a call has moved.
+    struct Uses {
+        /// Each with the graph's array for it.
+        std::vector<std::pair<Array*, const Array*>> operands;
+        std::vector<Step*> steps;
+    };
+
     Array bound(const Array& array) const;
-    /// Appends it, bound, to `arrays`, which must have room. A part of an argument is bound in each call.
-    const Array& bind(std::vector<Array>& arrays, const Array& array);
+    /// Appends it, bound, to `arrays`, which must have room. What lies in a call's own memory is bound in that call.
+    const Array& bind(std::vector<Array>& arrays, const Array& array, Step* user = nullptr);
+    void bind_again(const Uses& uses) const;
     Addresses addresses_of(List<Array> arguments) const;
     Capture& capture_for(Addresses addresses);
     void bind_arguments(const Addresses& addresses);
+    /// Memory for the results that are handed out. The others are left undefined.
+    Arrays allocate_results();
     void* capture(const Segment& segment) const;
     void replay(Capture& capture, bool is_watched);
     Array copy_result(std::size_t at, bool is_watched) const;
@@ -71,20 +81,21 @@ private:
     bool has_collective_ = false;
 
     std::shared_ptr<Storage> arena_;
-    /// By buffer number: the memory of each external and argument, and how far into it the buffer starts.
+    /// By buffer number: the memory of each that is outside the arena, and how far into it the buffer starts.
     std::vector<std::pair<std::shared_ptr<Storage>, std::size_t>> homes_;
     /// For each argument, where it is copied if it cannot be read in place; allocated when first needed.
     std::vector<std::shared_ptr<Storage>> staging_;
     Addresses bound_addresses_;
 
     std::vector<Step> steps_;
-    /// The operands that lie in an argument, each with the graph's array for it.
-    std::vector<std::pair<Array*, const Array*>> argument_uses_;
-    std::vector<Step*> argument_steps_;
+    Uses argument_uses_;
+    Uses result_uses_;
     std::vector<Segment> segments_;
     std::list<Capture> captures_;
 
-    /// The results where the steps leave them, and the layouts of their copies.
+    /// Each result that is handed out: its position, and its buffer's number.
+    std::vector<std::pair<std::size_t, std::size_t>> handed_out_;
+    /// The results where the steps leave them, and the layouts in which the caller gets them.
     std::vector<Array> results_;
     std::vector<LayoutPtr> result_layouts_;
 };

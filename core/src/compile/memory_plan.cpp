@@ -115,6 +115,14 @@ void reuse_inputs(Graph& graph) {
     replace_storages(replacements, graph.results);
 }
 
+void hand_out_results(Graph& graph) {
+    for (const Array& result : graph.results) {
+        if (!is_temporary(graph, result) || !result.device().is_cpu() || result.numel() == 0) continue;
+        graph.buffers[graph.number_of(result)].is_handed_out =
+            fills_its_buffer(result) && std::ranges::count(graph.results, result.storage(), &Array::storage) == 1;
+    }
+}
+
 std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std::size_t>& workspace_bytes) {
     constexpr std::size_t largest_packed = 1024;
     const std::size_t end = graph.nodes.size();

@@ -6,9 +6,9 @@
 
 namespace tenon::internal {
 
-/// Whether a buffer has an offset in the arena. The others, arguments and most externals, have memory of their own.
+/// Whether a buffer has an offset in the arena. The others, such as arguments, have memory of their own.
 inline bool is_in_arena(const GraphBuffer& buffer) {
-    return buffer.kind == GraphBuffer::Kind::temporary || buffer.is_kept_in_arena;
+    return (buffer.kind == GraphBuffer::Kind::temporary && !buffer.is_handed_out) || buffer.is_kept_in_arena;
 }
 
 /// Runs a node later if its results are larger than its inputs and would only wait while the memory use peaks. With a
@@ -20,6 +20,10 @@ void recompute_beyond(Graph& graph, std::size_t limit);
 
 /// Lets a node write over an input that nothing reads afterwards, where its op and kernel allow that.
 void reuse_inputs(Graph& graph);
+
+/// On the CPU, lets nodes write each result that is a whole buffer where the caller gets it, which saves a copy and its
+/// memory. A device's graph holds addresses, so there results are always copied.
+void hand_out_results(Graph& graph);
 
 /// For each node, the bytes of its kernel's workspace.
 std::vector<std::size_t> workspaces_of(const Graph& graph);
