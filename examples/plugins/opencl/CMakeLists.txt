@@ -5,7 +5,7 @@ find_package(tenon 1 REQUIRED)
 find_package(OpenCL 1.2 REQUIRED)
 
 tenon_add_plugin(opencl plugin.cpp discovery.cpp device.cpp compiled_kernel.cpp plan.cpp ops.cpp)
-target_compile_features(tenon_opencl PRIVATE cxx_std_20)
+set_target_properties(tenon_opencl PROPERTIES LIBRARY_OUTPUT_DIRECTORY plugins)
 target_link_libraries(tenon_opencl PRIVATE OpenCL::OpenCL)
 add_subdirectory(kernels)
 

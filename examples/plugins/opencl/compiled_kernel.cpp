@@ -14,7 +14,7 @@ std::size_t divide_up(std::size_t number, std::size_t divisor) {
     return (number + divisor - 1) / divisor;
 }
 
-Owned<cl_kernel> compile(cl_context context, cl_device_id device, const char* source) {
+Owned<cl_kernel> build(cl_context context, cl_device_id device, const char* source) {
     const auto program =
         create("clCreateProgramWithSource", clReleaseProgram, clCreateProgramWithSource, context, 1, &source, nullptr);
     const cl_int status = clBuildProgram(program.get(), 1, &device, "", nullptr, nullptr);
@@ -27,16 +27,20 @@ Owned<cl_kernel> compile(cl_context context, cl_device_id device, const char* so
 
 }  // namespace
 
-CompiledKernel::CompiledKernel(cl_context context, cl_device_id device, const std::string& source)
-    : kernel_(compile(context, device, source.c_str())) {
+void CompiledKernel::compile() {
+    const std::lock_guard lock(compile_mutex_);
+    if (is_compiled_) return;
+    kernel_ = build(context_, device_, source_.c_str());
     check(clGetKernelInfo(kernel_.get(), CL_KERNEL_NUM_ARGS, sizeof parameter_count_, &parameter_count_, nullptr),
           "clGetKernelInfo");
 
     // A driver may finish compiling at the first launch, on a thread of its own, and crash if the program exits
     // meanwhile. So wait here for a launch that does nothing.
-    const auto queue = create("clCreateCommandQueue", clReleaseCommandQueue, clCreateCommandQueue, context, device, 0);
+    const auto queue =
+        create("clCreateCommandQueue", clReleaseCommandQueue, clCreateCommandQueue, context_, device_, 0);
     launch(queue.get(), 1, {});
     check(clFinish(queue.get()), "clFinish");
+    is_compiled_ = true;
 }
 
 void CompiledKernel::launch(cl_command_queue queue, std::size_t count, std::span<const Argument> arguments) {
@@ -45,7 +49,7 @@ void CompiledKernel::launch(cl_command_queue queue, std::size_t count, std::span
     const std::size_t group[] = {group_size, 1};
 
     // Arguments live in the cl_kernel until the launch copies them, so threads must take turns.
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(launch_mutex_);
     for (cl_uint pair = 0; pair < parameter_count_ / 2; ++pair) {
         const Argument argument = pair < arguments.size() ? arguments[pair] : Argument{};
         check(clSetKernelArg(kernel_.get(), 2 * pair, sizeof(cl_mem), &argument.buffer), "clSetKernelArg");

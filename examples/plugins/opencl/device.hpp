@@ -31,7 +31,7 @@ public:
     /// A new buffer that holds `numbers`. Unlike an upload, it does not wait for the queue.
     Owned<cl_mem> buffer_of(Dims numbers) const;
 
-    /// The kernel with this source, which is compiled when it is first asked for.
+    /// The kernel with this source, which is shared by all plans that ask for it.
     CompiledKernel& kernel(const std::string& source);
 
 private:

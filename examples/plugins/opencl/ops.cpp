@@ -9,10 +9,12 @@ namespace opencl {
 
 // A work item for each element.
 std::unique_ptr<Plan> prepare_map(const Problem& problem) {
+    constexpr std::size_t most_instructions = 2048;  // each has a value in the work item's private memory
     const std::vector<TensorInfo> operands = problem.operands();
-    if (operands.size() > most_operands) return nullptr;  // declined, so Tenon runs it on the host
-
     const Program program(problem);
+    // Null declines the problem, and Tenon then runs it on the host.
+    if (operands.size() > most_operands || program.instructions.size() > most_instructions) return nullptr;
+
     Loop loop = broadcast_loop(operands.back().shape, operands);
     if (!program.uses_position()) loop = loop.ordered_by(problem.input_count());
 

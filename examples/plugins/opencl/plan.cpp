@@ -28,15 +28,14 @@ std::string whole_source(const std::string& op_source, std::size_t operand_room)
 
 class LoopPlan : public Plan {
 public:
-    LoopPlan(const Problem& problem, const Loop& loop, const Dims& settings, std::string source)
-        : device_(OpenClDevice::of(problem)),
-          operands_(problem.operands()),
+    LoopPlan(const Problem& problem, const Loop& loop, const Dims& settings, const std::string& source)
+        : operands_(problem.operands()),
           count_(loop.count()),
-          table_(device_.buffer_of(make_table(operands_, loop, settings))),
-          source_(std::move(source)) {}
+          table_(OpenClDevice::of(problem).buffer_of(make_table(operands_, loop, settings))),
+          kernel_(OpenClDevice::of(problem).kernel(source)) {}
 
     // Compiling is left until here, because many plans never run.
-    void load() override { kernel_ = &device_.kernel(source_); }
+    void load() override { kernel_.compile(); }
 
     void run(const Launch& launch) const override {
         const tenon_launch& raw = launch.raw();
@@ -52,16 +51,14 @@ public:
                 argument = {static_cast<cl_mem>(raw.buffers[at]), static_cast<cl_long>(raw.offsets[at])};
             }
         }
-        kernel_->launch(static_cast<cl_command_queue>(raw.stream), count_, arguments);
+        kernel_.launch(static_cast<cl_command_queue>(raw.stream), count_, arguments);
     }
 
 private:
-    OpenClDevice& device_;
     std::vector<TensorInfo> operands_;
     std::int64_t count_;
     Owned<cl_mem> table_;
-    std::string source_;
-    CompiledKernel* kernel_ = nullptr;
+    CompiledKernel& kernel_;
 };
 
 }  // namespace

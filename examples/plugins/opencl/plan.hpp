@@ -8,7 +8,7 @@ namespace opencl {
 
 using namespace tenon::plugin;
 
-/// The most operands of a plan. OpenCL promises 1,024 bytes of parameters; each operand takes 16, and so do two more.
+/// The most operands of a plan. OpenCL promises 1,024 bytes of parameters; an operand takes 16, and all else 32.
 inline constexpr std::size_t most_operands = 62;
 
 /// A plan that gives each iteration of `loop` a work item. That calls the function `compute` of `source`, with the

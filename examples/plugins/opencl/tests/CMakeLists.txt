@@ -14,15 +14,15 @@ target_link_libraries(behaviour PRIVATE tenon::tenon)
 foreach(name draws faults large_formulas threads out_of_memory exit)
   add_opencl_test(${name} behaviour ${name})
 endforeach()
-add_opencl_test(exit_without_pool ${CMAKE_COMMAND} -E env TENON_MEMPOOL=0 $<TARGET_FILE:behaviour> exit)
-set_tests_properties(opencl.exit opencl.exit_without_pool PROPERTIES FAIL_REGULAR_EXPRESSION ".")
+add_opencl_test(exit_uncached ${CMAKE_COMMAND} -E env TENON_MEMPOOL=0 POCL_KERNEL_CACHE=0 $<TARGET_FILE:behaviour> exit)
+set_tests_properties(opencl.exit opencl.exit_uncached PROPERTIES FAIL_REGULAR_EXPRESSION ".")
 
 # The loader of OpenCL drivers looks for them in this folder, which is empty.
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/no_drivers)
 add_opencl_test(no_platform ${CMAKE_COMMAND} -E env --unset=TENON_BACKEND
                 OCL_ICD_VENDORS=${CMAKE_CURRENT_BINARY_DIR}/no_drivers $<TARGET_FILE:tenon::command> backends)
 set_tests_properties(opencl.no_platform PROPERTIES PASS_REGULAR_EXPRESSION
-                     "libtenon_opencl.so[^\n]*no OpenCL platform is installed")
+                     "libtenon_opencl.so: no OpenCL platform is installed")
 
 set(MNIST_EXAMPLE ${PROJECT_SOURCE_DIR}/../../mnist CACHE PATH "Tenon's examples/mnist, whose models the tests train")
 if(NOT EXISTS ${MNIST_EXAMPLE}/models.hpp)

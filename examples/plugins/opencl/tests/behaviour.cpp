@@ -50,10 +50,11 @@ void faults_surface_once_at_the_next_synchronisation() {
     expect_fault("integer division by zero");
 }
 
-/// Adds `count` inputs, each times its number, in one map.
-void expect_weighted_sum(int count) {
-    const auto formula = [](List<Value> values) {
-        Value total = 0;
+/// Adds `count` inputs, each times its number, in one map. Every one of `detours` is two more instructions.
+void expect_weighted_sum(int count, int detours) {
+    const auto formula = [&](List<Value> values) {
+        Value total = values[0] - 1;
+        for (int at = 0; at < detours; ++at) total = total + values[0] - values[0];
         for (std::size_t at = 0; at < values.size(); ++at) total = total + values[at] * static_cast<double>(at + 1);
         return Values{total};
     };
@@ -66,8 +67,9 @@ void expect_weighted_sum(int count) {
 }
 
 void formulas_may_outgrow_the_shared_kernel() {
-    expect_weighted_sum(61);  // the most operands, and over 200 instructions
-    expect_weighted_sum(62);  // on the host
+    expect_weighted_sum(61, 890);  // the most operands, and nearly the most instructions
+    expect_weighted_sum(62, 0);    // on the host, as is the next
+    expect_weighted_sum(1, 1100);
 }
 
 void threads_share_a_plan() {

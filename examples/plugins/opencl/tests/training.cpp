@@ -10,7 +10,6 @@ using namespace tenon;
 
 namespace {
 
-constexpr int steps = 6;
 constexpr std::int64_t symbols = 20;
 
 struct Lstm : nn::Module {
@@ -29,15 +28,20 @@ struct Gpt : models::GPT2 {
 struct Task {
     std::pair<Tensor, Tensor> (*make_batch)();
     double learning_rate;
+    int steps;
 };
 
-constexpr Task images{[] { return std::pair(randn({4, 1, 28, 28}), randint(0, 10, {4})); }, 2e-4};
+std::pair<Tensor, Tensor> labelled_noise() {
+    return {randn({4, 1, 28, 28}), randint(0, 10, {4})};
+}
 
-constexpr Task text{[] {
-                        const Tensor tokens = randint(0, symbols, {4, 12});
-                        return std::pair(tokens, remainder(tokens + 1, symbols).flatten());
-                    },
-                    3e-2};
+std::pair<Tensor, Tensor> symbols_and_successors() {
+    const Tensor tokens = randint(0, symbols, {4, 12});
+    return {tokens, remainder(tokens + 1, symbols).flatten()};
+}
+
+constexpr Task images{.make_batch = labelled_noise, .learning_rate = 2e-4, .steps = 5};
+constexpr Task text{.make_batch = symbols_and_successors, .learning_rate = 1e-2, .steps = 30};
 
 /// The seed gives every backend the same weights, batch and dropout masks.
 template <class Model>
@@ -58,7 +62,7 @@ std::vector<double> losses(const Task& task, const char* backend, bool is_compil
 
     std::vector<double> result;
     std::cout << backend << (is_compiled ? ", compiled:" : ", eager:");
-    for (int count = 0; count < steps; ++count) {
+    for (int count = 0; count < task.steps; ++count) {
         const Tensor loss = is_compiled ? compiled_step(inputs, labels) : step(inputs, labels);
         result.push_back(loss.item());
         std::cout << " " << result.back();
@@ -72,8 +76,8 @@ void trains() {
     const std::vector<double> expected = losses<Model>(Work, "cpu_reference", false);
     for (const bool is_compiled : {false, true}) {
         const std::vector<double> actual = losses<Model>(Work, "opencl", is_compiled);
-        expect(actual.back() < 0.75 * actual.front(), "the loss did not fall by a quarter");
-        for (int at = 0; at < steps; ++at) {
+        expect(actual.back() < actual.front() / 2, "the loss did not halve");
+        for (int at = 0; at < Work.steps; ++at) {
             expect(std::abs(actual[at] - expected[at]) < 1e-4 * expected[at], "the losses differ at step ", at);
         }
     }
