@@ -34,8 +34,7 @@ void CompiledKernel::compile() {
     check(clGetKernelInfo(kernel_.get(), CL_KERNEL_NUM_ARGS, sizeof parameter_count_, &parameter_count_, nullptr),
           "clGetKernelInfo");
 
-    // A driver may finish compiling at the first launch, on a thread of its own, and crash if the program exits
-    // meanwhile. So wait here for a launch that does nothing.
+    // PoCL finishes compiling at the first launch. One that does nothing keeps that out of `run`, and out of exit.
     const auto queue =
         create("clCreateCommandQueue", clReleaseCommandQueue, clCreateCommandQueue, context_, device_, 0);
     launch(queue.get(), 1, {});

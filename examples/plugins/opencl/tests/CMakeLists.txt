@@ -24,6 +24,12 @@ add_opencl_test(no_platform ${CMAKE_COMMAND} -E env --unset=TENON_BACKEND
 set_tests_properties(opencl.no_platform PROPERTIES PASS_REGULAR_EXPRESSION
                      "libtenon_opencl.so: no OpenCL platform is installed")
 
+set(guide ${PROJECT_SOURCE_DIR}/../../../docs/new-device.md)
+if(EXISTS ${guide})
+  add_opencl_test(line_count ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR} -DGUIDE=${guide}
+                  -P ${CMAKE_CURRENT_SOURCE_DIR}/line_count.cmake)
+endif()
+
 set(MNIST_EXAMPLE ${PROJECT_SOURCE_DIR}/../../mnist CACHE PATH "Tenon's examples/mnist, whose models the tests train")
 if(NOT EXISTS ${MNIST_EXAMPLE}/models.hpp)
   message(WARNING "The training tests are left out: set MNIST_EXAMPLE to Tenon's examples/mnist")
