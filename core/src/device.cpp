@@ -3,6 +3,7 @@
 #include <map>
 
 #include "device_state.hpp"
+#include "plugin_loader.hpp"
 
 namespace tenon {
 namespace internal {
@@ -22,14 +23,11 @@ DeviceState::DeviceState(const tenon_device_kind& kind, int index)
     check_status(table_.open(table_.context, index, &handle_), name_);
     activate();
     check_status(table_.create_stream(handle_, &stream_, &error_record_), name_);
+    capture_extension_ = read_capture_extension(table_);
 }
 
-const tenon_capture_extension* DeviceState::capture_extension() const {
-    if (table_.extension == nullptr) return nullptr;
-    const auto* extension = static_cast<const tenon_capture_extension*>(table_.extension(table_.context, "capture"));
-    const bool is_whole = extension != nullptr && extension->struct_size >= sizeof *extension && extension->capture &&
-                          extension->launch && extension->destroy;
-    return is_whole ? extension : nullptr;
+std::string DeviceState::description() const {
+    return describe_device(table_, index_);
 }
 
 void* DeviceState::capture(std::vector<std::vector<std::int32_t>> waits,
@@ -58,7 +56,7 @@ bool DeviceState::allocate(std::size_t bytes, void*& buffer) const {
     activate();
     const tenon_status status = table_.allocate(handle_, bytes, &buffer);
     if (status != TENON_OUT_OF_MEMORY) check_status(status, name_);
-    if (status == TENON_OUT_OF_MEMORY) take_reported_error();
+    if (status == TENON_OUT_OF_MEMORY) forget_reported_error();
     return status == TENON_OK;
 }
 

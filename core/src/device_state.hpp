@@ -4,6 +4,7 @@
 #include <tenon/plugin/abi.h>
 
 #include <functional>
+#include <optional>
 
 #include "backlog.hpp"
 #include "host.hpp"
@@ -21,7 +22,7 @@ public:
 
     const std::string& kind() const { return kind_name_; }
     const std::string& name() const { return name_; }
-    const char* description() const { return table_.describe(table_.context, index_); }
+    std::string description() const;
     int index() const { return index_; }
     bool is_cpu() const { return is_cpu_; }
     /// Whether buffer handles are addresses, as the ABI promises for these two kinds.
@@ -37,7 +38,9 @@ public:
     Backlog& backlog() { return backlog_; }
 
     /// Null if the device cannot capture kernels into a graph.
-    const tenon_capture_extension* capture_extension() const;
+    const tenon_capture_extension* capture_extension() const {
+        return capture_extension_ ? &*capture_extension_ : nullptr;
+    }
 
     /// The extension's graph of what `enqueue` launches for each step, which waits for the steps that `waits` lists.
     /// Null, with a reported error, if capturing fails.
@@ -70,6 +73,7 @@ private:
     void* handle_ = nullptr;
     void* stream_ = nullptr;
     void* error_record_ = nullptr;
+    std::optional<tenon_capture_extension> capture_extension_;
     MemoryPool pool_{*this};
     mutable Backlog backlog_;
 };

@@ -49,8 +49,12 @@ const tenon_host& host_table() {
 
 std::string take_reported_error() {
     std::string message = reported_error[0] != 0 ? reported_error : "it failed without giving a reason";
-    reported_error[0] = 0;
+    forget_reported_error();
     return message;
+}
+
+void forget_reported_error() {
+    reported_error[0] = 0;
 }
 
 void throw_status(tenon_status status, std::string_view source) {

@@ -106,6 +106,7 @@ std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& req
         empty_cache(device);
         status = table.prepare(table.context, problem.raw(), &handle, &workspace_size);
     }
+    if (status == TENON_OK || status == TENON_UNSUPPORTED) forget_reported_error();
     if (status == TENON_UNSUPPORTED) return nullptr;
     check_status(status, kernel.info.plugin);
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "device_state.hpp"
-#include "elf_section.hpp"
+#include "elf_file.hpp"
 #include "environment.hpp"
 #include "log.hpp"
 #include "split.hpp"
@@ -39,6 +39,26 @@ bool has_kernels_for(const Plugin& plugin, std::string_view kind) {
                        [&](const Kernel& kernel) { return kernel.info.device_kind == kind; });
 }
 
+/// Kernels name only a device kind, so those of a second provider would be handed the first one's buffers.
+void check_no_clash(const Plugin& plugin, const Plugin& earlier) {
+    if (plugin.name == earlier.name) fail("a plugin called ", plugin.name, " was already loaded from ", earlier.path);
+    for (const tenon_device_kind& kind : plugin.device_kinds) {
+        if (earlier.find_device_kind(kind.name) != nullptr) {
+            fail("the device kind ", kind.name, " is already provided by ", earlier.name, ", from ", earlier.path);
+        }
+    }
+}
+
+/// An absolute path, in the user's spelling unless `..` follows a link, where tidying it would lead elsewhere.
+fs::path absolute_folder(const std::string& folder) {
+    std::error_code failure;
+    const fs::path tidy = fs::absolute(folder, failure).lexically_normal();
+    if (failure) return folder;
+    if (fs::equivalent(folder, tidy, failure)) return tidy;
+    const fs::path real = fs::canonical(folder, failure);
+    return failure ? tidy : real;
+}
+
 }  // namespace
 
 Registry& Registry::instance() {
@@ -57,13 +77,16 @@ void Registry::add_folder(const std::string& folder) {
     scan(folder, "");
 }
 
-void Registry::scan(const std::string& folder, std::string_view prefix) {
+void Registry::scan(const std::string& given_folder, std::string_view prefix) {
+    const fs::path folder = absolute_folder(given_folder);
     std::error_code failure;
     std::vector<fs::path> paths;
     for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end; entry.increment(failure)) {
-        if (entry->path().filename().string().starts_with(prefix)) paths.push_back(fs::absolute(entry->path()));
+        if (entry->path().filename().string().starts_with(prefix)) paths.push_back(entry->path());
     }
-    if (failure) files_.push_back({.path = folder, .rejection = "cannot read this folder: " + failure.message()});
+    if (failure && real_paths_.insert(folder).second) {
+        files_.push_back({.path = folder, .rejection = "cannot read this folder: " + failure.message()});
+    }
 
     const bool is_beside_library = fs::equivalent(folder, library_folder(), failure);
     // Links come last, so that a plugin that is reached both ways is listed under its own name.
@@ -72,12 +95,11 @@ void Registry::scan(const std::string& folder, std::string_view prefix) {
     for (const fs::path& path : paths) {
         fs::path real = fs::canonical(path, failure);
         if (failure || path.extension() != ".so") real = path;
-        if (std::find(real_paths_.begin(), real_paths_.end(), real.string()) != real_paths_.end()) continue;
-        real_paths_.push_back(real);
-        files_.push_back({.path = path.lexically_normal(),
+        if (!real_paths_.insert(real).second) continue;
+        files_.push_back({.path = path,
                           .stem = stem_of(path),
                           .demanded_ops = split(read_section_text(path, TENON_ON_DEMAND_SECTION), ','),
-                          .is_built_in = is_beside_library});
+                          .is_built_in = is_beside_library || real.parent_path() == library_folder()});
     }
 }
 
@@ -86,9 +108,7 @@ void Registry::load(File& file) {
     try {
         auto plugin = load_plugin(file.path);
         for (const File& other : files_) {
-            if (other.plugin && other.plugin->name == plugin->name) {
-                fail("a plugin called ", plugin->name, " was already loaded from ", other.path);
-            }
+            if (other.plugin) check_no_clash(*plugin, *other.plugin);
         }
         file.plugin = std::move(plugin);
         log(TENON_LOG_INFO, text_of("loaded ", file.plugin->name, " from ", file.path));
@@ -112,6 +132,8 @@ const Plugin* Registry::find_plugin(std::string_view name) {
             if (try_all || file.stem == name || may_be_it) load(file);
             if (file.plugin && file.plugin->name == name) return file.plugin.get();
         }
+        // Selecting a device by its kind must not open the plugins of all others, nor those that wait for demand.
+        if (find_loaded_kind(name).first != nullptr) break;
     }
     return nullptr;
 }
@@ -149,14 +171,14 @@ bool Registry::is_built_in(std::string_view plugin) {
 
 std::pair<const Plugin*, const tenon_device_kind*> Registry::find_device_kind(std::string_view kind) {
     const std::lock_guard lock(mutex_);
-    for (const bool load_more : {false, true}) {
-        if (load_more) load_for_kind(kind);
-        for (const File& file : files_) {
-            if (!file.plugin) continue;
-            for (const tenon_device_kind& table : file.plugin->device_kinds) {
-                if (table.name == kind) return {file.plugin.get(), &table};
-            }
-        }
+    if (find_loaded_kind(kind).first == nullptr) load_for_kind(kind);
+    return find_loaded_kind(kind);
+}
+
+std::pair<const Plugin*, const tenon_device_kind*> Registry::find_loaded_kind(std::string_view kind) const {
+    for (const File& file : files_) {
+        const tenon_device_kind* table = file.plugin ? file.plugin->find_device_kind(kind) : nullptr;
+        if (table != nullptr) return {file.plugin.get(), table};
     }
     return {};
 }
@@ -164,7 +186,7 @@ std::pair<const Plugin*, const tenon_device_kind*> Registry::find_device_kind(st
 Inventory Registry::inventory() {
     const std::lock_guard lock(mutex_);
     Inventory result;
-    result.devices.push_back({"cpu", cpu_device_kind().describe(nullptr, 0), ""});
+    result.devices.push_back({"cpu", describe_device(cpu_device_kind(), 0), ""});
     for (File& file : files_) {
         load(file);
         if (!file.plugin) {
@@ -174,9 +196,8 @@ Inventory Registry::inventory() {
         result.plugins.push_back(file.plugin->info());
         for (const tenon_device_kind& kind : file.plugin->device_kinds) {
             for (int index = 0; index < kind.device_count; ++index) {
-                const char* description = kind.describe(kind.context, index);
                 result.devices.push_back(
-                    {text_of(kind.name, ":", index), description != nullptr ? description : "", file.plugin->name});
+                    {concatenate(kind.name, ":", index), describe_device(kind, index), file.plugin->name});
             }
         }
     }

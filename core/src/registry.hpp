@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "plugin_loader.hpp"
 
@@ -50,13 +51,15 @@ private:
     };
 
     Registry();
-    void scan(const std::string& folder, std::string_view prefix);
+    void scan(const std::string& given_folder, std::string_view prefix);
     void load(File& file);
     void load_for_kind(std::string_view kind);
+    std::pair<const Plugin*, const tenon_device_kind*> find_loaded_kind(std::string_view kind) const;
 
     std::recursive_mutex mutex_;
     std::deque<File> files_;
-    std::vector<std::string> real_paths_;
+    /// Of all that is in `files_`, so that nothing is listed twice.
+    std::set<std::string> real_paths_;
 };
 
 }  // namespace tenon::internal

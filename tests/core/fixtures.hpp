@@ -15,4 +15,13 @@ protected:
     static void SetUpTestSuite() { add_plugin_folder(test_plugin_folder()); }
 };
 
+/// What is logged at the level `info` while `body` runs.
+inline std::string log_of(const std::function<void()>& body) {
+    testing::internal::CaptureStderr();
+    set_log_level("info");
+    EXPECT_NO_THROW(body());
+    set_log_level("warning");
+    return testing::internal::GetCapturedStderr();
+}
+
 }  // namespace tenon::test

@@ -2,10 +2,6 @@
  * and how often the entry point has run. It declines inputs of 13 elements, and fails on those of 17 and 19. */
 #include <tenon/plugin/abi.h>
 
-#ifndef ABI_MAJOR
-#define ABI_MAJOR TENON_ABI_MAJOR
-#endif
-
 static const tenon_host* host;
 static int64_t counts[3];
 static int doomed;
@@ -41,7 +37,7 @@ static void destroy(void* plan) {
 static const tenon_kernel kernel = {sizeof kernel, "count", "c", "cpu",  1U << TENON_F32, 1000, 0,
                                     NULL,          prepare, run, destroy};
 static const tenon_kernel* const kernels[] = {&kernel};
-static const tenon_plugin plugin = {sizeof plugin, ABI_MAJOR, 0, "counter", "1", 0, 1, NULL, kernels};
+static const tenon_plugin plugin = {sizeof plugin, TENON_ABI_MAJOR, 0, "counter", "1", 0, 1, NULL, kernels};
 
 const tenon_plugin* tenon_plugin_entry(const tenon_host* table) {
     host = table;
