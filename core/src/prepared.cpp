@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "device_state.hpp"
+#include "exit.hpp"
 #include "log.hpp"
 
 namespace tenon::internal {
@@ -97,6 +98,11 @@ std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& req
     Problem problem(kernel, request, outputs);  // NOLINT(misc-const-correctness): the kernel writes its opaque size
     if ((table.dtypes >> problem.first_dtype() & 1) == 0) return nullptr;
 
+    const bool is_replaceable = ReferenceCall::can_replace(kernel, request.op);
+    std::optional<ExitDelay> delay;
+    if (is_replaceable) delay.emplace();
+    if (is_replaceable && is_exiting()) return nullptr;
+
     const Device device = request.dispatch.backend->device();
     device.state().activate();
     void* handle = nullptr;
@@ -111,16 +117,26 @@ std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& req
     check_status(status, kernel.info.plugin);
 
     auto prepared = std::make_unique<Prepared>(kernel, device, handle);
+    if (is_replaceable) prepared->replacement_.emplace(request, outputs);
     if (workspace_size > 0) prepared->workspace_ = Layout::contiguous(DType::u8, workspace_size);
     if (problem.opaque_size() > 0) prepared->opaque_output_ = Layout::opaque(problem.opaque_size(), &kernel);
     return prepared;
 }
 
+template <class Body>
+bool Prepared::call_plugin(Body&& body) const {
+    std::optional<ExitDelay> delay;
+    if (replacement_) delay.emplace();
+    if (replacement_ && is_exiting()) return false;
+    device_.state().activate();
+    body();
+    return true;
+}
+
 Prepared::~Prepared() {
     if (kernel_.table.destroy == nullptr) return;
     try {
-        device_.state().activate();
-        kernel_.table.destroy(handle_);
+        call_plugin([&] { kernel_.table.destroy(handle_); });
     } catch (const Error& error) {
         log(TENON_LOG_ERROR, error.what());
     }
@@ -129,8 +145,7 @@ Prepared::~Prepared() {
 void Prepared::load() const {
     const std::lock_guard lock(load_mutex_);
     if (!is_loaded_ && kernel_.table.load != nullptr) {
-        device_.state().activate();
-        check_status(kernel_.table.load(handle_), kernel_.info.plugin);
+        call_plugin([&] { check_status(kernel_.table.load(handle_), kernel_.info.plugin); });
     }
     is_loaded_.store(true, std::memory_order_release);
 }
@@ -178,8 +193,8 @@ void Prepared::launch(const Places& places, const Array& workspace, void* stream
                               .workspace_offset = workspace.offset(),
                               .stream = stream != nullptr ? stream : device.stream(),
                               .error_record = device.error_record()};
-    device.activate();
-    check_status(kernel_.table.run(handle_, &launch), kernel_.info.plugin);
+    if (!call_plugin([&] { check_status(kernel_.table.run(handle_, &launch), kernel_.info.plugin); }))
+        replacement_->run(places.buffers, places.offsets);
 }
 
 }  // namespace tenon::internal

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
+#include "reference_call.hpp"
 #include "request.hpp"
 
 namespace tenon::internal {
@@ -41,11 +43,16 @@ public:
     void launch(const Places& places, const Array& workspace, void* stream = nullptr) const;
 
 private:
+    /// Calls `body` unless the process is exiting and there is a replacement. Returns whether it did.
+    template <class Body>
+    bool call_plugin(Body&& body) const;
+
     const Kernel& kernel_;
     Device device_;
     void* handle_;
     LayoutPtr workspace_;
     LayoutPtr opaque_output_;
+    std::optional<ReferenceCall> replacement_;
     mutable std::mutex load_mutex_;
     mutable std::atomic<bool> is_loaded_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include "core_ops.hpp"
 
+#include "exit.hpp"
 #include "plan.hpp"
 #include "region.hpp"
 #include "registry.hpp"
@@ -112,8 +113,9 @@ private:
         if (all.empty()) return {};
         if (all.size() > 1 && request_.dispatch.postpones_contest) return {std::move(all[0]), true};
         const std::optional<std::size_t> winner = all.size() > 1 ? hold_contest(request_, outputs_, all) : std::nullopt;
-        // A winner that declined this size keeps the key, for the sizes that it takes.
-        if (winner && !known) remember_choice(key, contender_name(all[*winner].get()));
+        // A winner that declined this size keeps the key, for the sizes that it takes. While the process exits, the
+        // times are those of the reference.
+        if (winner && !known && !is_exiting()) remember_choice(key, contender_name(all[*winner].get()));
         return {std::move(all[winner.value_or(0)])};
     }
 

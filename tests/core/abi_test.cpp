@@ -270,7 +270,8 @@ TEST_F(FrozenPlugin, IsTimedByItsOwnEvents) {
     EXPECT_HOLDS(trace, R"("dur": 1000)");
 }
 
-TEST_F(FrozenPlugin, IsOpenedOnDemand) {
+TEST_F(FrozenPlugin, IsOpenedOnDemandAndNotBySelectingABackend) {
+    const BackendScope device("frozen");
     const BackendScope scope("cpu");
     const Tensor x = floats({1, 2}) + 1;
     EXPECT_EQ(dlopen((folder() + "/libtenon_frozen_scale.so").c_str(), RTLD_NOW | RTLD_NOLOAD), nullptr);
