@@ -14,9 +14,13 @@ namespace {
 constexpr std::chrono::seconds longest_wait{10};
 
 std::atomic<bool> has_begun_to_exit = false;
-std::atomic<int> all_delays = 0;
-/// A signal handler may exit from inside a kernel.
-thread_local int own_delays = 0;
+std::atomic<int> delays = 0;
+pthread_t watched_thread;
+
+/// It need not wait for itself, and must not: a signal handler may exit from inside a kernel.
+bool is_watched_thread() {
+    return pthread_equal(pthread_self(), watched_thread) != 0;
+}
 
 /// The exiting thread's own objects are destroyed before any static one, however late that was made. A handler given to
 /// `atexit` would come after those that a library makes on first use.
@@ -24,7 +28,7 @@ struct ExitWatch {
     ~ExitWatch() {
         has_begun_to_exit = true;
         const auto deadline = std::chrono::steady_clock::now() + longest_wait;
-        while (all_delays > own_delays && std::chrono::steady_clock::now() < deadline)
+        while (delays > 0 && std::chrono::steady_clock::now() < deadline)
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
 };
@@ -32,7 +36,8 @@ struct ExitWatch {
 [[gnu::constructor]] void watch_for_exit() {
     if (gettid() != getpid()) return;  // another thread may end long before the process
     thread_local const ExitWatch main_thread;
-    pthread_atfork(nullptr, nullptr, [] { all_delays = own_delays; });  // a child has none of the other threads
+    watched_thread = pthread_self();
+    pthread_atfork(nullptr, nullptr, [] { delays = 0; });  // a child has none of the other threads
 }
 
 }  // namespace
@@ -42,13 +47,11 @@ bool is_exiting() {
 }
 
 ExitDelay::ExitDelay() {
-    ++own_delays;
-    ++all_delays;
+    if (!is_watched_thread()) ++delays;
 }
 
 ExitDelay::~ExitDelay() {
-    --all_delays;
-    --own_delays;
+    if (!is_watched_thread()) --delays;
 }
 
 }  // namespace tenon::internal
