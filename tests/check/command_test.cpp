@@ -43,6 +43,13 @@ TEST(CheckCommand, SkipsWhatFellBackToTheReference) {
     EXPECT_TRUE(report.has("no sample reached: matmul rounds_to_tf32/default")) << report.text;
 }
 
+TEST(CheckCommand, SkipsWhatFellBackToTheHost) {
+    add_plugin_folder(program_folder() + "/../lib/core_tests");
+    const BackendScope backend("toy");
+    const Report report({.ops = {"internal.scatter"}, .samples = 5});
+    EXPECT_EQ(report.last_line(), "0 passed, 0 failed, 5 skipped") << report.text;
+}
+
 TEST(CheckCommand, ShardsDivideTheSameSamples) {
     const BackendScope backend("cpu_reference");
     const auto samples = [](const char* shard, std::uint64_t seed, std::vector<std::string> ops) {

@@ -32,7 +32,9 @@ public:
 
     void run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) override {
         outcome_.kernels.insert(differential::describe(kernel));
-        outcome_.left_the_reference |= kernel.plugin != "cpu_reference";
+        // What falls back to the host says nothing of the device.
+        outcome_.left_the_reference |=
+            kernel.plugin != "cpu_reference" && kernel.device_kind == current_device().kind();
         MemoryGuard::run(op, call, kernel, launch);
         differential::settle_winograd(op, call, kernel);
     }
