@@ -103,8 +103,7 @@ MapLoop::MapLoop(const Program& program, std::span<const MapOperand> inputs, std
     if (uses_position_) loop.strides.push_back(row_major_strides(loop.shape));
 
     // Neighbouring positions share a block of random numbers, which is worth more than following the output.
-    const bool draws = std::ranges::count(program.instructions, int{TENON_OP_RANDOM}, &Instruction::opcode) > 0;
-    loop = loop.ordered_by(draws ? static_cast<int>(accesses_.size()) : input_count_).coalesced();
+    loop = loop.ordered_by(program.draws() ? static_cast<int>(accesses_.size()) : input_count_).coalesced();
     const std::optional<int> transposed = transposed_axis(loop, accesses_.size());
     grid_ = with_row_axis(loop, transposed);
     for (std::size_t at = 0; at < accesses_.size(); ++at) accesses_[at].steps = inner_steps(grid_.strides[at]);

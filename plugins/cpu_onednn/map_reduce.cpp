@@ -301,8 +301,7 @@ private:
 bool is_worth_fusing(const MapReduce& problem, const Blocks& blocks) {
     const std::int64_t count = blocks.bundles.count() * blocks.stretches.count();
     if (count <= 8 && count * blocks.size() <= 1024) return true;
-    const bool draws = std::ranges::count(problem.program.instructions, int{TENON_OP_RANDOM}, &Instruction::opcode) > 0;
-    const auto walked = std::span(blocks.steps).first(blocks.steps.size() - (draws ? 0 : 1));
+    const auto walked = std::span(blocks.steps).first(blocks.steps.size() - (problem.program.draws() ? 0 : 1));
     return blocks.size() >= 128 && std::ranges::all_of(walked, [](Steps steps) { return steps.column <= 1; });
 }
 

@@ -104,8 +104,7 @@ bool StepMap::suits(const Region& region, const Region::Step& step, std::int64_t
     }
     // A map alone does better with a transposed operand, with draws that are not consecutive, and with tiny blocks.
     const Loop loop = loop_of(map);
-    const bool draws = std::ranges::count(Program(map).instructions, int{TENON_OP_RANDOM}, &Instruction::opcode) > 0;
-    for (const Dims& strides : std::span(loop.strides).first(loop.strides.size() - (draws ? 0 : 1))) {
+    for (const Dims& strides : std::span(loop.strides).first(loop.strides.size() - (Program(map).draws() ? 0 : 1))) {
         if (shape[column_axis] > 1 && strides[column_axis] > 1) return false;
     }
     const Loop rows = loop.without({column_axis}).coalesced();

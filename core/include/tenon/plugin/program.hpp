@@ -62,6 +62,14 @@ struct Program {
         }
         return false;
     }
+
+    /// Whether it draws random numbers.
+    bool draws() const {
+        for (const Instruction& each : instructions) {
+            if (each.opcode == TENON_OP_RANDOM) return true;
+        }
+        return false;
+    }
 };
 
 }  // namespace tenon::plugin
