@@ -118,7 +118,7 @@ const tenon_plugin* enter(const std::string& path) {
 }
 
 Kernel read_kernel(const tenon_kernel* theirs, int position, const std::string& plugin) {
-    const std::string title = concatenate("kernel ", position);
+    const std::string title = text_of("kernel ", position);
     const tenon_kernel table = widened(theirs, title);
     require(title,
             {{"op", table.op}, {"device_kind", table.device_kind}, {"prepare", table.prepare}, {"run", table.run}});
@@ -135,7 +135,7 @@ Kernel read_kernel(const tenon_kernel* theirs, int position, const std::string& 
 }
 
 tenon_device_kind read_device_kind(const tenon_device_kind* theirs, int position) {
-    const std::string title = concatenate("device kind ", position);
+    const std::string title = text_of("device kind ", position);
     const tenon_device_kind table = widened(theirs, title);
     require(title, {{"name", table.name},
                     {"describe", table.describe},
@@ -169,7 +169,7 @@ const tenon_device_kind* Plugin::find_device_kind(std::string_view kind) const {
 std::optional<tenon_capture_extension> read_capture_extension(const tenon_device_kind& kind) {
     const void* theirs = kind.extension != nullptr ? kind.extension(kind.context, "capture") : nullptr;
     if (theirs == nullptr) return std::nullopt;
-    const std::string title = concatenate("the capture extension of ", kind.name);
+    const std::string title = text_of("the capture extension of ", kind.name);
     const auto table = widened(static_cast<const tenon_capture_extension*>(theirs), title);
     require(title, {{"capture", table.capture}, {"launch", table.launch}, {"destroy", table.destroy}});
     return table;

@@ -197,7 +197,7 @@ Inventory Registry::inventory() {
         for (const tenon_device_kind& kind : file.plugin->device_kinds) {
             for (int index = 0; index < kind.device_count; ++index) {
                 result.devices.push_back(
-                    {concatenate(kind.name, ":", index), describe_device(kind, index), file.plugin->name});
+                    {text_of(kind.name, ":", index), describe_device(kind, index), file.plugin->name});
             }
         }
     }

@@ -5,12 +5,12 @@
 
 #include <functional>
 
+namespace tenon::internal {
+class Node;
+}  // namespace tenon::internal
+
 #pragma GCC visibility push(default)
 namespace tenon {
-
-namespace internal {
-class Node;
-}
 
 /// Whether this thread records the ops that it runs.
 bool grad_enabled();

@@ -8,11 +8,11 @@
 
 #include <tenon/nn/module.hpp>
 
-#pragma GCC visibility push(default)
 namespace tenon::internal {
 struct Replica;
-}
+}  // namespace tenon::internal
 
+#pragma GCC visibility push(default)
 namespace tenon::distributed {
 
 /// Joins the launcher's other processes, and takes this one's GPU or its share of the host's cores. Call it before any

@@ -7,13 +7,13 @@
 
 #include <any>
 
-#pragma GCC visibility push(default)
 namespace tenon::internal {
 class BatchJob;
 class Epoch;
 struct LoaderState;
 }  // namespace tenon::internal
 
+#pragma GCC visibility push(default)
 namespace tenon::data {
 
 /// Options of Loader.

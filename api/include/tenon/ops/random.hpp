@@ -3,12 +3,12 @@
 
 #include <tenon/tensor.hpp>
 
+namespace tenon::internal {
+struct GeneratorState;
+}  // namespace tenon::internal
+
 #pragma GCC visibility push(default)
 namespace tenon {
-
-namespace internal {
-struct GeneratorState;
-}
 
 /// A seed and the number of draws made with it, where a draw fills one tensor. Threads may share one.
 class Generator {

@@ -6,12 +6,12 @@
 
 #include <vector>
 
+namespace tenon::internal {
+class Backend;
+}  // namespace tenon::internal
+
 #pragma GCC visibility push(default)
 namespace tenon {
-
-namespace internal {
-class Backend;
-}
 
 /// Selects a backend for this thread while it lives. New tensors go to its device, and ops on that device use its
 /// plugins. `selection` is written as TENON_BACKEND is: "cuda:1", "cpu_reference", "mine,cpu_onednn".

@@ -5,12 +5,12 @@
 #include <string>
 #include <string_view>
 
+namespace tenon::internal {
+class DeviceState;
+}  // namespace tenon::internal
+
 #pragma GCC visibility push(default)
 namespace tenon {
-
-namespace internal {
-class DeviceState;
-}
 
 /// Where a tensor's elements live. Devices are opened on first use and stay open.
 class Device {

@@ -37,6 +37,11 @@ public:
 /// The shortest text that reads back as `value`.
 std::string format_number(double value);
 
+}  // namespace tenon
+#pragma GCC visibility pop
+
+namespace tenon {
+
 /// "f32".
 inline std::string to_string(DType dtype) {
     return std::string(name_of(dtype));
@@ -79,4 +84,3 @@ decltype(auto) named(std::string_view op, Body&& body) {
 }
 
 }  // namespace tenon
-#pragma GCC visibility pop

@@ -6,6 +6,10 @@
 #include <atomic>
 #include <functional>
 
+namespace tenon::expression {
+class Tracer;
+}  // namespace tenon::expression
+
 #pragma GCC visibility push(default)
 namespace tenon::expression {
 
