@@ -4,6 +4,7 @@
 #include <tenon/plugin/kernel.hpp>
 
 #include <functional>
+#include <optional>
 
 #include "threads.hpp"
 
@@ -21,8 +22,11 @@ public:
     void run(const plugin::Launch& launch) const override { run_blocks(launch, nullptr); }
 };
 
-/// Each returns null for a problem that it cannot run in that way.
-std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const plugin::Problem& problem);
+enum class GemmLibrary;
+
+/// Each returns null for a problem that it cannot run in that way, or for a `library` that is not worth timing.
+std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const plugin::Problem& problem,
+                                                        std::optional<GemmLibrary> library);
 std::unique_ptr<BlockwisePlan> prepare_blockwise_convolution(const plugin::Problem& problem);
 
 }  // namespace tenon::onednn

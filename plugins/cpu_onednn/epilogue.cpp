@@ -47,6 +47,26 @@ private:
     StepOperands operands_;
 };
 
+std::unique_ptr<Plan> plan_epilogue(const Problem& problem, std::optional<GemmLibrary> library) {
+    const std::string_view ops = problem.text("ops");
+    const bool convolves = ops == "convolution,map" && !library;
+    if (!convolves && ops != "matmul,map" && ops != "matmul_bias,map") return nullptr;
+    const Region region(problem);
+    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
+    const TensorInfo result = first.problem().output(0);
+    const int column_axis = convolves ? 1 : result.rank() - 1;
+    if (!StepMap::suits(region, map, first.outputs[0], result.shape, column_axis)) return nullptr;
+    auto product =
+        convolves ? prepare_blockwise_convolution(first.problem()) : prepare_blockwise_matmul(first.problem(), library);
+    if (!product) return nullptr;
+
+    RegionMemory memory(problem);
+    memory.place_outputs(map);
+    memory.share_with_output(first.outputs[0], result, map);
+    memory.place_outputs(first);
+    return std::make_unique<EpiloguePlan>(region, std::move(product), column_axis, std::move(memory));
+}
+
 }  // namespace
 
 std::unique_ptr<Plan> prepare_post_op(const Problem& problem) {
@@ -70,23 +90,11 @@ std::unique_ptr<Plan> prepare_post_op(const Problem& problem) {
 }
 
 std::unique_ptr<Plan> prepare_epilogue(const Problem& problem) {
-    const std::string_view ops = problem.text("ops");
-    const bool convolves = ops == "convolution,map";
-    if (!convolves && ops != "matmul,map" && ops != "matmul_bias,map") return nullptr;
-    const Region region(problem);
-    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
-    const TensorInfo result = first.problem().output(0);
-    const int column_axis = convolves ? 1 : result.rank() - 1;
-    if (!StepMap::suits(region, map, first.outputs[0], result.shape, column_axis)) return nullptr;
-    auto product =
-        convolves ? prepare_blockwise_convolution(first.problem()) : prepare_blockwise_matmul(first.problem());
-    if (!product) return nullptr;
+    return plan_epilogue(problem, std::nullopt);
+}
 
-    RegionMemory memory(problem);
-    memory.place_outputs(map);
-    memory.share_with_output(first.outputs[0], result, map);
-    memory.place_outputs(first);
-    return std::make_unique<EpiloguePlan>(region, std::move(product), column_axis, std::move(memory));
+std::unique_ptr<Plan> prepare_epilogue_by(const Problem& problem, GemmLibrary library) {
+    return plan_epilogue(problem, library);
 }
 
 }  // namespace tenon::onednn

@@ -18,6 +18,7 @@ std::unique_ptr<Plan> prepare_map_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_norm_region(const Problem& problem);
 std::unique_ptr<Plan> prepare_rectified_norm(const Problem& problem);
 std::unique_ptr<Plan> prepare_epilogue(const Problem& problem);
+std::unique_ptr<Plan> prepare_epilogue_by(const Problem& problem, GemmLibrary library);
 std::unique_ptr<Plan> prepare_post_op(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary library);

@@ -218,10 +218,11 @@ std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary libr
     return plan->switch_to(library) ? std::move(plan) : nullptr;
 }
 
-std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const Problem& problem) {
+std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const Problem& problem, std::optional<GemmLibrary> library) {
     const TensorInfo output = problem.output(0);
     if (output.dtype != compute_type(output.dtype) || !output.is_contiguous()) return nullptr;
-    return std::make_unique<MatmulPlan>(problem);
+    auto plan = std::make_unique<MatmulPlan>(problem);
+    return !library || plan->switch_to(*library) ? std::move(plan) : nullptr;
 }
 
 }  // namespace tenon::onednn

@@ -31,7 +31,7 @@ struct Entry {
 
 template <GemmLibrary library>
 std::unique_ptr<Plan> prepare_gemm(const Problem& problem) {
-    return prepare_matmul_by(problem, library);
+    return problem.op() == "region" ? prepare_epilogue_by(problem, library) : prepare_matmul_by(problem, library);
 }
 
 constexpr Entry entries[] = {
@@ -41,6 +41,9 @@ constexpr Entry entries[] = {
     {"region", "norm", prepare_norm_region, all_dtypes},
     {"region", "rectified", prepare_rectified_norm, all_dtypes, specialised},
     {"region", "epilogue", prepare_epilogue, all_dtypes},
+    {"region", "onednn", prepare_gemm<GemmLibrary::onednn>, f32_only, if_faster},
+    {"region", "openblas", prepare_gemm<GemmLibrary::openblas>, f32_only, if_faster},
+    {"region", "panels", prepare_gemm<GemmLibrary::panels>, f32_only, if_faster},
     {"region", "post_op", prepare_post_op, f32_only, specialised},
     {"reduce", "simd", prepare_reduce, all_dtypes},
     {"gather", "simd", prepare_gather, all_dtypes},

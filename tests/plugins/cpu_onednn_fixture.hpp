@@ -19,6 +19,14 @@
 
 namespace tenon {
 
+inline std::string variable(const char* name) {
+    return std::getenv(name) != nullptr ? std::getenv(name) : "";
+}
+
+inline bool names_a_gemm(const std::string& variant) {
+    return variant == "onednn" || variant == "openblas" || variant == "panels";
+}
+
 /// Runs a test under cpu_onednn, if that was built, on three threads, so that their shares are seldom equal.
 /// Kernels are chosen by priority alone.
 class OnCpuOnednn : public ::testing::Test, Observer {

@@ -153,6 +153,16 @@ TEST_F(CpuOnednnFusion, MatmulEpilogues) {
     }
 }
 
+TEST_F(CpuOnednnFusion, PreferredGemmTakesEpilogues) {
+    const std::string variant = variable("TENON_PREFER");
+    if (!names_a_gemm(variant)) GTEST_SKIP() << "TENON_PREFER names no GEMM";
+    const Function layer = [](const Tensors& in) { return Tensors{relu(linear(in[0], in[1], in[2]))}; };
+    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{1, 300, 900}, Shape{3100, 3, 131}}) {
+        expect_fused({spoiled(whole({sizes[0], sizes[1]})), whole({sizes[2], sizes[1]}), whole(sizes[2])}, layer,
+                     "region/" + variant, {"matmul_bias"});
+    }
+}
+
 TEST_F(CpuOnednnFusion, ConvolutionEpilogues) {
     for (const Shape& shape : {Shape{6, 5, 44, 41}, Shape{9, 16, 7, 9}, Shape{1, 3, 5, 4}}) {
         const Function layer = [](const Tensors& in) {

@@ -71,13 +71,9 @@ TEST_F(CpuOnednnLayers, Convolution) {
 
 // The next five depend on variables that the plugin reads when it loads, and with which ctest runs them again.
 
-std::string variable(const char* name) {
-    return std::getenv(name) != nullptr ? std::getenv(name) : "";
-}
-
 TEST_F(CpuOnednnLayers, PreferredGemm) {
     const std::string variant = variable("TENON_PREFER");
-    if (variant != "panels" && variant != "openblas") GTEST_SKIP() << "TENON_PREFER names no GEMM";
+    if (!names_a_gemm(variant)) GTEST_SKIP() << "TENON_PREFER names no GEMM";
     for (const Shape& sizes : {Shape{70, 90, 130}, Shape{401, 53, 17}, Shape{7, 2100, 37}, Shape{1, 300, 900}}) {
         const auto kernels = expect_matches({whole({sizes[0], sizes[1]}), whole({sizes[2], sizes[1]}), whole(sizes[2])},
                                             [](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {});
