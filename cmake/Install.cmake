@@ -8,14 +8,17 @@ install(DIRECTORY api/include/ core/include/ TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
+# Files are linked with their final search paths. CMake would otherwise make room for those with an empty entry, which
+# means the working directory.
 if(TARGET tenon_command)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(tenon_command PROPERTIES EXPORT_NAME command INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  set_target_properties(tenon_command PROPERTIES EXPORT_NAME command BUILD_WITH_INSTALL_RPATH ON
+                                                 INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/../lib")
   install(TARGETS tenon_command EXPORT tenon-targets)
 endif()
 
 # Plugins lie beside the library, and remember where the machine keeps CUDA and MPI.
-set_target_properties(${TENON_PLUGINS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(${TENON_PLUGINS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 set(other_plugins ${TENON_PLUGINS})
 list(REMOVE_ITEM other_plugins tenon_cpu_onednn)
 install(TARGETS ${other_plugins} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
@@ -24,9 +27,15 @@ install(TARGETS ${other_plugins} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 if(TARGET tenon_cpu_onednn)
   set_target_properties(tenon_cpu_onednn PROPERTIES INSTALL_RPATH $ORIGIN/tenon)
   install(TARGETS tenon_cpu_onednn RUNTIME_DEPENDENCY_SET carried LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-  install(RUNTIME_DEPENDENCY_SET carried POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/"
+  # OpenCL, which Debian's oneDNN links, is the system's even where CUDA's folder comes first.
+  install(RUNTIME_DEPENDENCY_SET carried PRE_EXCLUDE_REGEXES "^libOpenCL" POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/"
           LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/tenon)
   get_filename_component(onednn_folder ${TENON_DNNL_LIBRARY} DIRECTORY)
+  cmake_path(IS_PREFIX CMAKE_SOURCE_DIR ${onednn_folder} is_in_source_tree)
+  if(is_in_source_tree) # which CMake leaves out of an installed search path
+    file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+    file(CREATE_LINK ${onednn_folder} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tenon SYMBOLIC)
+  endif()
   install(DIRECTORY ${onednn_folder}/../licenses TYPE DOC OPTIONAL) # where scripts/setup puts them
 endif()
 
