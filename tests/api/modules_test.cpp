@@ -98,6 +98,12 @@ struct GatedCell : nn::GRU {
     TENON_MEMBERS(gate)
 };
 
+struct Counting : Base {
+    nn::Parameter gain{ones(1)};
+    std::size_t count = parameters().size();
+    TENON_MEMBERS(gain)
+};
+
 std::string parameter_names(const nn::Module& module) {
     std::string names;
     for (const auto& [name, parameter] : module.named_parameters()) names += name + " ";
@@ -109,6 +115,7 @@ TEST(Members, OfBaseClassesComeFirst) {
     EXPECT_EQ(parameter_names(derived), "first.weight gain ");
     EXPECT_EQ(parameter_names(GatedCell()), "weight_ih_l0 weight_hh_l0 gate ");
     EXPECT_EQ(Repeating().named_modules().size(), 3) << "what is listed twice comes once";
+    EXPECT_EQ(Counting().count, 2) << "a later member's initialiser sees them all";
     EXPECT_ERROR(Shadowing().parameters(), "TENON_MEMBERS", "first");
 
     Derived copy = nn::clone(derived);

@@ -128,8 +128,7 @@ void verify_recording(const CompiledPlan& plan, const Flat& arguments, const Pla
     if (recorder.fingerprint() != plan.stages->main()->fingerprint() || again.result_numbers != plan.result_numbers) {
         fail(
             "TENON_VERIFY: a compiled function would now do other work than when it was recorded, so a C++ value that "
-            "it "
-            "captures has changed. Pass that as an argument, or keep it in a tensor that is changed in place");
+            "it captures has changed. Pass that as an argument, or keep it in a tensor that is changed in place");
     }
 }
 

@@ -177,6 +177,7 @@ void Members::add_module(std::string_view name, const Module& module) {
     auto outer_claims = std::exchange(claimed_, {});
     module.list_members(*this);
     follow(module.listing_.get(), module);
+    module.tenon_list_latest(*this);
     claimed_ = std::move(outer_claims);
     prefix_ = std::move(outer_prefix);
     owner_ = outer_owner;

@@ -93,6 +93,10 @@ private:
     /// Override it, and call `Members::add`, for names that are made at run time. They come before TENON_MEMBERS' own.
     virtual void list_members(Members& /*members*/) const {}
 
+    /// The most derived TENON_MEMBERS, which this reaches even from a member's initialiser, before it has been
+    /// enrolled.
+    virtual void tenon_list_latest(Members& /*members*/) const {}
+
     /// The TENON_MEMBERS of one class, and those of its bases.
     struct Listing {
         void (*list)(const Module&, Members&);
@@ -184,7 +188,7 @@ private:
     static void add_listing(Module& module, void (*list)(const Module&, Members&));
     void follow(const Module::Listing* listing, const Module& module);
 
-    /// False if a base class has listed this very member. Throws if it has listed another of that name.
+    /// False if this very member has been listed already. Throws if another of that name has.
     bool claim(std::string_view name, const void* member);
 
     void add_module(std::string_view name, const Module& module);
@@ -244,9 +248,12 @@ Model clone(Model& module) {
 
 /// Names a module's parameters, buffers and inner modules, after those of its base classes. A member that is not listed
 /// is not trained, moved or saved.
-#define TENON_MEMBERS(...)                                               \
-    void tenon_list_members(::tenon::nn::Members& tenon_members) const { \
-        tenon_members.add_all(#__VA_ARGS__, __VA_ARGS__);                \
-    }                                                                    \
-    bool tenon_is_enrolled =                                             \
+#define TENON_MEMBERS(...)                                                       \
+    void tenon_list_members(::tenon::nn::Members& tenon_members) const {         \
+        tenon_members.add_all(#__VA_ARGS__, __VA_ARGS__);                        \
+    }                                                                            \
+    void tenon_list_latest(::tenon::nn::Members& tenon_members) const override { \
+        tenon_list_members(tenon_members);                                       \
+    }                                                                            \
+    bool tenon_is_enrolled =                                                     \
         ::tenon::nn::Members::enroll<&std::remove_pointer_t<decltype(this)>::tenon_list_members>(this);

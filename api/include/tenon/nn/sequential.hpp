@@ -1,5 +1,6 @@
-// Modules of any types, applied one after another: `nn::Sequential mlp{nn::Linear(4, 8), nn::ReLU(), nn::Linear(8,
-// 2)}`.
+// Modules of any types, applied one after another:
+//
+//     nn::Sequential mlp{nn::Linear(4, 8), nn::ReLU(), nn::Linear(8, 2)};
 #pragma once
 
 #include <tenon/nn/module.hpp>
