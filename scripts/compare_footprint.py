@@ -34,11 +34,11 @@ def seconds_to_run(command: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def seconds_to_result(program: Path, scratch: Path) -> float:
+def seconds_to_result(program: Path, what: str, scratch: Path) -> float:
     """Until it prints, with an empty cache folder."""
     environment = {**os.environ, "TENON_BACKEND": "cpu", "TENON_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
     start = time.perf_counter()
-    with subprocess.Popen([program], stdout=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen([program, what], stdout=subprocess.PIPE, text=True, env=environment) as process:
         assert process.stdout is not None
         result = process.stdout.readline()
         seconds = time.perf_counter() - start
@@ -50,7 +50,7 @@ def seconds_to_result(program: Path, scratch: Path) -> float:
 def mebibytes_loaded(program: Path) -> float:
     """The sizes of all libraries that a run opens, plugins and the system's included."""
     environment = {**os.environ, "TENON_BACKEND": "cpu", "LD_DEBUG": "libs"}
-    log = subprocess.run([program], capture_output=True, text=True, env=environment, check=True).stderr
+    log = subprocess.run([program, "product"], capture_output=True, text=True, env=environment, check=True).stderr
     paths = {Path(line.split("calling init: ")[1]).resolve() for line in log.splitlines() if "calling init: " in line}
     return sum(path.stat().st_size for path in paths) / 2**20
 
@@ -70,12 +70,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         builds = [compiler_command(SAMPLES[side], scratch / "sample") + flags[side] for side in flags]
-        for side in flags:
+        for side, its_flags in flags.items():
             source = ROOT / "benchmarks/first_result.cpp"
-            subprocess.run(compiler_command(source, scratch / side) + flags[side], check=True)
+            subprocess.run(compiler_command(source, scratch / side) + its_flags, check=True)
         rows = [
             row("building the sample, s", [partial(seconds_to_run, build) for build in builds], 3),
-            row("first result, s", [partial(seconds_to_result, scratch / side, scratch) for side in flags], 21),
+            *(
+                row(
+                    f"first {what}, s",
+                    [partial(seconds_to_result, scratch / side, what, scratch) for side in flags],
+                    21,
+                )
+                for what in ("sum", "product")
+            ),
             row("libraries loaded, MiB", [partial(mebibytes_loaded, scratch / side) for side in flags], 1),
         ]
     print_table(["", "Tenon", "LibTorch", "ratio"], rows)
