@@ -47,7 +47,11 @@ TEST(CheckCommand, SkipsWhatFellBackToTheHost) {
     add_plugin_folder(program_folder() + "/../lib/core_tests");
     const BackendScope backend("toy");
     const Report report({.ops = {"internal.scatter"}, .samples = 5});
-    EXPECT_EQ(report.last_line(), "0 passed, 0 failed, 5 skipped") << report.text;
+    const auto [passed, failed, skipped] = counts_of(report);
+    EXPECT_EQ(failed, 0) << report.text;
+    EXPECT_GT(skipped, 0) << report.text;
+    // Only those count in which the device had strided operands to pack.
+    EXPECT_TRUE(report.has(text_of("map toy_device/default: ", passed, "\n"))) << report.text;
 }
 
 TEST(CheckCommand, ShardsDivideTheSameSamples) {
