@@ -159,7 +159,7 @@ Flat replay(const CompiledPlan& plan, Executable& executable, std::vector<Array>
 
 }  // namespace
 
-struct [[gnu::visibility("hidden")]] PlanSet::State {
+struct PlanSet::State {
     std::mutex mutex;
     Setups setups;
     std::list<std::shared_ptr<CompiledPlan>> plans;  // the most recently used first

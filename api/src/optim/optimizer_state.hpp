@@ -27,7 +27,7 @@ private:
 
 namespace tenon::optim {
 
-struct [[gnu::visibility("hidden")]] Optimizer::State {
+struct Optimizer::State {
     struct Group {
         internal::DeviceNumber lr;
         internal::DeviceNumber weight_decay;
@@ -51,8 +51,8 @@ struct [[gnu::visibility("hidden")]] Optimizer::State {
     /// The update rule as traced for a dtype, with or without a condition.
     const expression::Program& program(const Optimizer& optimizer, DType dtype, bool is_conditional);
 
-    void require_learning_rate(double learning_rate) const;
-    void require_momentum(double value) const;
+    [[gnu::visibility("hidden")]] void require_learning_rate(double learning_rate) const;
+    [[gnu::visibility("hidden")]] void require_momentum(double value) const;
 
     Algorithm algorithm;
     Tensors parameters;
