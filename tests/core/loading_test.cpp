@@ -181,8 +181,9 @@ TEST_F(Loading, ComputesWithTablesOfOtherSizesAndANewerMinorVersion) {
         const BackendScope scope(oddity);
         EXPECT_EQ(current_device().kind(), oddity);
         auto compiled = compile([](const Tensor& x) { return square(x) + 1; });
+        const Tensor x = floats({{1, 2}, {3, 4}});  // a graph is made for an address that recurs
         const std::string log = log_of([&] {
-            for (int call = 0; call < 3; ++call) EXPECT_CLOSE(compiled(floats({{1, 2}, {3, 4}})), {{8, 11}, {16, 23}});
+            for (int call = 0; call < 3; ++call) EXPECT_CLOSE(compiled(x), {{8, 11}, {16, 23}});
         });
         EXPECT_EQ(log.find("launches a graph") != std::string::npos, captures) << log;
     }
