@@ -43,13 +43,14 @@ struct Optimizer::State {
     };
 
     /// Makes a slot's tensors, or lets them follow a parameter that has been moved or converted.
-    void prepare(std::size_t index, Slot& slot) const;
+    [[gnu::visibility("hidden")]] void prepare(std::size_t index, Slot& slot) const;
 
     /// Adds a slot's tensors to `state`, under the names that they are saved by.
-    void list(std::size_t index, const Slot& slot, StateDict& state) const;
+    [[gnu::visibility("hidden")]] void list(std::size_t index, const Slot& slot, StateDict& state) const;
 
     /// The update rule as traced for a dtype, with or without a condition.
-    const expression::Program& program(const Optimizer& optimizer, DType dtype, bool is_conditional);
+    [[gnu::visibility("hidden")]] const expression::Program& program(const Optimizer& optimizer, DType dtype,
+                                                                     bool is_conditional);
 
     [[gnu::visibility("hidden")]] void require_learning_rate(double learning_rate) const;
     [[gnu::visibility("hidden")]] void require_momentum(double value) const;
