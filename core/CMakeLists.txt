@@ -2,7 +2,8 @@ add_library(tenon_plugin_headers INTERFACE)
 add_library(tenon::plugin ALIAS tenon_plugin_headers)
 set_target_properties(tenon_plugin_headers PROPERTIES EXPORT_NAME plugin)
 target_include_directories(tenon_plugin_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_compile_features(tenon_plugin_headers INTERFACE c_std_99 cxx_std_20)
+# Only when installed: a project that includes this one cannot be asked for a language that it has not enabled itself.
+target_compile_features(tenon_plugin_headers INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(spdlog REQUIRED)
