@@ -43,17 +43,16 @@ struct Optimizer::State {
     };
 
     /// Makes a slot's tensors, or lets them follow a parameter that has been moved or converted.
-    [[gnu::visibility("hidden")]] void prepare(std::size_t index, Slot& slot) const;
+    void prepare(std::size_t index, Slot& slot) const;
 
     /// Adds a slot's tensors to `state`, under the names that they are saved by.
-    [[gnu::visibility("hidden")]] void list(std::size_t index, const Slot& slot, StateDict& state) const;
+    void list(std::size_t index, const Slot& slot, StateDict& state) const;
 
     /// The update rule as traced for a dtype, with or without a condition.
-    [[gnu::visibility("hidden")]] const expression::Program& program(const Optimizer& optimizer, DType dtype,
-                                                                     bool is_conditional);
+    const expression::Program& program(const Optimizer& optimizer, DType dtype, bool is_conditional);
 
-    [[gnu::visibility("hidden")]] void require_learning_rate(double learning_rate) const;
-    [[gnu::visibility("hidden")]] void require_momentum(double value) const;
+    void require_learning_rate(double learning_rate) const;
+    void require_momentum(double value) const;
 
     Algorithm algorithm;
     Tensors parameters;

@@ -100,7 +100,7 @@ protected:
     virtual Values update(const Element& element) const = 0;
 
 private:
-    struct State;
+    struct [[gnu::visibility("hidden")]] State;
     std::unique_ptr<State> state_;
 };
 
