@@ -11,8 +11,7 @@ if(TARGET tenon_cuda_custom)
   set_target_properties(op_table PROPERTIES ENABLE_EXPORTS ON)
 endif()
 
-get_target_property(plugins tenon_plugins MANUALLY_ADDED_DEPENDENCIES)
-list(TRANSFORM plugins REPLACE "^tenon_" "")
+list(TRANSFORM TENON_PLUGINS REPLACE "^tenon_" "" OUTPUT_VARIABLE plugins)
 if(TARGET tenon_cuda_cudnn)
   get_target_property(definitions tenon_cuda_cudnn COMPILE_DEFINITIONS)
   if(NOT TENON_CUDNN_ATTENTION IN_LIST definitions) # the page describes a build with cudnn-frontend
