@@ -4,8 +4,6 @@
 #include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
 
-#include <cstring>
-
 #include "../device_state.hpp"
 #include "../execute.hpp"
 #include "../log.hpp"
@@ -16,9 +14,6 @@ namespace {
 
 /// Batches from the pool take turns among a few addresses. Arguments at still others are copied.
 constexpr std::size_t most_captures = 8;
-
-/// Up to here a result on the CPU is copied sooner by memcpy than by a kernel.
-constexpr std::size_t most_plainly_copied_bytes = 64 << 10;
 
 bool can_be_captured(const Plan& plan) {
     return plan.action() == Plan::Action::kernel && !plan.prepared().is_blocking();
@@ -219,18 +214,6 @@ void Instance::run_steps(const std::vector<bool>& is_chosen) const {
     }
 }
 
-Array Instance::copy_result(std::size_t at, bool is_watched) const {
-    const Array& result = results_[at];
-    const LayoutPtr& layout = result_layouts_[at];
-    if (is_watched || result.is_immediate() || !device_->is_cpu() ||
-        layout->extent_bytes() > most_plainly_copied_bytes || !layout->addresses_like(result.layout())) {
-        return base::copy_as(result, layout);
-    }
-    Array copy = Array::empty(layout, result.device());
-    std::memcpy(copy.address(), result.address(), layout->extent_bytes());
-    return copy;
-}
-
 Arrays Instance::run(List<Array> arguments) {
     Capture& capture = capture_for(addresses_of(arguments));
     bind_arguments(capture.addresses);
@@ -248,7 +231,7 @@ Arrays Instance::run(List<Array> arguments) {
         if (is_copied(at) && is_written(at)) base::copy(bound(graph_.arguments[at]), arguments[at]);
     }
     for (std::size_t at = 0; at < results_.size(); ++at) {
-        if (!results[at].defined()) results[at] = copy_result(at, is_watched);
+        if (!results[at].defined()) results[at] = base::copy_as(results_[at], result_layouts_[at]);
     }
     return results;
 }

@@ -71,7 +71,6 @@ private:
     Arrays allocate_results();
     void* capture(const Segment& segment) const;
     void replay(Capture& capture, bool is_watched);
-    Array copy_result(std::size_t at, bool is_watched) const;
 
     const Executable& executable_;
     const Graph& graph_;
