@@ -130,7 +130,9 @@ private:
         const double multiply_adds_per_byte = is_floating(type_) ? 1 : 0.1;
         const double work =
             m * n * k / multiply_adds_per_byte + (m * k + k * n + m * n) * static_cast<double>(size_of(type_));
-        threads_ = threads_for(work * static_cast<double>(batch_.count()), available_threads_);
+        // Operands that pass to another core's cache, and back when their memory is reused, cost about this much work.
+        constexpr double hand_over = 512 << 10;
+        threads_ = threads_for(work * static_cast<double>(batch_.count()) - hand_over, available_threads_);
         if (batch_.count() >= 4 * threads_) return;
         // Each block packs its rows of one matrix and its columns of the other, so square ones pack the least. Whole
         // rows are favoured, as the ops before and after a product share out rows.

@@ -63,7 +63,7 @@ TEST_F(CpuOnednnBaseOps, SumsLongColumnsAccurately) {
 TEST_F(CpuOnednnBaseOps, MultipliesRandomLayouts) {
     for (int sample = 0; sample < 300 && !HasFailure(); ++sample) {
         const DType dtype = below(2) == 0 ? one_of({DType::f32, DType::f64}) : all_dtypes[below(7)];
-        const Shape sizes = random_shape(3 + below(3), one_of({3'000, 400'000}));
+        const Shape sizes = random_shape(3 + below(3), one_of({3'000, 1'200'000}));
         const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool repeats) {
             Shape shape = sizes.part(3, sizes.size());
             shape.append(Shape(sizes[rows], sizes[columns]));
@@ -142,6 +142,7 @@ TEST_F(CpuOnednnBaseOps, SmallOpsStayOnOneThread) {
         const Tensor x = ones({2, 8, 6, 6}), weight = ones({8, 8, 3, 3}).requires_grad_();
         const Tensor features = max_pool2d(relu(batch_norm(conv2d(x, weight), {}, {}, {.training = true})), 2);
         softmax(matmul(features.flatten(1), ones({32, 16})), 1).sum().backward();
+        matmul(ones({48, 20}), ones({20, 400}));
         EXPECT_TRUE(std::ranges::includes(before, threads()));
         ones({1000, 1000});
         EXPECT_FALSE(std::ranges::includes(before, threads()));

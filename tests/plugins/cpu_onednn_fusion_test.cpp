@@ -148,7 +148,7 @@ TEST_F(CpuOnednnFusion, MatmulEpilogues) {
     expect_fused({ones({1, 3}), ones({3, 1})}, negated, "region/epilogue", {"matmul"});
     const Function batched = [](const Tensors& in) { return Tensors{(matmul(in[0], in[1]) + in[2]).to(DType::bf16)}; };
     for (const Shape& right : {Shape{4, 5, 20, 37}, Shape{5, 20, 37}, Shape{4, 1, 20, 37}}) {
-        expect_fused({whole({4, 5, 33, 20}).contiguous(), whole(right).contiguous(), whole({5, 1, 37}).contiguous()},
+        expect_fused({whole({4, 5, 45, 20}).contiguous(), whole(right).contiguous(), whole({5, 1, 37}).contiguous()},
                      batched, "region/epilogue", {"matmul"});
     }
 }

@@ -38,7 +38,7 @@ private:
 };
 
 TEST_F(CpuOnednnLayers, Linear) {
-    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{64, 512, 10}, Shape{1, 300, 900}}) {
+    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{64, 512, 10}, Shape{130, 512, 10}, Shape{1, 300, 900}}) {
         expect_matches({whole({sizes[0], sizes[1]}), whole({sizes[2], sizes[1]}), whole(sizes[2])},
                        [](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {"matmul_bias"});
     }
@@ -74,7 +74,7 @@ TEST_F(CpuOnednnLayers, Convolution) {
 TEST_F(CpuOnednnLayers, PreferredGemm) {
     const std::string variant = variable("TENON_PREFER");
     if (!names_a_gemm(variant)) GTEST_SKIP() << "TENON_PREFER names no GEMM";
-    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{401, 53, 17}, Shape{7, 2100, 37}, Shape{1, 300, 900}}) {
+    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{803, 53, 17}, Shape{7, 2100, 37}, Shape{1, 300, 900}}) {
         const auto kernels = expect_matches({whole({sizes[0], sizes[1]}), whole({sizes[2], sizes[1]}), whole(sizes[2])},
                                             [](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {});
         EXPECT_TRUE(kernels.contains("matmul_bias/" + variant) && kernels.contains("matmul/" + variant));
