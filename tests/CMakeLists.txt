@@ -29,6 +29,7 @@ if(TENON_SANITIZE STREQUAL thread)
 endif()
 
 tenon_add_tests(core)
+target_sources(core_tests PRIVATE ../core/src/compile/arena.cpp) # which the library does not export
 
 tenon_add_tests(api)
 find_package(ZLIB REQUIRED)

@@ -188,6 +188,9 @@ std::pair<Tensor, std::size_t> train(bool compiles, int batch) {
 TEST_P(Fusing, AStepNeedsNoMoreMemoryThanAnEagerOne) {
     EXPECT_LE(train<mnist::Mlp>(true, 16).second, train<mnist::Mlp>(false, 16).second);
     EXPECT_LE(train<mnist::Cnn>(true, 2).second, train<mnist::Cnn>(false, 2).second);
+    // Buffers of this size are kept apart for the threads' sake.
+    if (current_plugins()[0].name != "cpu_onednn") return;
+    EXPECT_LE(train<mnist::Cnn>(true, 48).second, train<mnist::Cnn>(false, 48).second);
 }
 
 TEST_P(Fusing, ManySmallMapsOfOneKindShareALaunch) {

@@ -13,15 +13,21 @@ constexpr std::size_t slack_bytes = 1024;
 constexpr std::size_t work_limit = 10'000'000;
 constexpr std::size_t most_rounds = 64;
 
-/// Gives each lifetime in turn the lowest gap that is free for all its life.
-ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::vector<std::size_t>& order) {
+/// Gives each lifetime in turn the lowest gap that is free for all its life. Those of `least_apart` bytes and more
+/// also stay clear of each other unless they have one size.
+ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::vector<std::size_t>& order,
+                           std::size_t least_apart = SIZE_MAX) {
+    const auto may_share = [&](const Lifetime& a, const Lifetime& b) {
+        return (a.last < b.first || b.last < a.first) &&
+               (a.bytes == b.bytes || std::min(a.bytes, b.bytes) < least_apart);
+    };
     ArenaLayout layout{std::vector<std::size_t>(lifetimes.size())};
     std::vector<std::size_t> placed;  // by offset
     for (const std::size_t next : order) {
         const Lifetime& wanted = lifetimes[next];
         std::size_t offset = 0;
         for (const std::size_t other : placed) {
-            if (lifetimes[other].last < wanted.first || wanted.last < lifetimes[other].first) continue;
+            if (may_share(lifetimes[other], wanted)) continue;
             if (offset + wanted.bytes <= layout.offsets[other]) break;
             const std::size_t end = layout.offsets[other] + lifetimes[other].bytes;
             offset = std::max(offset, (end + wanted.alignment - 1) / wanted.alignment * wanted.alignment);
@@ -32,6 +38,15 @@ ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::ve
         placed.insert(std::upper_bound(placed.begin(), placed.end(), next, by_offset), next);
     }
     return layout;
+}
+
+std::vector<std::size_t> largest_first(const std::vector<Lifetime>& lifetimes) {
+    std::vector<std::size_t> order;
+    for (std::size_t at = 0; at < lifetimes.size(); ++at) {
+        if (lifetimes[at].bytes > 0) order.push_back(at);
+    }
+    std::ranges::stable_sort(order, std::greater(), [&](std::size_t at) { return lifetimes[at].bytes; });
+    return order;
 }
 
 }  // namespace
@@ -49,11 +64,7 @@ Peak peak_of(const std::vector<Lifetime>& lifetimes) {
 }
 
 ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
-    std::vector<std::size_t> order;
-    for (std::size_t at = 0; at < lifetimes.size(); ++at) {
-        if (lifetimes[at].bytes > 0) order.push_back(at);
-    }
-    std::ranges::stable_sort(order, std::greater(), [&](std::size_t at) { return lifetimes[at].bytes; });
+    const std::vector<std::size_t> order = largest_first(lifetimes);
     if (order.empty()) return place_in_order(lifetimes, order);
 
     const Peak peak = peak_of(lifetimes);
@@ -81,6 +92,10 @@ ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
     try_order([&](const Lifetime& each) { return is_at_peak(each); });
     try_order([](const Lifetime& each) { return each.last - each.first; });
     return best;
+}
+
+ArenaLayout plan_arena_by_size(const std::vector<Lifetime>& lifetimes, std::size_t least_apart) {
+    return place_in_order(lifetimes, largest_first(lifetimes), least_apart);
 }
 
 }  // namespace tenon::internal

@@ -2,6 +2,8 @@
 
 #include <tenon/core/base_ops.hpp>
 
+#include <optional>
+
 #include "../device_state.hpp"
 
 namespace tenon::internal {
@@ -82,6 +84,33 @@ std::vector<Access> accesses_of(const Graph& graph, const ArenaLayout& arena, st
     return accesses;
 }
 
+/// A step that is given another's memory has to wait for it, so a small buffer rests for a few steps if it can.
+std::optional<ArenaLayout> plan_for_branches(std::vector<Lifetime> lifetimes, std::size_t end,
+                                             std::size_t ample_bytes) {
+    constexpr std::size_t largest_rested = 4 << 20;
+    constexpr std::size_t rest = 2;
+    for (Lifetime& each : lifetimes) {
+        if (each.bytes <= largest_rested) each.last = std::min(each.last + rest, end);
+    }
+    ArenaLayout layout = plan_arena(lifetimes);
+    if (layout.bytes > ample_bytes) return std::nullopt;
+    return layout;
+}
+
+/// Threads share out a buffer in order, so in the place of one of its own size each finds its part in its own cache.
+/// Anywhere else, other cores have to give up the lines first. The largest buffers are the last to lose that benefit.
+std::optional<ArenaLayout> plan_for_threads(const std::vector<Lifetime>& lifetimes, std::size_t ample_bytes) {
+    constexpr std::size_t least_shared_out = 256 << 10;
+    constexpr std::size_t most_cached = 64 << 20;
+    if (peak_of(lifetimes).bytes > std::min(most_cached, ample_bytes)) return std::nullopt;
+    const std::size_t largest = std::ranges::max(lifetimes, {}, &Lifetime::bytes).bytes;
+    for (std::size_t least_apart = least_shared_out; least_apart <= largest / 2; least_apart *= 2) {
+        ArenaLayout layout = plan_arena_by_size(lifetimes, least_apart);
+        if (layout.bytes <= ample_bytes) return layout;
+    }
+    return std::nullopt;
+}
+
 }  // namespace
 
 void reuse_inputs(Graph& graph) {
@@ -153,19 +182,20 @@ std::size_t peak_bytes(const Graph& graph) {
 }
 
 ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes, std::size_t ample_bytes) {
-    // A step that is given another's memory has to wait for it, so a small buffer rests for a few steps if it can.
-    constexpr std::size_t largest_rested = 4 << 20;
-    constexpr std::size_t rest = 2;
     const std::vector<Lifetime> lifetimes = arena_lifetimes(graph, workspace_bytes);
-    if (!graph.buffers.empty() && graph.buffers[0].stand_in->device().state().capture_extension() != nullptr) {
-        std::vector<Lifetime> rested = lifetimes;
-        for (Lifetime& each : rested) {
-            if (each.bytes <= largest_rested) each.last = std::min(each.last + rest, graph.nodes.size());
+    std::optional<ArenaLayout> roomy;
+    if (!graph.buffers.empty() && !graph.nodes.empty()) {
+        const Device device = graph.buffers[0].stand_in->device();
+        for (const GraphBuffer& buffer : graph.buffers) {
+            if (buffer.is_handed_out) ample_bytes -= std::min(ample_bytes, buffer.stand_in->bytes());
         }
-        ArenaLayout roomy = plan_arena(rested);
-        if (roomy.bytes <= ample_bytes) return roomy;
+        if (device.state().capture_extension() != nullptr) {
+            roomy = plan_for_branches(lifetimes, graph.nodes.size(), ample_bytes);
+        } else if (device.is_cpu() && graph.nodes[0].dispatch.thread_count > 1) {
+            roomy = plan_for_threads(lifetimes, ample_bytes);
+        }
     }
-    return plan_arena(lifetimes);
+    return roomy ? *roomy : plan_arena(lifetimes);
 }
 
 std::vector<std::vector<std::int32_t>> find_waits(const Graph& graph, const ArenaLayout& arena,

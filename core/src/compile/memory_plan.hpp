@@ -34,7 +34,8 @@ std::vector<Lifetime> arena_lifetimes(const Graph& graph, const std::vector<std:
 /// The most that the buffers among those need at once.
 std::size_t peak_bytes(const Graph& graph);
 
-/// An offset for each lifetime. Up to `ample_bytes`, memory is spent on letting small steps run side by side.
+/// An offset for each lifetime. Up to `ample_bytes`, memory is spent on letting a GPU's small steps run side by side,
+/// or on keeping each CPU thread's data in its own cache.
 ArenaLayout plan_memory(const Graph& graph, const std::vector<std::size_t>& workspace_bytes, std::size_t ample_bytes);
 
 /// For each node from `first` up to `stop`, the fewest earlier ones there that it has to wait for, counted from
