@@ -184,6 +184,8 @@ TEST(CudaCustomPlanning, LargeProductsGoToTheTensorCoresOfEachArchitecture) {
     EXPECT_EQ(expect_compiles(wide, 80), 1);
     EXPECT_EQ(expect_compiles(wide, 90), 1);
     EXPECT_EQ(expect_compiles(deep, 90), 3) << "a transposing copy, the product and the join";
+    for (const int architecture : {80, 90})
+        EXPECT_EQ(expect_compiles(product(DType::bf16, 1 << 20, 64, 4096), architecture), 1) << "with 64-bit offsets";
 }
 
 TEST(CudaCustomPlanning, ConvolutionsCompileForHopper) {
@@ -274,6 +276,31 @@ TEST(CudaCustomPlanning, RegionsCompile) {
                               {"0.ignore_index", {-100}},
                               {"1.ignore_index", {-100}}}};
     EXPECT_EQ(expect_compiles(loss), 3);
+}
+
+TEST(CudaCustomPlanning, SumsOverTheRowsCompileIntoTheKernelBeforeThem) {
+    const TensorInfo matrix = dense(DType::bf16, {4096, 768});
+    const TensorInfo totals = dense(DType::f32, {1, 768});
+    const auto with_sum = [](const char* ops, const Dims& inputs, const Dims& outputs) {
+        return std::vector<SampleAttribute>{{"ops", {}, ops},
+                                            {"inputs.0", inputs},
+                                            {"outputs.0", outputs},
+                                            {"inputs.1", {outputs[0]}},
+                                            {"outputs.1", {outputs[0] + 1}},
+                                            {"1.kind", {}, "sum"},
+                                            {"1.axes", {0}}};
+    };
+    const SampleProblem product{
+        "region", {matrix, dense(DType::bf16, {768, 768})}, {matrix, totals}, with_sum("matmul,reduce", {0, 1}, {2})};
+    EXPECT_EQ(expect_compiles(product), 2);
+    EXPECT_FALSE(product.recipe(80));
+
+    const TensorInfo rows = dense(DType::f32, {4096});
+    EXPECT_EQ(expect_compiles({"region",
+                               {matrix, matrix, rows, rows},
+                               {matrix, totals},
+                               with_sum("layer_norm_backward,reduce", {0, 1, -1, 2, 3}, {4, -1, -1})}),
+              2);
 }
 
 TEST(CudaCustomPlanning, OpsAlongAnAxisCompile) {
