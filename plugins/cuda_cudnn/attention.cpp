@@ -3,7 +3,7 @@
 #include <cudnn_frontend.h>
 
 #include "image.hpp"
-#include "kernels.hpp"
+#include "sequences.hpp"
 
 namespace tenon::cudnn {
 namespace {

@@ -1,6 +1,7 @@
 #include <tenon/plugin/plugin.hpp>
 
 #include "kernels.hpp"
+#include "sequences.hpp"
 
 using namespace tenon::cudnn;
 

@@ -11,11 +11,10 @@ inline u64 operator/(u64 number, const Divisor& divisor) {
 }
 
 /// Divides `number` in place, and returns the remainder.
-template <class Number>
-Number take_remainder(Number& number, const Divisor& divisor) {
-    const Number whole = number;
+inline Index take_remainder(Index& number, const Divisor& divisor) {
+    const Index whole = number;
     number = whole / divisor;
-    return whole - number * Number(divisor.value);
+    return whole - number * Index(divisor.value);
 }
 
 inline Index thread_position() {
