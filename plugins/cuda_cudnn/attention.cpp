@@ -3,7 +3,7 @@
 #include <cudnn_frontend.h>
 
 #include "image.hpp"
-#include "sequences.hpp"
+#include "kernels.hpp"
 
 namespace tenon::cudnn {
 namespace {

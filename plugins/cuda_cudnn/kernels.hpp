@@ -26,4 +26,10 @@ std::unique_ptr<Plan> prepare_batch_norm_backward(const Problem& problem);
 std::unique_ptr<Plan> prepare_avg_pool(const Problem& problem);
 std::unique_ptr<Plan> prepare_avg_pool_backward(const Problem& problem);
 
+std::unique_ptr<Plan> prepare_recurrent(const Problem& problem);
+std::unique_ptr<Plan> prepare_recurrent_backward(const Problem& problem);
+
+/// `attention` and `attention_backward`. It is built only where cudnn-frontend is found.
+std::unique_ptr<Plan> prepare_attention(const Problem& problem);
+
 }  // namespace tenon::cudnn

@@ -1,7 +1,6 @@
 #include <tenon/plugin/plugin.hpp>
 
 #include "kernels.hpp"
-#include "sequences.hpp"
 
 using namespace tenon::cudnn;
 

@@ -23,10 +23,8 @@ KERNEL avg_pool(CONSTANT Buffers buffers, CONSTANT Pooling pooling) {
     const Site site(pooling, false);
     if (site.offset >= Index(pooling.count)) return;
     Channels total{};
-    for_each_tap(pooling, site.point, site.image, site.channel, [&](Index tap, i32) {
-        const Channels x = load_as<Wide, width>(buffers.input + tap);
-        total = make_pack<Wide, width>([&](int lane) { return total[lane] + x[lane]; });
-    });
+    for_each_tap(pooling, site.point, site.image, site.channel,
+                 [&](Index tap, i32) { total = total + load_as<Wide, width>(buffers.input + tap); });
     const Wide share = share_of(pooling, site.point);
     store(buffers.output + site.offset, make_pack<Element, width>([&](int lane) { return total[lane] * share; }));
 }

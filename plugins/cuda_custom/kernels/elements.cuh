@@ -70,6 +70,11 @@ using Choose = typename Choice<Condition, Then, Else>::Type;
 template <class T>
 using WideOf = Choose<is_same<T, f64>, f64, f32>;
 
+/// A pointer into shared memory, as PTX takes it.
+inline u32 shared_address(const void* pointer) {
+    return u32(__cvta_generic_to_shared(pointer));
+}
+
 inline f32 infinity() {
     return __uint_as_float(0x7f800000U);
 }
@@ -156,6 +161,11 @@ Pack<T, Width> make_pack(Function value_of) {
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane) pack[lane] = convert<T>(value_of(lane));
     return pack;
+}
+
+template <class T, int Width>
+Pack<T, Width> operator+(const Pack<T, Width>& a, const Pack<T, Width>& b) {
+    return make_pack<T, Width>([&](int lane) { return a[lane] + b[lane]; });
 }
 
 /// Loads a pack and converts it.

@@ -4,7 +4,7 @@
 /// Starts a copy of 4 or 8 bytes to shared memory, or of zeros unless `is_inside`.
 template <int Bytes>
 void start_small_copy(void* shared, const void* global, bool is_inside) {
-    const auto address = u32(__cvta_generic_to_shared(shared));
+    const u32 address = shared_address(shared);
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(global), "n"(Bytes),
                  "r"(is_inside ? Bytes : 0)
                  : "memory");
@@ -14,7 +14,7 @@ void start_small_copy(void* shared, const void* global, bool is_inside) {
 /// and t = lane % 4, a lane gets word t of line g of each; or if `Transposes`, half-word g of lines 2t and 2t + 1.
 template <bool Transposes>
 void load_matrices(u32 (&words)[4], const void* line) {
-    const auto address = u32(__cvta_generic_to_shared(line));
+    const u32 address = shared_address(line);
     if constexpr (Transposes) {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])

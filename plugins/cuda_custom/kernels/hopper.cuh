@@ -4,10 +4,6 @@
 /// Four neighbouring warps.
 constexpr int warp_group_size = 128;
 
-inline u32 shared_address(const void* pointer) {
-    return u32(__cvta_generic_to_shared(pointer));
-}
-
 /// A barrier in shared memory. A phase ends when enough threads have arrived and all expected bytes have been copied.
 class Barrier {
 public:

@@ -18,11 +18,11 @@ struct Tile {
     Tile(const SingleProduct& product, const Tiles& tiles, u32 number) : depths(product, number) {
         first_column = number % column_tiles * tile_columns;
         number /= column_tiles;
-        u32 box = take_part(number, tiles.boxes);
-        corner[0] = take_part(box, tiles.axes[0].boxes) * box_width;
-        corner[1] = take_part(box, tiles.axes[1].boxes) * box_height;
+        u32 box = take_remainder(number, tiles.boxes);
+        corner[0] = take_remainder(box, tiles.axes[0].boxes) * box_width;
+        corner[1] = take_remainder(box, tiles.axes[1].boxes) * box_height;
         corner[2] = box * box_samples;
-        phase[0] = take_part(number, tiles.axes[0].phase_count);
+        phase[0] = take_remainder(number, tiles.axes[0].phase_count);
         phase[1] = number;
         depths.end = min(depths.end, taps(tiles, 0).count * taps(tiles, 1).count * tiles.channels);
         depths.begin = min(depths.begin, depths.end);

@@ -16,8 +16,8 @@ public:
 #pragma unroll
         for (int part = 0; part < parts; ++part) {
             u32 tap = tile.first_column + part * strip_rows;
-            channels_[part] = take_part(tap, tiles.channels);
-            shifts_[part][0] = shift(0, take_part(tap, tiles.window_width));
+            channels_[part] = take_remainder(tap, tiles.channels);
+            shifts_[part][0] = shift(0, take_remainder(tap, tiles.window_width));
             shifts_[part][1] = shift(1, tap);
         }
     }
@@ -25,8 +25,8 @@ public:
     void fetch_next(Stage& stage, const TensorMaps<2>& maps, Barrier& barrier) {
         u32 box = box_++;
         u32 corner[3];
-        corner[0] = take_part(box, tiles_.axes[0].boxes) * box_width;
-        corner[1] = take_part(box, tiles_.axes[1].boxes) * box_height;
+        corner[0] = take_remainder(box, tiles_.axes[0].boxes) * box_width;
+        corner[1] = take_remainder(box, tiles_.axes[1].boxes) * box_height;
         corner[2] = box * box_samples;
 #pragma unroll
         for (int first = 0; first < tile_rows; first += strip_rows)

@@ -59,10 +59,6 @@ KERNEL list_taps(CONSTANT Buffers buffers, CONSTANT Resizing problem) {
     buffers.first_readers[entry] = low;
 }
 
-inline Values operator+(const Values& a, const Values& b) {
-    return make_pack<Wide, width>([&](int lane) { return a[lane] + b[lane]; });
-}
-
 inline Values operator*(const Values& a, Wide factor) {
     return make_pack<Wide, width>([&](int lane) { return a[lane] * factor; });
 }

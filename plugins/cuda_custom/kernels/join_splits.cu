@@ -10,10 +10,6 @@ struct Buffers {
     Element* result;
 };
 
-inline Sums operator+(const Sums& a, const Sums& b) {
-    return make_pack<Wide, width>([&](int lane) { return a[lane] + b[lane]; });
-}
-
 KERNEL join_splits(CONSTANT Buffers buffers, CONSTANT Lines lines) {
     const Seat seat(lines, width);
     const auto partial = [&](Index split) { return load<width>(buffers.partials + split * lines.count + seat.line); };

@@ -138,9 +138,7 @@ inline void store_partials(const ColumnSums& own, Wide* partials) {
     for (int sum = 0; sum < column_sums; ++sum) {
 #pragma unroll
         for (int pack = 0; pack < packs; ++pack) {
-            const Values sums = combine_team(own[sum][pack], teams, team_bits, [](auto a, auto b) {
-                return make_pack<Wide, width>([&](int lane) { return a[lane] + b[lane]; });
-            });
+            const Values sums = combine_team(own[sum][pack], teams, team_bits, [](auto a, auto b) { return a + b; });
             if (own_team() == 0 && has_pack(pack))
                 store(partials + (blockIdx.x * column_sums + sum) * length + own_column(pack), sums);
         }

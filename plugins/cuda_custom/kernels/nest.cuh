@@ -11,10 +11,11 @@ inline u64 operator/(u64 number, const Divisor& divisor) {
 }
 
 /// Divides `number` in place, and returns the remainder.
-inline Index take_remainder(Index& number, const Divisor& divisor) {
-    const Index whole = number;
+template <class Number>
+Number take_remainder(Number& number, const Divisor& divisor) {
+    const Number whole = number;
     number = whole / divisor;
-    return whole - number * Index(divisor.value);
+    return whole - number * Number(divisor.value);
 }
 
 inline Index thread_position() {

@@ -9,7 +9,7 @@ using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-/// Threads per block, in every kernel.
+/// Threads per block, unless a kernel is declared with KERNEL_OF.
 constexpr int block_size = 256;
 
 /// A divisor with what turns division into a multiplication and a shift (Granlund and Montgomery, PLDI 1994).
@@ -137,12 +137,6 @@ struct CrossEntropy {
     LossReduction reduction;
     /// Whether an earlier launch has stored the divisor.
     u32 has_divisor;
-};
-
-struct BatchNorm {
-    u64 rows;
-    double eps;
-    double momentum;
 };
 
 /// One spatial axis of a window, for kernels that have the sizes as constants. They list the innermost first.

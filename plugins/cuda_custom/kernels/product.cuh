@@ -81,10 +81,6 @@ void deliver(const Buffers& buffers, const SingleProduct& product, Index split, 
     }
 }
 
-inline Sums operator+(const Sums& a, const Sums& b) {
-    return make_pack<Wide, width>([&](int lane) { return a[lane] + b[lane]; });
-}
-
 #if IS_SPLIT
 /// Each element of the product is a line.
 KERNEL join(CONSTANT Buffers buffers, CONSTANT SingleProduct product, CONSTANT Lines lines) {

@@ -1,6 +1,7 @@
 // `recurrence`, as recurrence.cuh lays it out. For each step and group, a warp multiplies all gates of 8 units by half
 // of h; the halves meet in shared memory; and the cell's warps send their new h to every block.
 // The limit is the latency of that chain. Global memory is read a step ahead and written afterwards, outside it.
+#include "arithmetic.cuh"
 #include "recurrence.cuh"
 
 struct Buffers {
@@ -69,10 +70,7 @@ struct Factor {
 };
 
 inline f32 sigmoid(f32 x) {
-    f32 power, result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.44269504F));
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + power));
-    return result;
+    return quick_reciprocal(1 + quick_exp(-x));
 }
 
 struct State {
@@ -209,19 +207,12 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
 
 KERNEL_OF(recurrence_threads, 1) recurrence(CONSTANT Buffers buffers, CONSTANT Recurrence layer) {
     Shared<Round>& shared = Shared<Round>::open(buffers.w_hh, layer, false);
-    const auto multiply = [&](const Group(&groups)[recurrence_groups]) {
-        const Factor factor(shared.weights);
-#pragma unroll 1
-        for (u32 step = 0; step < layer.steps; ++step) {
-#pragma unroll
-            for (const Group& group : groups) {
-                if (group.size == 0) continue;
-                shared.handovers[group.number].begin_giving(step);
-                shared.receive(group, step, threadIdx.x == 0);
-                factor.multiply(shared.rounds[step % 2][group.number]);
-                shared.handovers[group.number].end_giving();
-            }
-        }
+    const auto multiply = [&](const Factor& factor, const Group& group, u32 step) {
+        shared.handovers[group.number].begin_giving(step);
+        shared.receive(group, step, threadIdx.x == 0);
+        factor.multiply(shared.rounds[step % 2][group.number]);
+        shared.handovers[group.number].end_giving();
     };
-    run_roles(layer, multiply, [&](const Group& group) { run_cells(buffers, layer, group, shared); });
+    run_roles<Factor>(layer, shared.weights, multiply,
+                      [&](const Group& group) { run_cells(buffers, layer, group, shared); });
 }

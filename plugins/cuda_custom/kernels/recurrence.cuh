@@ -199,13 +199,22 @@ struct Shared {
     }
 };
 
-/// Gives each warp its role. `multiply` gets both groups, and `run_cells` the warp's own.
-template <class Multiply, class RunCells>
-void run_roles(const Recurrence& layer, Multiply multiply, RunCells run_cells) {
+/// Gives each warp its role. `multiply` gets the warp's `Factor` of the weights with each group and step in turn, and
+/// `run_cells` the warp's own group.
+template <class Factor, class Multiply, class RunCells>
+void run_roles(const Recurrence& layer, const Weights& weights, Multiply multiply, RunCells run_cells) {
     if (threadIdx.x < multiplying_threads) {
         raise_registers<multiplying_registers>();
         const Group groups[recurrence_groups] = {{0, layer}, {1, layer}};
-        multiply(groups);
+        const Factor factor(weights);
+#pragma unroll 1
+        for (u32 step = 0; step < layer.steps; ++step) {
+#pragma unroll
+            for (const Group& group : groups) {
+                if (group.size == 0) continue;
+                multiply(factor, group, step);
+            }
+        }
     } else {
         lower_registers<cell_registers>();
         const Group group((threadIdx.x - multiplying_threads) / warp_group_size, layer);

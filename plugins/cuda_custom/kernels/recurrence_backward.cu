@@ -237,19 +237,11 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
 
 KERNEL_OF(recurrence_threads, 1) recurrence_backward(CONSTANT Buffers buffers, CONSTANT Recurrence layer) {
     Shared<Round>& shared = Shared<Round>::open(buffers.w_hh, layer, true);
-    const auto multiply = [&](const Group(&groups)[recurrence_groups]) {
-        const Factor factor(shared.weights);
-#pragma unroll 1
-        for (u32 step = 0; step < layer.steps; ++step) {
-#pragma unroll
-            for (const Group& group : groups) {
-                if (group.size == 0) continue;
-                shared.handovers[group.number].begin_taking(step);
-                factor.multiply_and_send(shared.rounds[step % 2][group.number], group,
-                                         shared.arrivals[step % 2][group.number]);
-                shared.handovers[group.number].end_taking();
-            }
-        }
+    const auto multiply = [&](const Factor& factor, const Group& group, u32 step) {
+        shared.handovers[group.number].begin_taking(step);
+        factor.multiply_and_send(shared.rounds[step % 2][group.number], group, shared.arrivals[step % 2][group.number]);
+        shared.handovers[group.number].end_taking();
     };
-    run_roles(layer, multiply, [&](const Group& group) { run_cells(buffers, layer, group, shared); });
+    run_roles<Factor>(layer, shared.weights, multiply,
+                      [&](const Group& group) { run_cells(buffers, layer, group, shared); });
 }

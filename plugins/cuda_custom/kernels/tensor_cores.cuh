@@ -3,7 +3,7 @@
 
 /// Starts to fill 16 bytes of shared memory with a copy of `bytes`, and zeros after them.
 inline void start_partial_copy(void* shared, const void* global, u32 bytes) {
-    const auto address = u32(__cvta_generic_to_shared(shared));
+    const u32 address = shared_address(shared);
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
 }
 

@@ -7,12 +7,6 @@
 
 constexpr u32 column_tiles = (columns + tile_columns - 1) / tile_columns;
 
-inline u32 take_part(u32& number, const Divisor& divisor) {
-    const u32 whole = number;
-    number = whole / divisor;
-    return whole - number * u32(divisor.value);
-}
-
 /// The part of the depth that one block sums.
 struct DepthRange {
     u32 split = 0;
@@ -23,7 +17,7 @@ struct DepthRange {
     DepthRange(const SingleProduct& product, u32& number) : end(u32(product.depth)) {
         if (!IS_SPLIT) return;
         split = number;
-        number = take_part(split, product.blocks_per_chunk);
+        number = take_remainder(split, product.blocks_per_chunk);
         begin = split * u32(product.chunk);
         end = min(begin + u32(product.chunk), end);
     }
@@ -41,9 +35,9 @@ struct MatrixTile {
 
     /// Neighbouring numbers go down a band and then across it, so that they share their factors in the L2 cache.
     MatrixTile(const SingleProduct& product, const MatrixTiles& tiles, u32 number) : depths(product, number) {
-        const u32 within = take_part(number, tiles.per_matrix);
+        const u32 within = take_remainder(number, tiles.per_matrix);
         batch = along[1] = number;
-        along[0] = take_part(along[1], tiles.inner_batches);
+        along[0] = take_remainder(along[1], tiles.inner_batches);
         const u32 top = within / column_tiles / tiles.band * u32(tiles.band.value);
         const u32 height = min(u32(tiles.band.value), tiles.stacks - top);
         const u32 in_band = within - top * column_tiles;

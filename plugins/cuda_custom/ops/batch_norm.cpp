@@ -181,10 +181,6 @@ private:
     bool is_supported_ = true;
 };
 
-std::string output_name(const FusedMap& map, int output) {
-    return "operand" + std::to_string(map.input_count() + output);
-}
-
 /// The steps of a region other than its norm. There is at most one of each op but `map`.
 struct Neighbours {
     MapsBetween maps;
@@ -216,8 +212,8 @@ std::vector<Binding> homes_of(const Region& region, const Region::Step& step, st
     return homes;
 }
 
-bool has_alias(const Region::Step& step) {
-    const Problem problem = step.problem();
+bool has_alias(const Region::Step* step) {
+    const Problem problem = step->problem();
     for (int at = 0; at < problem.output_count(); ++at) {
         if (problem.output(at).alias >= 0) return true;
     }
@@ -263,8 +259,7 @@ std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu
     };
     if (pool != nullptr) {
         // A window reads the rows that its neighbours write.
-        if (std::ranges::any_of(parts.maps.maps, [](const Region::Step* each) { return has_alias(*each); }))
-            return std::nullopt;
+        if (std::ranges::any_of(parts.maps.maps, has_alias)) return std::nullopt;
         norm.admit_pooling(windows(*pool));
     }
     if (winners != nullptr) {
@@ -277,7 +272,7 @@ std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu
     const int result = map.hand_over(*unpooled, compute_type(norm.pooled_dtype()));
     const int bits = map.hand_over(*truth, DType::boolean);
     Source source = norm.source(map).flag("is_alone", false).flag("has_winners", winners != nullptr);
-    source.macro("RESULT", output_name(map, result)).macro("BITS", output_name(map, bits));
+    source.macro("RESULT", map.output_name(result)).macro("BITS", map.output_name(bits));
     Recipe recipe;
     const auto home = [&](const Region::Step* of) {
         return of != nullptr ? parts.maps.home_of(*of, 0, recipe) : Binding{};
@@ -326,13 +321,12 @@ std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const
     const std::optional<i64> grad = parts.maps.append_to(map) ? map.find(step.inputs[0]) : std::nullopt;
     // Rows that do not stay on the chip are read back if they were stored, and else computed again.
     const bool is_stored = region.is_output(step.inputs[0]);
-    const auto overwrites = [](const Region::Step* each) { return has_alias(*each); };
-    if (!grad || (!is_stored && std::ranges::any_of(parts.maps.maps, overwrites))) return std::nullopt;
+    if (!grad || (!is_stored && std::ranges::any_of(parts.maps.maps, has_alias))) return std::nullopt;
     if (!is_stored) norm.drop_grad();
 
     const int result = map.hand_over(*grad, compute_type(norm.x().dtype));
     const Source source =
-        norm.source(map).flag("is_alone", false).macro("RESULT", output_name(map, result)).flag("is_stored", is_stored);
+        norm.source(map).flag("is_alone", false).macro("RESULT", map.output_name(result)).flag("is_stored", is_stored);
     return norm.finish(recipe, source, map, homes_of(region, step, 0, 2), others);
 }
 

@@ -129,6 +129,10 @@ std::optional<std::int64_t> sigmoid_power(const plugin::Program& program, const 
 
 }  // namespace
 
+bool may_fault(const Instruction& step) {
+    return (step.opcode == TENON_OP_DIV || step.opcode == TENON_OP_REM) && !is_floating(step.dtype);
+}
+
 std::string value_name(std::int64_t instruction) {
     return "v" + std::to_string(instruction);
 }

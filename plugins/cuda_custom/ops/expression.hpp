@@ -15,6 +15,9 @@ struct ProgramNames {
     std::string errors;
 };
 
+/// Whether an instruction can report a fault, as a division of integers does.
+bool may_fault(const plugin::Instruction& step);
+
 /// The variable that holds an instruction's value.
 std::string value_name(std::int64_t instruction);
 

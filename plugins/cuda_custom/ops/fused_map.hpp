@@ -33,6 +33,8 @@ public:
 
     i64 instruction_count() const { return std::ssize(program_.instructions); }
     int input_count() const { return static_cast<int>(inputs_.size()); }
+    /// The member of an `Item` that holds an output. Ask once all inputs have been added.
+    std::string output_name(int output) const { return "operand" + std::to_string(input_count() + output); }
     /// The inputs and then the outputs. A carried one has no axes.
     std::vector<TensorInfo> tensors() const;
     /// The loop over `tensors()` and, last, the row-major position.

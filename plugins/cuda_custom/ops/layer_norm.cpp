@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "kernels/layer_parameters.hpp"
+#include "ops/expression.hpp"
 #include "ops/planners.hpp"
 #include "ops/region.hpp"
 
@@ -13,13 +14,6 @@ namespace {
 constexpr i64 most_elements = 32;
 constexpr i64 usual_backward_elements = 16;
 constexpr i64 usual_packs = 8;
-
-/// The map also runs before the norm's result is known, which must not make it report a fault.
-bool may_fault(const Region::Step& map) {
-    return std::ranges::any_of(Program(map.problem()).instructions, [](const Instruction& step) {
-        return (step.opcode == TENON_OP_DIV || step.opcode == TENON_OP_REM) && !is_floating(step.dtype);
-    });
-}
 
 class LayerNormPlanner {
 public:
@@ -35,7 +29,10 @@ public:
           length_(result_.shape[1]),
           map_(result_.shape) {}
 
-    [[nodiscard]] bool add_map(const Region::Step& step) { return !may_fault(step) && map_.append(*region_, step); }
+    /// The map also runs before the norm's result is known, which must not make it report a fault.
+    [[nodiscard]] bool add_map(const Region::Step& step) {
+        return std::ranges::none_of(Program(step.problem()).instructions, may_fault) && map_.append(*region_, step);
+    }
 
     [[nodiscard]] bool add_norm() {
         const int matrices = is_backward_ ? 2 : 1;
@@ -91,7 +88,7 @@ public:
         source.constant("length", length_).constant("team_bits", std::countr_zero<u64>(team)).constant("packs", packs);
         source.macro("IS_BACKWARD", is_backward_ ? "1" : "0")
             .macro("RESULT", "operand" + std::to_string(result_operand_));
-        source.macro("INPUT", carried_output(handed_over_.back()));
+        source.macro("INPUT", map_.output_name(handed_over_.back()));
         source.flag("has_weight", norm_.has_input(is_backward_ ? 2 : 1));
         source.flag("is_centred", is_backward_ ? norm_.has_input(3) : norm_.has_output(1));
         map_.define_plane(source, loop.without({1}).coalesced(), loop.over({1}).coalesced(), width);
@@ -113,7 +110,6 @@ private:
     };
 
     bool is_input(i64 value) const { return region_ == nullptr || region_->is_input(value); }
-    std::string carried_output(int output) const { return "operand" + std::to_string(map_.input_count() + output); }
 
     /// Half types move only four at a time too, since their parameters and sums are f32.
     int row_width() const {
@@ -133,8 +129,8 @@ private:
         const bool has_parameter_grads = norm_.has_output(1) || norm_.has_output(2);
         const i64 sums = totals_ ? 3 : has_parameter_grads ? 2 : 0;
         source.constant("resident_blocks", resident_blocks).constant("column_sums", sums);
-        source.type("Total", totals_ ? totals_->dtype : wide_).macro("GRAD", carried_output(handed_over_[0]));
-        source.macro("TERM", carried_output(totals_ ? totals_->term : handed_over_[0]));
+        source.type("Total", totals_ ? totals_->dtype : wide_).macro("GRAD", map_.output_name(handed_over_[0]));
+        source.macro("TERM", map_.output_name(totals_ ? totals_->term : handed_over_[0]));
 
         Recipe recipe;
         std::vector<Binding> buffers = buffers_;

@@ -1,5 +1,6 @@
 #include <tenon/plugin/map_reduce.hpp>
 
+#include "ops/expression.hpp"
 #include "ops/fused_map.hpp"
 #include "ops/planners.hpp"
 
@@ -37,9 +38,7 @@ std::string initializer_of(const Lines& lines) {
 /// Early passes run the whole program on results that are not known yet, which must not make it report a fault.
 bool may_fault_early(const MapReduce& op) {
     for (std::size_t at = 0; at < op.schedules.size(); ++at) {
-        const Instruction& step = op.program.instructions[at];
-        const bool divides = step.opcode == TENON_OP_DIV || step.opcode == TENON_OP_REM;
-        if (divides && !is_floating(step.dtype) && op.schedules[at].passes > 0) return true;
+        if (may_fault(op.program.instructions[at]) && op.schedules[at].passes > 0) return true;
     }
     return false;
 }

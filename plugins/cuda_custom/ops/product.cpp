@@ -211,7 +211,7 @@ Step& launch_product(Recipe& recipe, Source source, const ProductView& product, 
     const i64 groups = ceil_divide(rows.count(), summed_rows);
     const i64 partial_count = totals ? groups * columns.count() : splits > 1 ? splits * loop.count() : 0;
     const Binding partials = recipe.reserve(partial_count * sum_size);
-    if (totals) source.macro("COLUMN_TERM", "operand" + std::to_string(map.input_count() + totals->term));
+    if (totals) source.macro("COLUMN_TERM", map.output_name(totals->term));
     const std::vector<Binding> buffers =
         map.bindings({product.left.binding, product.right.binding, product.bias, partials});
     const std::size_t first = recipe.steps.size();
