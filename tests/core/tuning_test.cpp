@@ -1,5 +1,6 @@
 // Choosing among kernels by trial. The rivals differ from the built-in kernel a hundredfold, so no load changes a
 // result.
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
@@ -102,6 +103,14 @@ TEST_F(Tuning, TheWinnerIsKeptOnDisk) {
     const std::string log = log_of_product(for_quick);
     EXPECT_FALSE(holds(log, "timed")) << log;
     EXPECT_PRED2(holds, log, "]: rival/quick\n");
+}
+
+TEST_F(Tuning, AWinnerUnderACapOnTheHardwareIsKeptApart) {
+    setenv("TENON_MAX_RIVAL_CORES", "1", 1);
+    EXPECT_PRED2(holds, log_of_product(for_quick), "timed matmul(");
+    EXPECT_FALSE(holds(log_of_product(for_quick), "timed"));
+    unsetenv("TENON_MAX_RIVAL_CORES");
+    EXPECT_PRED2(holds, log_of_product(for_quick), "timed matmul(");
 }
 
 TEST_F(Tuning, ADamagedCacheCostsOnlyAnotherTrial) {

@@ -4,8 +4,11 @@
 #include <tenon/core/settings.hpp>
 #include <tenon/plugin/disk_cache.hpp>
 
+#include <unistd.h>
+
 #include <bit>
 #include <mutex>
+#include <set>
 
 #include "../device_state.hpp"
 
@@ -34,6 +37,15 @@ std::string identity_of(const Plugin& plugin) {
                    written);
 }
 
+/// The variables that keep a plugin from a part of the hardware. What wins under such a cap may lose without it.
+std::set<std::string> hardware_caps() {
+    std::set<std::string> caps;
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        if (std::string_view(*entry).starts_with("TENON_MAX_")) caps.insert(*entry);
+    }
+    return caps;
+}
+
 /// It spares the disk, and stands in for one that cannot be written.
 struct Memory {
     std::mutex mutex;
@@ -56,6 +68,7 @@ std::string choice_key(const Request& request, const Layouts& outputs, const std
     std::string key = text_of(device.description(), "\nflags ", request.dispatch.flags, ", threads ",
                               device.is_cpu() ? request.dispatch.thread_count : 0,
                               request.dispatch.backend->is_ranked() ? ", ranked" : "");
+    for (const std::string& cap : hardware_caps()) key += "\n" + cap;
     for (const Plugin* plugin : request.dispatch.backend->plugins()) key += "\n" + identity_of(*plugin);
     for (const Kernel* kernel : candidates) key += "\n" + kernel->name();
     key += text_of("\n", request.op.name);
