@@ -48,7 +48,7 @@ TEST_F(CpuOnednnLayers, Convolution) {
     struct Sample {
         Shape image;
         Shape weight;
-        ConvOptions options;
+        ConvFuncOptions options;
     };
     const Sample samples[] = {
         {{4, 1, 20, 19}, {32, 1, 3, 3}, {.padding = 1}},
@@ -86,7 +86,7 @@ TEST_F(CpuOnednnLayers, PreferredConvolutionByPanels) {
     struct Sample {
         Shape image;
         Shape weight;
-        ConvOptions options;
+        ConvFuncOptions options;
     };
     // Threads share the pixels of the first, and the channels of the second.
     const Sample samples[] = {{{3, 20, 17, 16}, {35, 20, 1, 1}, {}},

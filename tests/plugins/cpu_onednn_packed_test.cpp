@@ -24,7 +24,7 @@ TEST_F(CpuOnednnPacked, EachMethodConvolvesAndKeepsWhatIsNotFinite) {
     for (const auto& [image, filters, window, stride, variant] : convolutions) {
         const Tensor weight = randn({filters, image[1], window, window}) / std::sqrt(image[1] * window * window);
         const Tensor bias = randn(filters), x = randn(image).channels_last();
-        const ConvOptions options{.stride = stride, .padding = window / 2};
+        const ConvFuncOptions options{.stride = stride, .padding = window / 2};
         const Tensor shortcut = randn_like(conv2d(x, weight, bias, options));
         const auto layer = [&](const Tensor& given) { return relu(conv2d(given, weight, bias, options) + shortcut); };
         const auto compiled = compile(layer);

@@ -59,9 +59,9 @@ TEST_F(CpuOnednnSequences, TakesRecurrentLayersWhole) {
     // Threads share the sequences of the first, the hidden units of the second, and nothing of the third.
     for (const auto& [x, hidden, is_plain] :
          {Sample{{4, 19, 48}, 64, true}, {{3, 5, 9}, 150, false}, {{3, 5, 7}, 19, false}}) {
-        const RecurrentOptions options{.has_biases = hidden > 19,
-                                       .bidirectional = !is_plain,
-                                       .lengths = is_plain ? Tensor() : tensor({3, 1, 0, 2, 3})};
+        const RecurrentFuncOptions options{.has_biases = hidden > 19,
+                                           .bidirectional = !is_plain,
+                                           .lengths = is_plain ? Tensor() : tensor({3, 1, 0, 2, 3})};
         const nn::RecurrentOptions module{.bias = options.has_biases, .bidirectional = !is_plain};
         const Shape state(is_plain ? 1 : 2, x[1], hidden);
         const auto with_one_state = [&](decltype(gru)* function) {

@@ -121,7 +121,7 @@ TEST_F(CudaCudnn, TakesRecurrentLayersBothWays) {
                               {small({gates * 32, 24}), small({gates * 32, 32}), small(gates * 32), small(gates * 32)});
             const Function layer = [gates, is_bidirectional](const Tensors& in) {
                 const Tensors parameters(in.begin() + 1, in.end());
-                const RecurrentOptions options{.bidirectional = is_bidirectional};
+                const RecurrentFuncOptions options{.bidirectional = is_bidirectional};
                 return gates == 4 ? lstm(in[0], {}, parameters, options).output
                                   : (gates == 3 ? gru : rnn_tanh)(in[0], {}, parameters, options).output;
             };

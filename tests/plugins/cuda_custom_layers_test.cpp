@@ -77,7 +77,7 @@ TEST_P(CudaCustomLayers, ConvolutionIsExactOnWholeNumbers) {
     for (const ConvolutionCase& each : cases) {
         const DType dtype = each.precision.dtype;
         set_tf32_allowed(each.precision.allows_tf32);
-        const ConvOptions options{each.stride, each.padding, each.dilation, each.image[1] / each.weight[1]};
+        const ConvFuncOptions options{each.stride, each.padding, each.dilation, each.image[1] / each.weight[1]};
         const auto convolve = each.image.size() == 3 ? conv1d : each.image.size() == 4 ? conv2d : conv3d;
         expect_layer(
             {"convolution", "convolution_backward_data", "convolution_backward_weight"},
@@ -202,7 +202,7 @@ TEST_P(CudaCustomLayers, RecurrencesRunManyStepsInOneLaunch) {
         const Tensor lengths = is_plain ? Tensor() : randint(0, steps + 1, batch).to(Device::cpu());
         const Layer layer = [&](const Tensors& in) {
             const Tensors parameters(in.begin() + 2, in.end());
-            const RecurrentOptions options{.bidirectional = !sample.is_plain, .lengths = lengths};
+            const RecurrentFuncOptions options{.bidirectional = !sample.is_plain, .lengths = lengths};
             if (sample.gates == 4) {
                 const auto [output, last] = lstm(in[0], {in[1], -in[1]}, parameters, options);
                 return cat({output.flatten(), last.h.flatten(), last.c.flatten()});

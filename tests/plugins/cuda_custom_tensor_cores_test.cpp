@@ -77,7 +77,7 @@ TEST_P(CudaCustomTensorCores, ConvolveInAllThreeDirections) {
         DType dtype;
         Shape image;
         Shape weight;
-        ConvOptions options;
+        ConvFuncOptions options;
     };
     const Case cases[] = {
         {DType::bf16, {40, 64, 28, 30}, {136, 64, 3, 3}, {.padding = 1}},

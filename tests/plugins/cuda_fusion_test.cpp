@@ -177,8 +177,8 @@ TEST_P(CudaCustomFusion, MultipliesThinAndOnTensorCoresWithMapsBehind) {
 }
 
 TEST_P(CudaCustomFusion, ConvolvesFewInputChannelsDirectly) {
-    const std::pair<Shape, ConvOptions> cases[] = {{{32, 1, 3, 3}, {.padding = 1}},
-                                                   {{6, 3, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}}};
+    const std::pair<Shape, ConvFuncOptions> cases[] = {{{32, 1, 3, 3}, {.padding = 1}},
+                                                       {{6, 3, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}}};
     for (const auto& [filters, options] : cases) {
         const auto layer = [&options = options](const Tensors& in) {
             const Tensor weight = in[1].detach().requires_grad_();
@@ -197,7 +197,7 @@ TEST_P(CudaCustomFusion, ConvolvesAStemOnTensorCores) {
     struct Case {
         Shape image;
         Shape filters;
-        ConvOptions options;
+        ConvFuncOptions options;
     };
     // Several tiles to an image, and several to a block.
     const Case cases[] = {{{2, 3, 37, 40}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}},

@@ -40,7 +40,7 @@ RecurrentLayers::RecurrentLayers(const char* name, std::int64_t gates, std::int6
     }
 }
 
-tenon::RecurrentOptions RecurrentLayers::call_options(const Tensor& lengths) const {
+RecurrentFuncOptions RecurrentLayers::call_options(const Tensor& lengths) const {
     return {.has_biases = options_.bias,
             .num_layers = options_.num_layers,
             .dropout = options_.dropout,

@@ -110,7 +110,7 @@ Tensor channel_vector(const char* role, const Tensor& vector, const Tensor& x, i
 }
 
 Tensor train(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
-             const Tensor& running_var, const BatchNormOptions& options) {
+             const Tensor& running_var, const BatchNormFuncOptions& options) {
     const bool tracks = running_mean.defined() && !is_recomputing();
     const Tensor means = tracks ? channel_vector("running_mean", running_mean.detach(), x) : Tensor();
     const Tensor variances = tracks ? channel_vector("running_var", running_var.detach(), x) : Tensor();
@@ -154,7 +154,7 @@ Tensor evaluate(const Tensor& x, const Tensor& weight, const Tensor& bias, const
 }  // namespace
 
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
-                  const BatchNormOptions& options) {
+                  const BatchNormFuncOptions& options) {
     require_floating("batch_norm", input);
     return named("batch_norm", [&] {
         if (input.dim() < 2) fail("the input must be [N, C, ...], but has shape ", input.shape());

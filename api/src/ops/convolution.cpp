@@ -181,7 +181,7 @@ Attributes attributes_of(const Options& options, const Axes& padding, std::int64
 }
 
 Tensor convolution(const char* name, std::int64_t rank, const Tensor& input, const Tensor& weight, const Tensor& bias,
-                   const ConvOptions& options) {
+                   const ConvFuncOptions& options) {
     return named(name, [&] {
         require_weight_rank(weight, rank);
         Attributes attributes = attributes_of(options, options.padding.amounts(), rank);
@@ -226,7 +226,7 @@ Tensor with_pixel_for_each_window(const Tensor& x, const Axes& stride, const Axe
 }
 
 Tensor transposed_convolution(const char* name, std::int64_t rank, const Tensor& input, const Tensor& given_weight,
-                              const Tensor& given_bias, const ConvTransposeOptions& options) {
+                              const Tensor& given_bias, const ConvTransposeFuncOptions& options) {
     return named(name, [&] {
         const Tensor weight = autocast_down(given_weight);
         const Tensor bias = autocast_down(given_bias);
@@ -295,30 +295,30 @@ Padding::Padding(const char* name) : is_same_(std::string_view(name) == "same") 
         fail("padding \"", name, "\" is neither \"same\" nor \"valid\"");
 }
 
-Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const ConvFuncOptions& options) {
     return convolution("conv1d", 1, input, weight, bias, options);
 }
 
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const ConvFuncOptions& options) {
     return convolution("conv2d", 2, input, weight, bias, options);
 }
 
-Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, const ConvFuncOptions& options) {
     return convolution("conv3d", 3, input, weight, bias, options);
 }
 
 Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                        const ConvTransposeOptions& options) {
+                        const ConvTransposeFuncOptions& options) {
     return transposed_convolution("conv_transpose1d", 1, input, weight, bias, options);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                        const ConvTransposeOptions& options) {
+                        const ConvTransposeFuncOptions& options) {
     return transposed_convolution("conv_transpose2d", 2, input, weight, bias, options);
 }
 
 Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                        const ConvTransposeOptions& options) {
+                        const ConvTransposeFuncOptions& options) {
     return transposed_convolution("conv_transpose3d", 3, input, weight, bias, options);
 }
 

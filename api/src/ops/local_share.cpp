@@ -173,7 +173,7 @@ const ConvolutionOps local_share_ops{
 }  // namespace
 
 Tensor local_share_conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                          const LocalShareConvOptions& options) {
+                          const LocalShareConvFuncOptions& options) {
     return named("local_share_conv2d", [&] {
         if (weight.dim() != weight_rank && weight.dim() != weight_rank - 1) {
             fail("the weight must be [rows, columns, in, kh, kw, out], with or without a leading axis for groups, but ",

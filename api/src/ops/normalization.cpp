@@ -271,7 +271,7 @@ Tensor normalise_groups(const char* name, const Tensor& x, std::int64_t groups, 
 }
 
 /// Moves the running statistics towards the batch's average of each sample's mean and unbiased variance.
-void track_instances(const Tensor& input, const InstanceNormOptions& options) {
+void track_instances(const Tensor& input, const InstanceNormFuncOptions& options) {
     const Tensor x = widened(input.detach());
     const Axes spatial = all_but_channels(x.dim()).part(1, x.dim() - 1);
     const auto move = [&](const Tensor& running, const Tensor& observed) {
@@ -289,7 +289,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Norm
     return normalise_rows("layer_norm", input, normalized_shape, options, true);
 }
 
-Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const RMSNormOptions& options) {
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const RMSNormFuncOptions& options) {
     const double epsilon =
         input.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
     return normalise_rows("rms_norm", input, normalized_shape,
@@ -301,7 +301,7 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const NormOption
     return named("group_norm", [&] { return normalise_groups("group_norm", autocast_up(input), num_groups, options); });
 }
 
-Tensor instance_norm(const Tensor& input, const InstanceNormOptions& options) {
+Tensor instance_norm(const Tensor& input, const InstanceNormFuncOptions& options) {
     require_floating("instance_norm", input);
     return named("instance_norm", [&] {
         if (input.dim() < 3) fail("the input must be [N, C, spatial...], but has shape ", input.shape());

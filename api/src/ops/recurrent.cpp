@@ -77,7 +77,7 @@ Tensor checked_lengths(const Tensor& given, const Tensor& x) {
     return lengths.to(x.device()).contiguous();
 }
 
-void check_stack(const Tensor& input, const Tensors& params, const RecurrentOptions& options) {
+void check_stack(const Tensor& input, const Tensors& params, const RecurrentFuncOptions& options) {
     if (input.dim() != 2 && input.dim() != 3) {
         fail("the input must be ", options.batch_first ? "[N, T, features]" : "[T, N, features]",
              " or [T, features], but has shape ", input.shape());
@@ -94,7 +94,7 @@ void check_stack(const Tensor& input, const Tensors& params, const RecurrentOpti
 
 /// `initial` is the hidden state and, for an LSTM, the cell state. Gives the output and then the final states.
 Tensors run_stack(const char* name, Cell cell, const Tensor& given, Tensors initial, const Tensors& params,
-                  const RecurrentOptions& options) {
+                  const RecurrentFuncOptions& options) {
     check_stack(given, params, options);
     const bool is_batched = given.dim() == 3;
     const std::int64_t directions = options.bidirectional ? 2 : 1;
@@ -132,7 +132,7 @@ Tensors run_stack(const char* name, Cell cell, const Tensor& given, Tensors init
 }
 
 Tensors named_stack(const char* name, Cell cell, const Tensor& input, const Tensors& initial, const Tensors& params,
-                    const RecurrentOptions& options) {
+                    const RecurrentFuncOptions& options) {
     require_floating(name, input);
     return named(name, [&] {
         const auto missing = std::find_if_not(params.begin(), params.end(), std::mem_fn(&Tensor::defined));
@@ -166,25 +166,25 @@ struct GateSums {
 }  // namespace
 
 OutputAndState<Tensor> rnn_tanh(const Tensor& input, const Tensor& hx, const Tensors& params,
-                                const RecurrentOptions& options) {
+                                const RecurrentFuncOptions& options) {
     const Tensors results = named_stack("rnn_tanh", Cell::tanh, input, {hx}, params, options);
     return {results[0], results[1]};
 }
 
 OutputAndState<Tensor> rnn_relu(const Tensor& input, const Tensor& hx, const Tensors& params,
-                                const RecurrentOptions& options) {
+                                const RecurrentFuncOptions& options) {
     const Tensors results = named_stack("rnn_relu", Cell::relu, input, {hx}, params, options);
     return {results[0], results[1]};
 }
 
 OutputAndState<Tensor> gru(const Tensor& input, const Tensor& hx, const Tensors& params,
-                           const RecurrentOptions& options) {
+                           const RecurrentFuncOptions& options) {
     const Tensors results = named_stack("gru", Cell::gru, input, {hx}, params, options);
     return {results[0], results[1]};
 }
 
 OutputAndState<LSTMState> lstm(const Tensor& input, const LSTMState& hx, const Tensors& params,
-                               const RecurrentOptions& options) {
+                               const RecurrentFuncOptions& options) {
     require_whole_or_none("lstm", hx);
     const Tensors results = named_stack("lstm", Cell::lstm, input, {hx.h, hx.c}, params, options);
     return {results[0], {results[1], results[2]}};

@@ -53,7 +53,7 @@ Shape image_shape(Sampler& s, std::int64_t batch, std::int64_t channels, const S
     return shape;
 }
 
-template <Tensor (*Function)(const Tensor&, const Tensor&, const Tensor&, const ConvOptions&)>
+template <Tensor (*Function)(const Tensor&, const Tensor&, const Tensor&, const ConvFuncOptions&)>
 Outputs convolution(Arguments& a) {
     const Argument& named = a.raw("padding");
     const Padding padding = named.kind == Argument::Kind::text ? Padding(named.text.c_str()) : a.integers("padding", 0);
@@ -137,7 +137,7 @@ void sample_convolution(Sampler& s) {
     s.set("groups", groups);
 }
 
-template <Tensor (*Function)(const Tensor&, const Tensor&, const Tensor&, const ConvTransposeOptions&)>
+template <Tensor (*Function)(const Tensor&, const Tensor&, const Tensor&, const ConvTransposeFuncOptions&)>
 Outputs transposed_convolution(Arguments& a) {
     return Function(a.input(), a.tensor("weight"), a.optional_tensor("bias"),
                     {a.integers("stride", 1), a.integers("padding", 0), a.integers("output_padding", 0),

@@ -24,7 +24,7 @@ Fill weights_for(std::int64_t fan_in) {
 
 constexpr Fill unit{.low = -1, .high = 1, .specials = Specials::none};
 
-RecurrentOptions recurrent_options(Arguments& a) {
+RecurrentFuncOptions recurrent_options(Arguments& a) {
     return {.has_biases = a.flag("has_biases", true),
             .num_layers = a.integer("num_layers", 1),
             .dropout = a.real("dropout", 0),

@@ -28,7 +28,7 @@ public:
     TENON_MEMBERS(weight, bias)
 
 private:
-    tenon::ConvOptions options_;
+    ConvFuncOptions options_;
 };
 
 using Conv1d = Conv<1>;
@@ -58,7 +58,7 @@ public:
     TENON_MEMBERS(weight, bias)
 
 private:
-    tenon::ConvTransposeOptions options_;
+    ConvTransposeFuncOptions options_;
 };
 
 using ConvTranspose1d = ConvTranspose<1>;
@@ -85,7 +85,7 @@ public:
     TENON_MEMBERS(weight, bias)
 
 private:
-    tenon::LocalShareConvOptions options_;
+    LocalShareConvFuncOptions options_;
 };
 
 /// `unfold` as a layer.

@@ -42,7 +42,7 @@ protected:
                     const RecurrentOptions& options);
 
     Tensors params() const;
-    tenon::RecurrentOptions call_options(const Tensor& lengths) const;
+    RecurrentFuncOptions call_options(const Tensor& lengths) const;
 
 private:
     void list_members(Members& members) const override { members.add("", all_weights); }

@@ -26,7 +26,7 @@ private:
 };
 
 /// Each list holds one value for all spatial axes, or one for each.
-struct ConvOptions {
+struct ConvFuncOptions {
     Axes stride = 1;
     Padding padding = 0;
     Axes dilation = 1;
@@ -34,12 +34,12 @@ struct ConvOptions {
 };
 
 /// `input` is `[N, C, spatial...]` or `[C, spatial...]`, `weight` is `[out, C / groups, window...]`, `bias` is `[out]`.
-Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
-Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvFuncOptions& options = {});
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvFuncOptions& options = {});
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const ConvFuncOptions& options = {});
 
 /// The options of the convolution that is being transposed.
-struct ConvTransposeOptions {
+struct ConvTransposeFuncOptions {
     Axes stride = 1;
     Axes padding = 0;
     /// Lengthens the output at the end of each axis. It must be less than the stride or the dilation.
@@ -50,14 +50,14 @@ struct ConvTransposeOptions {
 
 /// The adjoint of a convolution, which enlarges its input by the stride. `weight` is `[C, out / groups, window...]`.
 Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                        const ConvTransposeOptions& options = {});
+                        const ConvTransposeFuncOptions& options = {});
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                        const ConvTransposeOptions& options = {});
+                        const ConvTransposeFuncOptions& options = {});
 Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                        const ConvTransposeOptions& options = {});
+                        const ConvTransposeFuncOptions& options = {});
 
 /// Options of `local_share_conv2d`. The padding surrounds the whole image.
-struct LocalShareConvOptions {
+struct LocalShareConvFuncOptions {
     Axes stride = 1;
     Axes padding = 0;
 };
@@ -65,7 +65,7 @@ struct LocalShareConvOptions {
 /// A convolution whose output is cut into a grid of equal regions, each with its own filters. `weight` is
 /// `[rows, columns, C, kh, kw, out]`, or `[groups, rows, columns, C / groups, kh, kw, out / groups]`.
 Tensor local_share_conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
-                          const LocalShareConvOptions& options = {});
+                          const LocalShareConvFuncOptions& options = {});
 
 /// Options of `unfold` and `fold`.
 struct UnfoldOptions {

@@ -20,7 +20,7 @@ struct OutputAndState {
 };
 
 /// Options of the recurrent functions.
-struct RecurrentOptions {
+struct RecurrentFuncOptions {
     bool has_biases = true;
     std::int64_t num_layers = 1;
     /// Applied between layers, if `train`.
@@ -36,13 +36,13 @@ struct RecurrentOptions {
 /// Runs layers over `input`, `[T, N, features]`, from the state `hx`, `[layers * directions, N, hidden]` or `{}` for
 /// zeros. N may be left out of both. `params` has w_ih, w_hh and any b_ih, b_hh for each direction of each layer.
 OutputAndState<Tensor> rnn_tanh(const Tensor& input, const Tensor& hx, const Tensors& params,
-                                const RecurrentOptions& options = {});
+                                const RecurrentFuncOptions& options = {});
 OutputAndState<Tensor> rnn_relu(const Tensor& input, const Tensor& hx, const Tensors& params,
-                                const RecurrentOptions& options = {});
+                                const RecurrentFuncOptions& options = {});
 OutputAndState<Tensor> gru(const Tensor& input, const Tensor& hx, const Tensors& params,
-                           const RecurrentOptions& options = {});
+                           const RecurrentFuncOptions& options = {});
 OutputAndState<LSTMState> lstm(const Tensor& input, const LSTMState& hx, const Tensors& params,
-                               const RecurrentOptions& options = {});
+                               const RecurrentFuncOptions& options = {});
 
 /// One step from `input`, `[N, features]`, and `hx`, `[N, hidden]` or `{}` for zeros, to the next state. N may be left
 /// out of both.
