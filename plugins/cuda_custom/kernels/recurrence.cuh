@@ -180,11 +180,15 @@ struct Shared {
         static_assert(sizeof(Shared) <= recurrence_shared_bytes(cell, cluster_size));
         extern __shared__ Pack<u32, 4> memory[];
         Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(pinned(shared_address(memory))));
-        if (threadIdx.x < 2 * recurrence_groups) shared.arrivals[threadIdx.x % 2][threadIdx.x / 2].initialize(1);
-        if (threadIdx.x < layer.groups_per_cluster) {
-            const u32 cells = 32 * Group(threadIdx.x, layer).pairs();
-            shared.handovers[threadIdx.x].initialize(cells_give ? cells : multiplying_threads,
-                                                     cells_give ? multiplying_threads : cells);
+        // One thread does it all. Where each of several sets up a barrier of its own without a branch, racecheck takes
+        // the idle threads' leftover registers for addresses that they write.
+#pragma unroll
+        for (u32 group = 0; group < recurrence_groups; ++group) {
+            if (threadIdx.x != 0 || group >= layer.groups_per_cluster) break;
+            for (auto& round : shared.arrivals) round[group].initialize(1);
+            const u32 cells = 32 * Group(group, layer).pairs();
+            shared.handovers[group].initialize(cells_give ? cells : multiplying_threads,
+                                               cells_give ? multiplying_threads : cells);
         }
         shared.weights.fetch(w_hh);
         publish_barriers<cluster_size>();
