@@ -60,11 +60,12 @@ def compare(arguments: argparse.Namespace) -> Comparison:
     shared = ["--seconds", str(arguments.seconds)] + (["--batch", str(arguments.batch)] if arguments.batch else [])
     peer = [sys.executable, str(arguments.peer), "--device", arguments.device, "--modes", ",".join(result.peer_modes)]
     tenon = [str(arguments.tenon), "bench", "--modes", ",".join(TENON_MODES)]
-    # A CPU's speed drifts, so each workload's turns stay close together. A GPU's does not, and PyTorch starts slowly.
-    for workloads in [[each] for each in result.workloads] if arguments.device == "cpu" else [result.workloads]:
+    # Each workload gets processes of its own. After another one, torch.compile may make slower code for any size, and
+    # PyTorch's peak memory counts what that one's graphs left behind.
+    for workload in result.workloads:
         for _ in range(arguments.turns):
-            result.peer.take_turn(peer + shared + workloads, settings)
-            result.tenon.take_turn(tenon + shared + workloads, settings)
+            result.peer.take_turn([*peer, *shared, workload], settings)
+            result.tenon.take_turn([*tenon, *shared, workload], settings)
     return result
 
 

@@ -67,7 +67,8 @@ def training_step(workload: str, mode: str, device: str, batch: int | None) -> C
         with torch.autocast(device, torch.bfloat16, enabled=task.in_bf16, cache_enabled=False):
             return nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
 
-    forward = torch.compile(loss_of) if mode == "compile" else loss_of
+    # Left to itself, it takes a second workload for a change of sizes, and makes slower code that serves any.
+    forward = torch.compile(loss_of, dynamic=False) if mode == "compile" else loss_of
 
     def step() -> None:
         optimizer.zero_grad()
