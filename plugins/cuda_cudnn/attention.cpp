@@ -16,6 +16,9 @@ enum Input { query_in, key_in, value_in, mask_in, seed_in, result_in, logsumexp_
 /// Compiling an engine takes about a second, which shorter sequences would not earn back.
 constexpr std::int64_t shortest_sequence = 16;
 
+/// Beyond those of the operands.
+constexpr std::int64_t first_length_id = 100;
+
 /// While a graph is built, any refusal only means that another kernel should be asked.
 void require_good(const frontend::error_t& status) {
     if (status.is_bad()) throw Unsupported(frontend::error_t(status).get_message());
@@ -37,14 +40,21 @@ public:
         require_good(graph_.create_execution_plans({frontend::HeurMode_t::A}));
         require_good(graph_.check_support(cudnn.handle));
         require_good(graph_.build_plans(cudnn.handle));
-        workspace_size_ = graph_.get_workspace_size();
+        lengths_at_ = (graph_.get_workspace_size() + 255) / 256 * 256;
     }
 
-    std::size_t workspace_size() const override { return workspace_size_; }
+    std::size_t workspace_size() const override { return lengths_at_ + lengths_.size() * length_bytes(); }
 
     void run(const Launch& launch) const override {
         std::unordered_map<std::int64_t, void*> addresses;
         for (const int operand : operands_) addresses.emplace(operand + 1, launch.operand(operand));
+        for (std::size_t at = 0; at < lengths_.size(); ++at) {
+            std::byte* lengths = launch.workspace() + lengths_at_ + at * length_bytes();
+            check(cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(lengths), lengths_[at], batch_,
+                                   static_cast<CUstream>(launch.stream())),
+                  "cuMemsetD32Async");
+            addresses.emplace(first_length_id + at, lengths);
+        }
         const CudnnLease cudnn = libraries_.cudnn(launch.stream());
         frontend::error_t status = graph_.execute(cudnn.handle, addresses, launch.workspace());
         if (status.is_bad()) throw std::runtime_error(status.get_message());
@@ -80,6 +90,17 @@ private:
         bind(tensor->set_output(true), problem.input_count() + index, problem.output(index));
     }
 
+    /// A tensor in the workspace that gives every sequence this length.
+    GraphTensor add_length(std::int64_t length) {
+        frontend::graph::Tensor_attributes tensor;
+        tensor.set_name("lengths " + std::to_string(lengths_.size())).set_uid(first_length_id + std::ssize(lengths_));
+        lengths_.push_back(static_cast<unsigned>(length));
+        return graph_.tensor(
+            tensor.set_dim({batch_, 1, 1, 1}).set_stride({1, 1, 1, 1}).set_data_type(frontend::DataType_t::INT32));
+    }
+
+    std::size_t length_bytes() const { return (batch_ * sizeof(std::int32_t) + 255) / 256 * 256; }
+
     template <class Options>
     static Options options_for(const Problem& problem) {
         Options options;
@@ -97,17 +118,27 @@ private:
 
     void add_backward(const Problem& problem) {
         require(!problem.requires_determinism(), "the query's gradient is summed with atomics");
-        const auto grads =
-            graph_.sdpa_backward(input(problem, query_in), input(problem, key_in), input(problem, value_in),
-                                 input(problem, result_in), input(problem, grad_in), input(problem, logsumexp_in),
-                                 options_for<frontend::graph::SDPA_backward_attributes>(problem));
+        auto options = options_for<frontend::graph::SDPA_backward_attributes>(problem);
+        // Up to 9.15, cuDNN needs a padding mask for keys that do not fill its tiles. Left to add one, cudnn-frontend
+        // uploads the lengths from a temporary in each run, which a captured graph goes on reading after it is freed.
+        const std::int64_t keys = problem.input(key_in).shape[2];
+        if (keys % 128 != 0 && cudnnGetVersion() <= 91500) {
+            batch_ = problem.input(query_in).shape[0];
+            options.set_padding_mask(true).set_seq_len_q(add_length(problem.input(query_in).shape[2]));
+            options.set_seq_len_kv(add_length(keys));
+        }
+        const auto grads = graph_.sdpa_backward(input(problem, query_in), input(problem, key_in),
+                                                input(problem, value_in), input(problem, result_in),
+                                                input(problem, grad_in), input(problem, logsumexp_in), options);
         for (const int index : {query_in, key_in, value_in}) output(problem, index, grads[index]);
     }
 
     Libraries& libraries_;
     frontend::graph::Graph graph_;
     std::vector<int> operands_;
-    std::size_t workspace_size_ = 0;
+    std::int64_t batch_ = 0;
+    std::vector<unsigned> lengths_;
+    std::size_t lengths_at_ = 0;
 };
 
 }  // namespace

@@ -40,6 +40,29 @@ void set_dependencies(CUstream stream, Nodes nodes) {
     check(result, "ordering captured kernels");
 }
 
+/// A graph keeps the address of a copy's source, not its bytes. Host memory that is not page-locked was meant for one
+/// call, and may be gone by the first launch.
+void reject_pageable_copies(CUgraph graph) {
+    std::size_t count = 0;
+    check(cuGraphGetNodes(graph, nullptr, &count), "listing a graph");
+    Nodes nodes(count);
+    if (count > 0) check(cuGraphGetNodes(graph, nodes.data(), &count), "listing a graph");
+    for (CUgraphNode node : nodes) {
+        CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+        check(cuGraphNodeGetType(node, &type), "listing a graph");
+        if (type != CU_GRAPH_NODE_TYPE_MEMCPY) continue;
+        CUDA_MEMCPY3D copy = {};
+        check(cuGraphMemcpyNodeGetParams(node, &copy), "listing a graph");
+        const CUdeviceptr source =
+            copy.srcMemoryType == CU_MEMORYTYPE_HOST ? reinterpret_cast<CUdeviceptr>(copy.srcHost) : copy.srcDevice;
+        unsigned memory = 0;
+        if (copy.srcMemoryType != CU_MEMORYTYPE_ARRAY &&
+            cuPointerGetAttribute(&memory, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source) != CUDA_SUCCESS) {
+            throw std::runtime_error("a kernel copies from host memory that is not page-locked");
+        }
+    }
+}
+
 bool enqueue_all(const StepsToCapture& steps, CUstream stream) {
     std::vector<Nodes> ends;
     std::vector<bool> is_awaited(steps.count);
@@ -84,6 +107,7 @@ CUgraphExec capture_graph(const StepsToCapture& steps) {
     if (failure) std::rethrow_exception(failure);
     if (!is_complete) return nullptr;
     check(ended, "capturing kernels");
+    reject_pageable_copies(graph);
 
     CUgraphExec executable = nullptr;
     check(cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
