@@ -1,11 +1,12 @@
 // 3 x 3 convolution with a stride of 1 and its two gradients by Winograd's method, which needs 4/9 of the
 // multiplications with tiles of 2 x 2 and 1/4 with 4 x 4. Each point is a matrix product over channels, or for the
 // weight over tiles. winograd_plan.hpp has the tiling and its limit.
-#include <atomic>
+#include <cmath>
 
 #include "kernels.hpp"
 #include "simd/tile_functions.hpp"
 #include "winograd_plan.hpp"
+#include "winograd_repair.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -36,29 +37,34 @@ private:
                 transform_filters(launch, panel, channels_of(0), filter_points(launch, filters_at_, panel));
             });
         });
-        std::atomic<bool> is_finite = true;
+        TileRepairs repairs(plain_filters(launch), narrow_.side, grid_.count() * panels_);
         parallel(threads_, [&](int part) {
             for_share(shares_panels_ ? panels_ : blocks_, part, [&](std::int64_t index) {
-                if (!(shares_panels_ ? run_panel(launch, part, index) : run_block(launch, part, index)))
-                    is_finite = false;
+                if (repairs.has_given_up()) return;
+                shares_panels_ ? run_panel(launch, part, index, repairs) : run_block(launch, part, index, repairs);
             });
         });
-        return is_finite;
+        return !repairs.has_given_up();
     }
 
-    bool run_block(const Launch& launch, int part, std::int64_t block) const {
+    Filters plain_filters(const Launch& launch) const {
+        const auto* weight = launch.input<float>(1);
+        const std::int64_t wide = wide_.channels, narrow = narrow_.channels;
+        if (!is_backward_) return {weight, wide, taps * wide, 1, 3 * wide, wide};
+        return {weight + (taps - 1) * narrow, wide, 1, taps * narrow, -3 * narrow, -narrow};
+    }
+
+    void run_block(const Launch& launch, int part, std::int64_t block, TileRepairs& repairs) const {
         const Range tiles = tiles_of(block);
         transform_wide(launch, part, tiles, tiles.begin, transforms_.from_image);
         Lookahead lookahead = next_pixels(launch, block);
-        bool is_finite = true;
         for (std::int64_t panel = 0; panel < panels_; ++panel) {
             multiply_points(launch, part, tiles.size(), 0, filter_points(launch, filters_at_, panel), lookahead);
-            is_finite &= write_results(launch, part, tiles, panel);
+            write_results(launch, part, tiles, panel, repairs);
         }
-        return is_finite;
     }
 
-    bool run_panel(const Launch& launch, int part, std::int64_t panel) const {
+    void run_panel(const Launch& launch, int part, std::int64_t panel, TileRepairs& repairs) const {
         const EvenSquare filters = filter_points(launch, filters_at_, part);
         for (std::int64_t layer = 0; layer < layers_; ++layer) {
             transform_filters(launch, panel, channels_of(layer), filters);
@@ -66,7 +72,7 @@ private:
             Lookahead lookahead = during_layer(weights_of(launch, next / layers_, channels_of(next % layers_)));
             multiply_points(launch, part, grid_.count(), layer, filters, lookahead);
         }
-        return write_results(launch, part, tiles_of(0), panel);
+        write_results(launch, part, tiles_of(0), panel, repairs);
     }
 
     /// Has a row for each tap of each filter.
@@ -112,17 +118,18 @@ private:
         }
     }
 
-    bool write_results(const Launch& launch, int part, Range tiles, std::int64_t panel) const {
+    void write_results(const Launch& launch, int part, Range tiles, std::int64_t panel, TileRepairs& repairs) const {
         const std::int64_t width = kernel_.width;
         const EvenSquare results = narrow_points(launch, part);
         const float* bias = (has_bias_ ? launch.input<float>(2) : zeros(launch)) + panel * width;
         float* outside = launch.workspace<float>() + outside_at_ + part * narrow_.channels;
-        bool is_finite = true;
         for_each_square(launch, narrow_, tiles, panel * width, outside, [&](std::int64_t tile, PixelSquare square) {
-            is_finite &=
-                transforms_.to_result({results.data + (tile - tiles.begin) * width, results.step}, square, width, bias);
+            const EvenSquare points{results.data + (tile - tiles.begin) * width, results.step};
+            if (transforms_.to_result(points, square, width, bias, outside)) return;
+            for_each_square(launch, wide_, {tile, tile + 1}, 0, zeros(launch), [&](std::int64_t, PixelSquare source) {
+                repairs.repair(source, square, {panel * width, (panel + 1) * width}, bias);
+            });
         });
-        return is_finite;
     }
 
     bool is_backward_;
@@ -142,24 +149,58 @@ public:
           sums_at_(reserve(threads_ * (shares_panels_ ? 1 : panels_) * points_ * filter_step_)) {}
 
 private:
+    /// The largest magnitudes that one thread has seen: among the points of each operand, and among the results.
+    struct Magnitudes {
+        float gradient = 0;
+        float image = 0;
+        float result = 0;
+        bool is_finite = true;
+    };
+
+    /// The point in whose sum every pixel of a tile's inside takes part.
+    int central_point() const { return narrow_.side + 1; }
+
+    Magnitudes& seen(const Launch& launch, int part) const {
+        return *reinterpret_cast<Magnitudes*>(launch.workspace<float>() + seen_at_ + part * floats_per_line);
+    }
+
     bool run_transformed(const Launch& launch) const override {
         parallel(threads_, [&](int part) {
+            seen(launch, part) = {};
             if (shares_panels_) {
                 return transform_wide(launch, part, share(grid_.count(), part, threads_), 0, transforms_.from_gradient);
             }
             const std::int64_t first = share(blocks_, part, threads_).begin;
             for_share(blocks_, part, [&](std::int64_t block) { add_block(launch, part, block, block > first); });
         });
-        std::atomic<bool> is_finite = true;
         parallel(threads_, [&](int part) {
             for_share(panels_, part, [&](std::int64_t panel) {
-                if (!(shares_panels_ ? run_panel(launch, part, panel)
-                                     : write_weights(launch, merged_sums(launch, panel), panel, channels_of(0)))) {
-                    is_finite = false;
-                }
+                shares_panels_ ? run_panel(launch, part, panel)
+                               : write_weights(launch, part, merged_sums(launch, panel), panel, channels_of(0));
             });
         });
-        return is_finite;
+        return is_sound(launch);
+    }
+
+    /// A large tile multiplies pixels that no window brings together, and takes the products out again. On ordinary
+    /// data the largest is within ten times the largest result.
+    bool is_sound(const Launch& launch) const {
+        constexpr double widest_range = 2048;
+        Magnitudes all;
+        for (int part = 0; part < threads_; ++part) {
+            const Magnitudes& own = seen(launch, part);
+            all = {std::max(all.gradient, own.gradient), std::max(all.image, own.image),
+                   std::max(all.result, own.result), all.is_finite && own.is_finite};
+        }
+        return all.is_finite && (wide_.side == 2 || double{all.gradient} * all.image <= widest_range * all.result);
+    }
+
+    void note_gradients(const Launch& launch, int part, std::int64_t tiles, std::int64_t layer) const {
+        const float* points = wide_points(launch, part, layer).at(central_point());
+        float& largest = seen(launch, part).gradient;
+        for (std::int64_t tile = 0; tile < tiles; ++tile)
+            largest =
+                std::max(largest, transforms_.largest(points + tile * layer_channels_, channels_of(layer).size()));
     }
 
     EvenSquare sums(const Launch& launch, int part, std::int64_t panel) const {
@@ -169,6 +210,7 @@ private:
     void add_block(const Launch& launch, int part, std::int64_t block, bool accumulates) const {
         const Range tiles = tiles_of(block);
         transform_wide(launch, part, tiles, tiles.begin, transforms_.from_gradient);
+        note_gradients(launch, part, tiles.size(), 0);
         Lookahead lookahead = next_pixels(launch, block);
         for (std::int64_t panel = 0; panel < panels_; ++panel) {
             transform_image(launch, part, tiles, panel);
@@ -176,17 +218,16 @@ private:
         }
     }
 
-    bool run_panel(const Launch& launch, int part, std::int64_t panel) const {
+    void run_panel(const Launch& launch, int part, std::int64_t panel) const {
         transform_image(launch, part, tiles_of(0), panel);
-        bool is_finite = true;
         for (std::int64_t layer = 0; layer < layers_; ++layer) {
             const Range filters = channels_of(layer);
             Lookahead lookahead = during_layer(
                 {weights_of(launch, filters.begin, panel), kernel_.width, filters.size() * taps, narrow_.channels});
             multiply_points(launch, part, grid_.count(), layer, sums(launch, part, panel), false, lookahead);
-            is_finite &= write_weights(launch, sums(launch, part, panel), panel, filters);
+            write_weights(launch, part, sums(launch, part, panel), panel, filters);
+            if (panel == 0) note_gradients(launch, part, grid_.count(), layer);
         }
-        return is_finite;
     }
 
     void transform_image(const Launch& launch, int part, Range tiles, std::int64_t panel) const {
@@ -196,6 +237,8 @@ private:
                         [&](std::int64_t tile, PixelSquare square) {
                             transforms_.from_image(square, {to.data + (tile - tiles.begin) * width, to.step}, width);
                         });
+        float& largest = seen(launch, part).image;
+        largest = std::max(largest, transforms_.largest(to.at(central_point()), tiles.size() * width));
     }
 
     void multiply_points(const Launch& launch, int part, std::int64_t tiles, std::int64_t layer, EvenSquare totals,
@@ -230,16 +273,20 @@ private:
         return launch.output<float>(0) + filter * taps * narrow_.channels + panel * kernel_.width;
     }
 
-    bool write_weights(const Launch& launch, EvenSquare totals, std::int64_t panel, Range filters) const {
-        bool is_finite = true;
+    void write_weights(const Launch& launch, int part, EvenSquare totals, std::int64_t panel, Range filters) const {
+        Magnitudes& own = seen(launch, part);
         for (std::int64_t filter = filters.begin; filter < filters.end; ++filter, totals.data += kernel_.width) {
-            is_finite &= transforms_.to_filter_gradient(totals, {weights_of(launch, filter, panel), narrow_.channels},
-                                                        kernel_.width);
+            const float largest = transforms_.to_filter_gradient(
+                totals, {weights_of(launch, filter, panel), narrow_.channels}, kernel_.width);
+            own.is_finite &= !std::isnan(largest);
+            own.result = std::max(own.result, largest);
         }
-        return is_finite;
     }
 
+    static constexpr std::int64_t floats_per_line = 16;
+
     std::int64_t sums_at_;
+    std::int64_t seen_at_ = reserve(threads_ * floats_per_line);
     TileFunction add_ = arithmetic_function(TENON_OP_ADD, DType::f32);
 };
 

@@ -93,11 +93,15 @@ std::optional<MatrixLayout> MatrixLayout::of(std::int64_t rows, std::int64_t col
     return std::nullopt;
 }
 
+bool has_rival_pool() {
+    return openblas_get_parallel() == OPENBLAS_THREAD;
+}
+
 GemmLibrary likely_fastest(const Gemm& gemm) {
     const bool has_vectors = panel_kernel().width >= 16;
     if (has_vectors && std::min({gemm.m, gemm.n, gemm.k}) >= 32) return GemmLibrary::panels;
     const bool is_deep = gemm.a.is_transposed && gemm.k >= 512 && std::min(gemm.m, gemm.n) >= 64;
-    return is_deep ? GemmLibrary::openblas : GemmLibrary::onednn;
+    return is_deep && !has_rival_pool() ? GemmLibrary::openblas : GemmLibrary::onednn;
 }
 
 void multiply(const Gemm& gemm, const void* a, const void* b, void* c) {

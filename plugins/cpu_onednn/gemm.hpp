@@ -37,6 +37,9 @@ struct Gemm {
     GemmLibrary library = GemmLibrary::onednn;
 };
 
+/// Whether OpenBLAS has threads of its own, which no setting of OpenMP's holds back.
+bool has_rival_pool();
+
 /// The best guess without timing.
 GemmLibrary likely_fastest(const Gemm& gemm);
 

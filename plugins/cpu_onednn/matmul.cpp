@@ -133,6 +133,7 @@ private:
         // Operands that pass to another core's cache, and back when their memory is reused, cost about this much work.
         constexpr double hand_over = 512 << 10;
         threads_ = threads_for(work * static_cast<double>(batch_.count()) - hand_over, available_threads_);
+        if (type_ == DType::f64 && has_rival_pool()) threads_ = 1;
         if (batch_.count() >= 4 * threads_) return;
         // Each block packs its rows of one matrix and its columns of the other, so square ones pack the least. Whole
         // rows are favoured, as the ops before and after a product share out rows.

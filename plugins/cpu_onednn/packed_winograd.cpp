@@ -4,13 +4,14 @@
 // and runs all bands on it. With few, all are transformed first, and the threads share the bands, so that each is
 // fetched once.
 //
-// A result that is not finite is computed again directly, since the transforms would spread it over a tile.
+// A tile that the transforms spoil is computed again directly.
 #include <atomic>
 
 #include "kernels.hpp"
 #include "packed_layer.hpp"
 #include "simd/winograd_transforms.hpp"
 #include "winograd_grid.hpp"
+#include "winograd_repair.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -121,7 +122,11 @@ public:
     }
 
     void run(const LayerOperands& operands) const override {
-        if (shares_tiles_ ? run_on_shared_tiles(operands) : run_on_blocks(operands)) return;
+        const Dims& steps = layer_.weight.strides;
+        TileRepairs repairs({operands.weight, channels_, steps[0], steps[1], steps[2], steps[3]}, side_,
+                            tiles_ * divide_up(layer_.columns, band_width));
+        shares_tiles_ ? run_on_shared_tiles(operands, repairs) : run_on_blocks(operands, repairs);
+        if (!repairs.has_given_up()) return;
         LayerOperands again = operands;
         again.packed = operands.workspace;
         again.workspace += direct_->packed_size();
@@ -152,22 +157,17 @@ private:
         return {own, own + spare_size_, {results, result_step_}, {sources, source_step_}};
     }
 
-    // These return whether all results are finite.
-
-    bool run_on_shared_tiles(const LayerOperands& operands) const {
+    void run_on_shared_tiles(const LayerOperands& operands, TileRepairs& repairs) const {
         parallel(layer_.threads, [&](int part) {
             transform(operands.x, share(tiles_, part, layer_.threads), 0, start_thread(operands.workspace, part));
         });
-        std::atomic<bool> is_finite = true;
         parallel(layer_.threads, [&](int part) {
             const Scratch scratch = start_thread(operands.workspace, part);
-            if (!write(operands, grid_.rows_of(part), 0, grid_.columns_of(part), scratch)) is_finite = false;
+            write(operands, grid_.rows_of(part), 0, grid_.columns_of(part), scratch, repairs);
         });
-        return is_finite;
     }
 
-    bool run_on_blocks(const LayerOperands& operands) const {
-        std::atomic<bool> is_finite = true;
+    void run_on_blocks(const LayerOperands& operands, TileRepairs& repairs) const {
         parallel(layer_.threads, [&](int part) {
             const Scratch scratch = start_thread(operands.workspace, part);
             const Range mine = grid_.rows_of(part);
@@ -175,10 +175,9 @@ private:
             for (std::int64_t block = 0; block < blocks; ++block) {
                 const Range tiles = share(mine.size(), block, blocks, packed_tile_rows).shifted(mine.begin);
                 transform(operands.x, tiles, tiles.begin, scratch);
-                if (!write(operands, tiles, tiles.begin, grid_.columns_of(part), scratch)) is_finite = false;
+                write(operands, tiles, tiles.begin, grid_.columns_of(part), scratch, repairs);
             }
         });
-        return is_finite;
     }
 
     /// `first` is the tile with which the scratch's sources start.
@@ -218,32 +217,33 @@ private:
         });
     }
 
-    bool write(const LayerOperands& operands, Range tiles, std::int64_t first, Range columns,
-               const Scratch& scratch) const {
-        bool is_finite = true;
+    void write(const LayerOperands& operands, Range tiles, std::int64_t first, Range columns, const Scratch& scratch,
+               TileRepairs& repairs) const {
         for_each_piece(columns, band_width, [&](Range band) {
             for (int point = 0; point < points_; ++point) multiply(operands.packed, point, tiles, first, band, scratch);
             EvenSquare from = scratch.results;
             for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, from.data += band.size())
-                is_finite &= write_tile(operands, tile, band, from, scratch);
+                write_tile(operands, tile, band, from, scratch, repairs);
         });
-        return is_finite;
     }
 
-    bool write_tile(const LayerOperands& operands, std::int64_t tile, Range columns, EvenSquare from,
-                    const Scratch& scratch) const {
+    void write_tile(const LayerOperands& operands, std::int64_t tile, Range columns, EvenSquare from,
+                    const Scratch& scratch, TileRepairs& repairs) const {
         float* pixels[most_points];
         const auto [image, top, left] = order_[tile];
         results_.find_square(operands.y, image, top, left, scratch.outside, pixels);
         const auto [bias, addend, relu] = operands.ending;
-        const bool is_finite = transforms_.to_result(from, {pixels, columns.begin}, columns.size(),
-                                                     bias != nullptr ? bias + columns.begin : scratch.zeros);
+        const float* biases = bias != nullptr ? bias + columns.begin : scratch.zeros;
+        if (!transforms_.to_result(from, {pixels, columns.begin}, columns.size(), biases, scratch.outside)) {
+            float* sources[most_points];
+            sources_.find_square(const_cast<float*>(operands.x), image, top, left, scratch.zeros, sources);
+            repairs.repair({sources, 0}, {pixels, columns.begin}, columns, biases);
+        }
         for (int at = 0; (relu || addend != nullptr) && at < side_ * side_; ++at) {
             if (pixels[at] == scratch.outside) continue;
             float* values = pixels[at] + columns.begin;
             layer_.kernel.finish(values, columns.size(), Ending{nullptr, addend, relu}.at(0, values - operands.y));
         }
-        return is_finite;
     }
 
     Layer layer_;

@@ -7,6 +7,7 @@
 #include "attention_one_query.hpp"
 #include "gemm.hpp"
 #include "kernels.hpp"
+#include "neighbours.hpp"
 #include "packed_layer.hpp"
 
 namespace tenon::onednn {
@@ -133,9 +134,15 @@ bool allows_winograd() {
 void add_kernels(Plugin& plugin) {
     const std::string preferred = environment("TENON_PREFER");
     const bool has_winograd = allows_winograd();
+    if (has_rival_pool()) {
+        log(TENON_LOG_WARNING,
+            "this OpenBLAS is built on pthreads, which would compete with OpenMP's threads, so only "
+            "f64 products use it. Install its OpenMP build");
+    }
     bool is_known = preferred.empty();
     for (const auto& [op, variant, prepare, dtypes, priority] : entries) {
         if (!has_winograd && std::string_view(variant).starts_with("winograd")) continue;
+        if (has_rival_pool() && variant == std::string_view("openblas")) continue;
         is_known = is_known || variant == preferred;
         plugin.add(Kernel{.op = op,
                           .variant = variant,
@@ -157,4 +164,5 @@ bool has_preferred_variant() {
 TENON_PLUGIN("cpu_onednn", TENON_VERSION, plugin) {
     tenon::onednn::limit_instruction_set();
     tenon::onednn::add_kernels(plugin);
+    tenon::onednn::prepare_for_forks();
 }

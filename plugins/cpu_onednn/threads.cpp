@@ -5,12 +5,15 @@
 #include <exception>
 #include <mutex>
 
+#include "neighbours.hpp"
+
 namespace tenon::onednn {
 
 void run_in_parallel(int parts, void (*call)(const void* body, int part), const void* body) {
     std::mutex mutex;
     std::exception_ptr failure;
     int failed_part = parts;
+    yield_if_crowded();
 #pragma omp parallel num_threads(parts)
     for (int part = omp_get_thread_num(); part < parts; part += omp_get_num_threads()) {
         try {
@@ -29,6 +32,7 @@ bool can_start_team(int count) {
 }
 
 LibraryThreads::LibraryThreads(int count) : previous_count_(omp_get_max_threads()), was_dynamic_(omp_get_dynamic()) {
+    if (count > 1) yield_if_crowded();
     omp_set_num_threads(count);
     omp_set_dynamic(0);
 }

@@ -3,7 +3,7 @@
 // panels, and it is the filters that are never whole. The products are bound by the FMA units, and fetch what the
 // transforms after them will touch.
 //
-// The transforms would spread a NaN or an infinity over a tile, so a result that is not finite is computed again
+// The transforms spread a NaN, an infinity or the rounding of an outlier over a tile. What they spoil is computed again
 // directly.
 #pragma once
 
@@ -64,7 +64,7 @@ protected:
         narrow_at_ = reserve(threads_ * points_ * narrow_step_);
     }
 
-    /// Returns whether all results are finite.
+    /// Returns false if the direct method has to do it all.
     virtual bool run_transformed(const Launch& launch) const = 0;
 
     std::int64_t reserve(std::int64_t floats) {

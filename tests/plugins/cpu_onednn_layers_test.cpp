@@ -126,6 +126,42 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
     }
 }
 
+TEST_F(CpuOnednnLayers, PreferredWinogradKeepsAnOutlierInItsWindows) {
+    if (!variable("TENON_PREFER").starts_with("winograd")) GTEST_SKIP() << "TENON_PREFER names no Winograd kernel";
+    // One outlier spoils few of the first image's tiles, and too many of the second's.
+    for (const Shape& shape : {Shape{8, 32, 18, 17}, Shape{1, 64, 8, 7}}) {
+        const Tensor x = randn(shape).channels_last().requires_grad_(), slope = randn_like(x);
+        const Tensor weight = (randn({shape[1], shape[1], 3, 3}) / 16).channels_last().requires_grad_();
+        const Tensor bias = randn(shape[1]);
+        const auto run = [&] {
+            const Tensor y = conv2d(x, weight, bias, {.padding = 1});
+            Tensors results = grad({y}, {x, weight}, {.grad_outputs = {slope}});
+            results.push_back(y.detach());
+            return results;
+        };
+        const auto expect_as_reference = [&](std::size_t result) {
+            const Tensor actual = run()[result];
+            const BackendScope reference("cpu_reference");
+            EXPECT_CLOSE(actual, run()[result], {.relative = 1e-3, .absolute = 2e-3}) << shape << ", result " << result;
+        };
+        // As under a mask, no gradient meets the image's outlier.
+        x.detach().set({0, 3, 5, 5}, 1e9);
+        slope[{0, Slice(), Slice(4, 7), Slice(4, 7)}] = 0;
+        expect_as_reference(2);
+        expect_as_reference(1);
+        slope.set({0, 3, 2, 1}, -1e9);
+        expect_as_reference(0);
+    }
+}
+
+TEST_F(CpuOnednnLayers, TheChildOfAForkComputes) {
+    const Tensor x = ones({256, 256});
+    const auto total = [&] { return sum(exp(matmul(x, x) * 0)).item(); };
+    EXPECT_EQ(total(), 256 * 256);
+    EXPECT_EXIT((alarm(60), _exit(total() == 256 * 256 ? 0 : 1)), testing::ExitedWithCode(0), "");
+    EXPECT_EQ(total(), 256 * 256);
+}
+
 #ifdef __x86_64__
 TEST_F(CpuOnednnLayers, RunsTheBestInstructionSetThatIsAllowed) {
     const std::string cap = variable("TENON_MAX_SIMD");

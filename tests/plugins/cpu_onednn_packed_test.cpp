@@ -32,6 +32,9 @@ TEST_F(CpuOnednnPacked, EachMethodConvolvesAndKeepsWhatIsNotFinite) {
         EXPECT_EQ(compiled.stats().kernels, 1);
         EXPECT_PRED_FORMAT2(testing::IsSubstring, text_of("cpu_onednn/", variant), compiled.plan());
 
+        x.set({0, 1, 2, 3}, 1e9);
+        EXPECT_CLOSE(compiled(x), layer(x), {.relative = 1e-2, .absolute = 5e-5}) << image;
+
         x.set({0, 1, 2, 3}, NAN);
         x.set({-1, 0, -1, 0}, INFINITY);
         EXPECT_CLOSE(compiled(x), layer(x), {.absolute = 5e-5}) << image;

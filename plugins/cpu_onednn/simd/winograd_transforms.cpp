@@ -115,7 +115,7 @@ HWY_INLINE float* element(PixelSquare square, int position, std::int64_t channel
     return square.at(position) + channel;
 }
 
-/// `finish(value, channel)` gives what is stored.
+/// `finish(value, position, channel)` gives what is stored.
 template <int from_side, int to_side, Line<to_side> (*transform)(const Line<from_side>&), class From, class To,
           class Finish>
 HWY_INLINE void transform_squares(From from, To to, std::int64_t count, const Finish& finish) {
@@ -137,7 +137,8 @@ HWY_INLINE void transform_squares(From from, To to, std::int64_t count, const Fi
             const Line<to_side> result = transform(half[row]);
 #pragma GCC unroll 6
             for (int column = 0; column < to_side; ++column) {
-                hn::StoreU(finish(result[column], channel), d, element(to, row * to_side + column, channel));
+                hn::StoreU(finish(result[column], row * to_side + column, channel), d,
+                           element(to, row * to_side + column, channel));
             }
         }
     }
@@ -146,36 +147,72 @@ HWY_INLINE void transform_squares(From from, To to, std::int64_t count, const Fi
 template <int from_side, int to_side, Line<to_side> (*transform)(const Line<from_side>&), class From>
 HWY_FLATTEN void to_points(From from, EvenSquare to, std::int64_t count) {
     transform_squares<from_side, to_side, transform>(from, to, count,
-                                                     [](Vector value, std::int64_t) HWY_ATTR { return value; });
+                                                     [](Vector value, int, std::int64_t) HWY_ATTR { return value; });
+}
+
+/// A result of a large tile carries the rounding of the largest in its channel, where one of a small tile reads only
+/// its own window. An outlier leaves at least seven windows of a large tile untouched. By chance, so many results are
+/// that much smaller in about one vector's tile of 50,000.
+HWY_INLINE bool has_drowned_results(const Line<16>& magnitudes, PixelSquare to, const float* outside) {
+    constexpr float widest_range = 512;
+    Vector largest = magnitudes[0];
+#pragma GCC unroll 16
+    for (int at = 1; at < 16; ++at) largest = hn::Max(largest, magnitudes[at]);
+    const Vector least = times(1 / widest_range, largest);
+    std::size_t drowned = 0;
+#pragma GCC unroll 16
+    for (int at = 0; at < 16; ++at)
+        drowned += to.pixels[at] != outside ? hn::CountTrue(Tag(), magnitudes[at] < least) : 0;
+    const bool overhangs = to.pixels[15] == outside;
+    return drowned >= (overhangs ? std::min<std::size_t>(hn::MaxLanes(Tag()), 7) : 7);
 }
 
 // A sum of results is finite only if each of them is.
-
 template <int side, class Tile>
-HWY_FLATTEN bool to_result(EvenSquare from, PixelSquare to, std::int64_t count, const float* bias) {
+HWY_FLATTEN bool to_result(EvenSquare from, PixelSquare to, std::int64_t count, const float* bias,
+                           const float* outside) {
     Vector total = hn::Zero(Tag());
-    transform_squares<side + 2, side, Tile::result>(from, to, count, [&](Vector value, std::int64_t channel) HWY_ATTR {
+    Line<side * side> magnitudes;
+    bool is_spoilt = false;
+    const auto finish = [&](Vector value, int position, std::int64_t channel) HWY_ATTR {
         total += value;
+        if constexpr (side > 2) {
+            magnitudes[position] = hn::Abs(value);
+            if (position == side * side - 1) is_spoilt |= has_drowned_results(magnitudes, to, outside);
+        }
         return value + hn::LoadU(Tag(), bias + channel);
-    });
-    return hn::AllTrue(Tag(), hn::IsFinite(total));
+    };
+    transform_squares<side + 2, side, Tile::result>(from, to, count, finish);
+    return !is_spoilt && hn::AllTrue(Tag(), hn::IsFinite(total));
 }
 
 template <int side, class Tile>
-HWY_FLATTEN bool to_filter_gradient(EvenSquare from, EvenSquare to, std::int64_t count) {
-    Vector total = hn::Zero(Tag());
-    transform_squares<side + 2, 3, Tile::filter_gradient>(from, to, count, [&](Vector value, std::int64_t) HWY_ATTR {
-        total += value;
-        return value;
-    });
-    return hn::AllTrue(Tag(), hn::IsFinite(total));
+HWY_FLATTEN float to_filter_gradient(EvenSquare from, EvenSquare to, std::int64_t count) {
+    Vector total = hn::Zero(Tag()), largest = total;
+    transform_squares<side + 2, 3, Tile::filter_gradient>(from, to, count,
+                                                          [&](Vector value, int, std::int64_t) HWY_ATTR {
+                                                              total += value;
+                                                              largest = hn::Max(largest, hn::Abs(value));
+                                                              return value;
+                                                          });
+    return hn::AllTrue(Tag(), hn::IsFinite(total)) ? hn::GetLane(hn::MaxOfLanes(Tag(), largest)) : NAN;
+}
+
+float largest_magnitude(const float* values, std::int64_t count) {
+    Vector largest = hn::Zero(Tag());
+    for (std::int64_t at = 0; at < count; at += hn::MaxLanes(Tag()))
+        largest = hn::Max(largest, hn::Abs(hn::LoadU(Tag(), values + at)));
+    return hn::GetLane(hn::MaxOfLanes(Tag(), largest));
 }
 
 template <int side, class Tile>
 WinogradTransforms transforms_of() {
-    return {to_points<side + 2, side + 2, Tile::image, PixelSquare>, to_points<3, side + 2, Tile::filter, EvenSquare>,
-            to_points<side, side + 2, Tile::gradient, PixelSquare>, to_result<side, Tile>,
-            to_filter_gradient<side, Tile>};
+    return {to_points<side + 2, side + 2, Tile::image, PixelSquare>,
+            to_points<3, side + 2, Tile::filter, EvenSquare>,
+            to_points<side, side + 2, Tile::gradient, PixelSquare>,
+            to_result<side, Tile>,
+            to_filter_gradient<side, Tile>,
+            largest_magnitude};
 }
 
 WinogradTransforms find_transforms(int tile_side) {

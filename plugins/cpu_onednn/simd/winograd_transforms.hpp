@@ -28,9 +28,15 @@ struct WinogradTransforms {
     void (*from_image)(PixelSquare from, EvenSquare to, std::int64_t count);
     void (*from_filter)(EvenSquare from, EvenSquare to, std::int64_t count);
     void (*from_gradient)(PixelSquare from, EvenSquare to, std::int64_t count);
-    /// From the points. These return false if a result may not be finite. `bias` has `count` elements.
-    bool (*to_result)(EvenSquare from, PixelSquare to, std::int64_t count, const float* bias);
-    bool (*to_filter_gradient)(EvenSquare from, EvenSquare to, std::int64_t count);
+    /// From the points. `bias` has `count` elements, and pixels at `outside` do not count. Returns false if a result
+    /// may not be finite, or may have drowned in the rounding of far larger ones.
+    bool (*to_result)(EvenSquare from, PixelSquare to, std::int64_t count, const float* bias, const float* outside);
+
+    /// Returns the largest magnitude among the results, or NaN if one may not be finite.
+    float (*to_filter_gradient)(EvenSquare from, EvenSquare to, std::int64_t count);
+
+    /// The largest magnitude among `count` numbers.
+    float (*largest)(const float* values, std::int64_t count);
 };
 
 /// `tile_side` is m: 2 or 4.
