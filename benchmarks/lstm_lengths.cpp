@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "../tools/char_lstm.hpp"
+#include "../tools/workloads/char_lstm.hpp"
 
 using namespace tenon;
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 WORKLOADS = ["mlp", "cnn", "resnet18", "resnet50", "lstm", "gpt"]
+WORKLOADS += ["vit", "bert", "llama", "decode", "unet", "mobilenet", "gnn"]
 # On the CPU, torch.compile is slower than eager PyTorch.
 PEER_MODES = {"cpu": ["eager"], "cuda": ["eager", "graph", "compile"]}
 TENON_MODES = ["eager", "compile"]
@@ -58,6 +59,7 @@ def compare(arguments: argparse.Namespace) -> Comparison:
     threads = str(arguments.threads)
     settings = {"TENON_BACKEND": arguments.device, "TENON_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
     shared = ["--seconds", str(arguments.seconds)] + (["--batch", str(arguments.batch)] if arguments.batch else [])
+    shared += ["--size", str(arguments.size)] if arguments.size else []
     peer = [sys.executable, str(arguments.peer), "--device", arguments.device, "--modes", ",".join(result.peer_modes)]
     tenon = [str(arguments.tenon), "bench", "--modes", ",".join(TENON_MODES)]
     # Each workload gets processes of its own. After another one, torch.compile may make slower code for any size, and
@@ -98,7 +100,7 @@ def print_memory(result: Comparison) -> None:
 def draw_chart(result: Comparison, title: str, path: Path) -> None:
     from matplotlib import figure, rc_context
 
-    chart = figure.Figure(figsize=(4.4, 2.7), layout="constrained")
+    chart = figure.Figure(figsize=(4.4, 1.2 + 0.25 * len(result.workloads)), layout="constrained")
     axes = chart.subplots()
     ratios = [result.compiled_speed_up(workload) for workload in result.workloads]
     bars = axes.barh(result.workloads, ratios, color=["#2b7a78" if ratio >= 1 else "#c8553d" for ratio in ratios])
@@ -115,9 +117,10 @@ def draw_chart(result: Comparison, title: str, path: Path) -> None:
 def main() -> None:
     scripts = Path(__file__).parent
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="by default all six")
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="by default all")
     parser.add_argument("--device", choices=list(PEER_MODES), default="cpu")
     parser.add_argument("--batch", type=int, help="in place of each workload's own batch size")
+    parser.add_argument("--size", type=int, help="in place of its length, image side or number of nodes")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=5, help="how often each side is timed")
     parser.add_argument("--seconds", type=float, default=2.0, help="the length of one turn in one mode")

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch_workloads import WORKLOADS
 
 WARM_UP_STEPS = 3
@@ -43,7 +43,7 @@ def median_milliseconds(step: Callable[[], object], device: str, seconds: float)
     return 1e3 * statistics.median(seconds_per_step(step, device, count) for _ in range(ROUNDS))
 
 
-def as_cuda_graph(step: Callable[[], None]) -> Callable[[], object]:
+def as_cuda_graph(step: Callable[[], object]) -> Callable[[], object]:
     # Lazy set-up has to be over before a capture, and must not have used the default stream.
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -54,21 +54,29 @@ def as_cuda_graph(step: Callable[[], None]) -> Callable[[], object]:
     return lambda: captured.replay()
 
 
-def training_step(workload: str, mode: str, device: str, batch: int | None) -> Callable[[], None]:
-    task = WORKLOADS[workload](batch, device == "cuda")
+def make_step(workload: str, mode: str, arguments: argparse.Namespace) -> Callable[[], object]:
+    recipe, device = WORKLOADS[workload], arguments.device
+    on_gpu = device == "cuda"
+    batch, size = recipe.on_gpu if on_gpu else recipe.on_cpu
+    task = recipe.make(arguments.batch or batch, arguments.size or size, on_gpu)
     model, inputs, targets = task.model.to(device), task.inputs.to(device), task.targets.to(device)
     if inputs.dim() == 4:
         model, inputs = model.to(memory_format=torch.channels_last), inputs.to(memory_format=torch.channels_last)
-    optimizer = task.optimizer(model.parameters())
-    for group in optimizer.param_groups:
-        group["capturable"] = device == "cuda"
+    if targets.dim() == 4:
+        targets = targets.to(memory_format=torch.channels_last)
 
-    def loss_of(inputs: Tensor, targets: Tensor) -> Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=task.in_bf16, cache_enabled=False):
-            return nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
+    def score(inputs: Tensor, targets: Tensor) -> Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=on_gpu and recipe.is_in_bf16_on_gpu, cache_enabled=False):
+            return task.score(model(inputs), targets)
 
     # Left to itself, it takes a second workload for a change of sizes, and makes slower code that serves any.
-    forward = torch.compile(loss_of, dynamic=False) if mode == "compile" else loss_of
+    forward = torch.compile(score, dynamic=False) if mode == "compile" else score
+    if task.optimizer is None:
+        return torch.no_grad()(lambda: forward(inputs, targets))
+
+    optimizer = task.optimizer(model.parameters())
+    for group in optimizer.param_groups:
+        group["capturable"] = on_gpu
 
     def step() -> None:
         optimizer.zero_grad()
@@ -80,7 +88,7 @@ def training_step(workload: str, mode: str, device: str, batch: int | None) -> C
 
 def measure(workload: str, mode: str, arguments: argparse.Namespace) -> dict[str, object]:
     on_gpu = arguments.device == "cuda"
-    step = training_step(workload, mode, arguments.device, arguments.batch)
+    step = make_step(workload, mode, arguments)
     began = time.perf_counter()
     run = as_cuda_graph(step) if on_gpu and mode != "eager" else step
     seconds_per_step(run, arguments.device, WARM_UP_STEPS)
@@ -100,6 +108,7 @@ def main() -> None:
     parser.add_argument("--modes", default="eager", help="any of eager, graph and compile, with commas between")
     parser.add_argument("--seconds", type=float, default=2.0, help="the time spent measuring each line")
     parser.add_argument("--batch", type=int, help="in place of each workload's own batch size")
+    parser.add_argument("--size", type=int, help="in place of its length, image side or number of nodes")
     arguments = parser.parse_args()
     modes = arguments.modes.split(",")
     if not set(modes) <= {"eager", "compile"} | ({"graph"} if arguments.device == "cuda" else set()):

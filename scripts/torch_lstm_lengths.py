@@ -5,16 +5,17 @@ import time
 
 import torch
 from torch import nn
-from torch_workloads import WORKLOADS
+from torch_workloads import ADAMW, WORKLOADS
 
 
 def main() -> None:
     on_gpu = torch.cuda.is_available()
     device = "cuda" if on_gpu else "cpu"
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")
-    task = WORKLOADS["lstm"](None, on_gpu)
+    recipe = WORKLOADS["lstm"]
+    task = recipe.make(*(recipe.on_gpu if on_gpu else recipe.on_cpu), on_gpu)
     model = task.model.to(device)
-    optimizer = task.optimizer(model.parameters())
+    optimizer = ADAMW(model.parameters())
     text = torch.randint(256, (129, task.inputs.size(1)), device=device)
     torch.get_device_module(device).synchronize()
 
@@ -22,7 +23,7 @@ def main() -> None:
     for step in range(100):
         length = 29 + step * 37 % 100
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=task.in_bf16):
+        with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
             loss = nn.functional.cross_entropy(model(text[:length]).flatten(0, 1), text[1 : length + 1].flatten())
         loss.backward()
         optimizer.step()

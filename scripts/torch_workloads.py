@@ -1,10 +1,11 @@
-"""The workloads of tools/workloads.cpp, in PyTorch."""
+"""The workloads of tools/workloads, in PyTorch."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import torch
+import torch_wide_models as wide
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,12 +14,18 @@ MOMENTUM = partial(SGD, momentum=0.9)
 ADAMW = partial(torch.optim.AdamW, lr=3e-4, fused=True)
 
 
+def classification_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return functional.cross_entropy(logits.flatten(0, -2), targets.flatten())
+
+
 class Task(NamedTuple):
+    """Without an optimizer, a step only predicts."""
+
     model: nn.Module
     inputs: Tensor
     targets: Tensor
-    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer]
-    in_bf16: bool = False
+    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None
+    score: Callable[[Tensor, Tensor], Tensor] = classification_loss
 
 
 def normalised(inputs: int, outputs: int, window: int, stride: int = 1, relu: bool = True) -> nn.Module:
@@ -97,38 +104,93 @@ def tokens_and_targets(vocabulary: int, *shape: int) -> tuple[Tensor, Tensor]:
     return torch.randint(vocabulary, shape), torch.randint(vocabulary, shape)
 
 
-def mlp(batch: int | None, on_gpu: bool) -> Task:
+def mlp(batch: int, size: int, on_gpu: bool) -> Task:
     model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 10))
-    return Task(model, *classified(batch or (1024 if on_gpu else 64), (784,), 10), SGD)
+    return Task(model, *classified(batch, (784,), 10), SGD)
 
 
-def cnn(batch: int | None, on_gpu: bool) -> Task:
+def cnn(batch: int, size: int, on_gpu: bool) -> Task:
     stages = [normalised(1, 32, 3), nn.MaxPool2d(2), normalised(32, 64, 3), nn.MaxPool2d(2)]
     head = [nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Dropout(0.25), nn.Linear(128, 10)]
-    return Task(nn.Sequential(*stages, *head), *classified(batch or 128, (1, 28, 28), 10), ADAMW)
+    return Task(nn.Sequential(*stages, *head), *classified(batch, (1, 28, 28), 10), ADAMW)
 
 
-def resnet18(batch: int | None, on_gpu: bool) -> Task:
+def resnet18(batch: int, size: int, on_gpu: bool) -> Task:
     model = residual_network(normalised(3, 64, 3), (2, 2, 2, 2), 1, 10)
-    return Task(model, *classified(batch or (256 if on_gpu else 32), (3, 32, 32), 10), MOMENTUM, on_gpu)
+    return Task(model, *classified(batch, (3, size, size), 10), MOMENTUM)
 
 
-def resnet50(batch: int | None, on_gpu: bool) -> Task:
+def resnet50(batch: int, size: int, on_gpu: bool) -> Task:
     stem = nn.Sequential(normalised(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1))
-    model = residual_network(stem, (3, 4, 6, 3), 4, 1000)
-    return Task(model, *classified(batch or (128 if on_gpu else 4), (3, 224, 224), 1000), MOMENTUM, on_gpu)
+    return Task(residual_network(stem, (3, 4, 6, 3), 4, 1000), *classified(batch, (3, size, size), 1000), MOMENTUM)
 
 
-def lstm(batch: int | None, on_gpu: bool) -> Task:
-    if on_gpu:
-        return Task(CharLstm(512), *tokens_and_targets(256, 128, batch or 64), ADAMW, True)
-    return Task(CharLstm(256), *tokens_and_targets(256, 64, batch or 32), ADAMW)
+def lstm(batch: int, size: int, on_gpu: bool) -> Task:
+    return Task(CharLstm(512 if on_gpu else 256), *tokens_and_targets(256, size, batch), ADAMW)
 
 
-def gpt(batch: int | None, on_gpu: bool) -> Task:
-    if on_gpu:
-        return Task(Transformer(50304, 1024, 768, 12), *tokens_and_targets(50304, batch or 16, 1024), ADAMW, True)
-    return Task(Transformer(256, 128, 256, 4), *tokens_and_targets(256, batch or 8, 128), ADAMW)
+def gpt(batch: int, size: int, on_gpu: bool) -> Task:
+    vocabulary, width, depth = (50304, 768, 12) if on_gpu else (256, 256, 4)
+    return Task(Transformer(vocabulary, size, width, depth), *tokens_and_targets(vocabulary, batch, size), ADAMW)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (mlp, cnn, resnet18, resnet50, lstm, gpt)}
+def vit(batch: int, size: int, on_gpu: bool) -> Task:
+    return Task(wide.VisionTransformer(size, 12 if on_gpu else 3), *classified(batch, (3, size, size), 1000), ADAMW)
+
+
+def bert(batch: int, size: int, on_gpu: bool) -> Task:
+    mask = torch.arange(size) < torch.randint(size // 2, size + 1, (batch, 1, 1, 1))
+    model = wide.Bert(30522, 768, 12, mask) if on_gpu else wide.Bert(4000, 384, 3, mask)
+    return Task(model, torch.randint(4000, (batch, size)), torch.randint(9, (batch, size)), ADAMW)
+
+
+def llama(batch: int, size: int, on_gpu: bool) -> Task:
+    config = wide.LlamaConfig(32000, 1024, 2816, 8, 4) if on_gpu else wide.LlamaConfig(2000, 256, 704, 4, 4)
+    return Task(wide.Llama(config, size), *tokens_and_targets(config.vocabulary, batch, size), ADAMW)
+
+
+def decode(batch: int, size: int, on_gpu: bool) -> Task:
+    config = wide.LlamaConfig(128256, 2048, 8192, 16, 4) if on_gpu else wide.LlamaConfig(49152, 576, 1536, 30, 3)
+    model = wide.Decoder(config, batch, size, torch.bfloat16 if on_gpu else torch.float32)
+    return Task(model, *tokens_and_targets(config.vocabulary, batch, 1), None, lambda logits, _: logits.argmax(-1))
+
+
+def unet(batch: int, size: int, on_gpu: bool) -> Task:
+    images, noise = torch.randn(2, batch, 3, size, size)
+    return Task(wide.UNet(64 if on_gpu else 32, batch), images, noise, ADAMW, functional.mse_loss)
+
+
+def mobilenet(batch: int, size: int, on_gpu: bool) -> Task:
+    return Task(wide.mobilenet_v2(), *classified(batch, (3, size, size), 1000), ADAMW)
+
+
+def gnn(batch: int, size: int, on_gpu: bool) -> Task:
+    width = 256 if on_gpu else 64
+    return Task(wide.GraphNetwork(batch * size, width), *classified(batch * size, (width,), 40), ADAMW)
+
+
+class Recipe(NamedTuple):
+    """With the batch and the size for each kind of device."""
+
+    make: Callable[[int, int, bool], Task]
+    on_cpu: tuple[int, int]
+    on_gpu: tuple[int, int]
+    is_in_bf16_on_gpu: bool = True
+
+
+RECIPES = [
+    Recipe(mlp, (64, 0), (1024, 0), False),
+    Recipe(cnn, (128, 0), (128, 0), False),
+    Recipe(resnet18, (32, 32), (256, 32)),
+    Recipe(resnet50, (4, 224), (128, 224)),
+    Recipe(lstm, (32, 64), (64, 128)),
+    Recipe(gpt, (8, 128), (16, 1024)),
+    Recipe(vit, (4, 224), (128, 224)),
+    Recipe(bert, (8, 128), (32, 384)),
+    Recipe(llama, (4, 256), (8, 2048)),
+    Recipe(decode, (1, 1024), (1, 1024), False),
+    Recipe(unet, (8, 32), (128, 64)),
+    Recipe(mobilenet, (4, 224), (128, 224)),
+    Recipe(gnn, (1, 10_000), (1, 170_000), False),
+]
+WORKLOADS = {recipe.make.__name__: recipe for recipe in RECIPES}

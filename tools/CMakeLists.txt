@@ -9,8 +9,11 @@ add_library(tenon_fetch STATIC fetch.cpp http.cpp)
 target_include_directories(tenon_fetch INTERFACE .)
 target_link_libraries(tenon_fetch PRIVATE tenon_internals tenon::tenon CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
 
-add_library(tenon_workloads STATIC workloads.cpp)
-target_include_directories(tenon_workloads INTERFACE . PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+file(GLOB workload_sources CONFIGURE_DEPENDS workloads/*.cpp)
+add_library(tenon_workloads STATIC ${workload_sources})
+tenon_precompile(tenon_workloads)
+target_compile_options(tenon_workloads PRIVATE $<$<CONFIG:Release>:-O1>)
+target_include_directories(tenon_workloads INTERFACE workloads PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(tenon_workloads PUBLIC tenon::tenon)
 
 add_executable(tenon_command main.cpp backends.cpp bench.cpp inspect.cpp)

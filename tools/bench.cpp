@@ -1,10 +1,13 @@
 #include "bench.hpp"
 
+#include <tenon/compile.hpp>
 #include <tenon/core/device.hpp>
 #include <tenon/core/settings.hpp>
+#include <tenon/ops.hpp>
 #include <tenon/ops/random.hpp>
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include <algorithm>
 #include <chrono>
@@ -30,7 +33,8 @@ double timed(const std::function<void()>& step, long count) {
 void measure(const std::string& workload, const std::string& mode, const BenchArguments& arguments) {
     manual_seed(0);
     set_tf32_allowed(true);  // as PyTorch is set up for comparison
-    const std::function<void()> step = make_workload(workload, {mode == "compile", arguments.batch}).step;
+    const std::function<void()> step =
+        make_workload(workload, {mode == "compile", arguments.batch, arguments.size}).step;
     const double warm_up = timed(step, warm_up_steps) * warm_up_steps;
     if (!current_device().is_cpu()) timed(step, warm_up_steps);  // eager kernels are chosen at their sixth use
     reset_peak_memory();
@@ -54,6 +58,7 @@ Course train(const std::string& name, const WorkloadOptions& options, int steps)
     manual_seed(0);
     set_tf32_allowed(!options.in_f32);
     const Workload workload = make_workload(name, options);
+    if (!workload.trains) fail(name, " does not train, so it has no losses");
     Course course{{}, workload.is_in_bf16};
     for (int step = 0; step < steps; ++step) course.losses.push_back(workload.step().item<double>());
     return course;
@@ -63,7 +68,7 @@ Course train(const std::string& name, const WorkloadOptions& options, int steps)
 /// sums whose order flips a relu.
 bool follows(const std::string& workload, const std::string& mode, const BenchArguments& arguments,
              const std::vector<double>& exact) {
-    const Course course = train(workload, {mode == "compile", arguments.batch}, arguments.losses);
+    const Course course = train(workload, {mode == "compile", arguments.batch, arguments.size}, arguments.losses);
     const double rounding = exact[0] * (course.is_in_bf16 ? 0x1p-8 : 0x1p-11);
     double largest = 0;
     bool is_close = true;
@@ -80,16 +85,60 @@ bool follows(const std::string& workload, const std::string& mode, const BenchAr
     return is_close;
 }
 
+/// The distance of each tensor from its partner.
+std::vector<double> distances(const Tensors& tensors, const Tensors& partners) {
+    Tensors each;
+    for (std::size_t at = 0; at < tensors.size(); ++at) each.push_back(norm(tensors[at].to(DType::f32) - partners[at]));
+    return stack(each).to_vector<double>();
+}
+
+/// A compiled gradient may be twice as far from the f32 one as the eager one is, and a fiftieth of its size. One that
+/// is zero but for rounding, as that of a bias before a norm is, counts as a hundredth of the average size. Logits from
+/// bf16 weights have no finer truth to go by, and get a twentieth.
+bool gradients_match(const std::string& name, const BenchArguments& arguments) {
+    manual_seed(0);
+    const Workload workload = make_workload(name, {.batch = arguments.batch, .size = arguments.size});
+    const double share = !workload.trains && workload.is_in_bf16 ? 0.05 : 0.02;
+    const auto compiled = compile(workload.probe);
+    double largest = 0;
+    for (int step = 0; step < arguments.gradients; ++step) {
+        const auto take = [&](const auto& probe, bool in_f32) {
+            manual_seed(step);
+            set_tf32_allowed(!in_f32);
+            return probe(in_f32);
+        };
+        const Tensors exact = take(workload.probe, true);
+        const std::vector<double> sizes = distances(exact, Tensors(exact.size(), zeros({})));
+        const std::vector<double> eager = distances(take(workload.probe, false), exact);
+        const std::vector<double> ours = distances(take(compiled, false), exact);
+        const double least_size = std::reduce(sizes.begin(), sizes.end()) / static_cast<double>(100 * sizes.size());
+        for (std::size_t at = 0; at < exact.size(); ++at) {
+            const double used = ours[at] / (2 * eager[at] + share * std::max(sizes[at], least_size));
+            largest = std::max(largest, std::isnan(used) ? HUGE_VAL : used);
+        }
+        workload.step();
+    }
+    const nlohmann::ordered_json line{{"workload", name}, {"matches", largest <= 1}, {"share_of_tolerance", largest}};
+    std::puts(line.dump().c_str());
+    std::fflush(stdout);
+    return largest <= 1;
+}
+
 }  // namespace
 
 int run_benchmarks(const BenchArguments& arguments) {
     bool all_follow = true;
     for (const std::string& workload : arguments.workloads) {
+        if (arguments.gradients > 0) {
+            all_follow &= gradients_match(workload, arguments);
+            continue;
+        }
         if (arguments.losses == 0) {
             for (const std::string& mode : arguments.modes) measure(workload, mode, arguments);
             continue;
         }
-        const Course exact = train(workload, {.batch = arguments.batch, .in_f32 = true}, arguments.losses);
+        const Course exact =
+            train(workload, {.batch = arguments.batch, .size = arguments.size, .in_f32 = true}, arguments.losses);
         for (const std::string& mode : arguments.modes) all_follow &= follows(workload, mode, arguments, exact.losses);
     }
     return all_follow ? 0 : 1;

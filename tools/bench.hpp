@@ -12,10 +12,14 @@ struct BenchArguments {
     std::vector<std::string> modes = {"eager"};
     /// The time spent measuring each line.
     double seconds = 2;
-    /// In place of each workload's own batch size.
+    /// In place of each workload's own.
     std::optional<std::int64_t> batch;
+    std::optional<std::int64_t> size;
     /// If not 0, so many steps' losses are compared with those of eager f32 steps, and nothing is timed.
     int losses = 0;
+
+    /// If not 0, the compiled gradients of so many steps are compared with eager ones, and nothing is timed.
+    int gradients = 0;
 };
 
 /// `tenon bench`: prints one JSON line for each workload and mode. Returns the exit status.

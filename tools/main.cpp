@@ -45,8 +45,15 @@ int main(int argc, char** argv) try {
         ->check(CLI::IsMember({"eager", "compile"}));
     bench->add_option("--seconds", timing.seconds, "Time spent measuring each line")->check(CLI::Range(0.0, 1e6));
     bench->add_option("--batch", timing.batch, "Another batch size")->check(CLI::Range(1, 1 << 30));
+    bench->add_option("--size", timing.size, "Another length, image side or number of nodes")
+        ->check(CLI::Range(1, 1 << 30));
     bench->add_option("--losses", timing.losses, "Time nothing, and compare the first N losses with eager f32 ones")
         ->check(CLI::Range(1, 1000));
+    bench
+        ->add_option("--gradients", timing.gradients,
+                     "Time nothing, and compare N steps' compiled gradients with eager ones")
+        ->check(CLI::Range(1, 1000))
+        ->excludes("--losses");
 
     tools::FetchArguments fetching;
     CLI::App* fetch = app.add_subcommand("fetch", "Download a dataset, check it, and print its folder");

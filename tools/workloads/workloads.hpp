@@ -1,9 +1,8 @@
-// The training steps that `tenon bench` times.
+// The steps that `tenon bench` times and checks. scripts/torch_workloads.py has the same in PyTorch.
 #pragma once
 
 #include <tenon/tensor.hpp>
 
-#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -15,15 +14,23 @@ std::vector<std::string> workload_names();
 
 struct WorkloadOptions {
     bool compiles = false;
-    /// In place of the workload's own size for that kind of device.
+
+    /// In place of the workload's own for that kind of device. The size is a length, a side, or a number of nodes.
     std::optional<std::int64_t> batch;
+    std::optional<std::int64_t> size;
+
     /// Leaves out the autocast that the larger workloads have on a GPU.
     bool in_f32 = false;
 };
 
 struct Workload {
-    /// Takes one training step, and returns its loss.
+    /// Takes one step. It returns the loss, or the prediction of a workload that does not train.
     std::function<Tensor()> step;
+
+    /// Returns the gradients that a step would take, or else the logits, with or without the workload's autocast.
+    std::function<Tensors(bool in_f32)> probe;
+
+    bool trains = true;
     bool is_in_bf16 = false;
 };
 

@@ -1,0 +1,72 @@
+// MobileNetV2, most of whose convolutions are depthwise or 1 x 1.
+#include "task.hpp"
+
+namespace tenon::tools {
+namespace {
+
+struct NormedConvolution : nn::Module {
+    nn::Conv2d convolution;
+    nn::BatchNorm2d norm;
+    TENON_MEMBERS(convolution, norm)
+
+    NormedConvolution(Int inputs, Int outputs, Int window, Int stride = 1, Int groups = 1)
+        : convolution(inputs, outputs, window,
+                      {.stride = stride, .padding = window / 2, .groups = groups, .bias = false}),
+          norm(outputs) {}
+
+    Tensor operator()(const Tensor& x) const { return norm(convolution(x)); }
+};
+
+Tensor relu6(const Tensor& x) {
+    return clamp(x, 0, 6);
+}
+
+struct InvertedResidual : nn::Module {
+    NormedConvolution expand, depthwise, project;
+    TENON_MEMBERS(expand, depthwise, project)
+
+    InvertedResidual(Int inputs, Int inner, Int outputs, Int stride)
+        : expand(inputs, inner, 1), depthwise(inner, inner, 3, stride, inner), project(inner, outputs, 1) {}
+
+    Tensor operator()(const Tensor& x) const {
+        const Tensor y = project(relu6(depthwise(relu6(expand(x)))));
+        return y.shape() == x.shape() ? x + y : y;
+    }
+};
+
+struct Stage {
+    Int expansion;
+    Int channels;
+    Int blocks;
+    Int stride;
+};
+
+constexpr Stage stages[] = {{1, 16, 1, 1}, {6, 24, 2, 2},  {6, 32, 3, 2}, {6, 64, 4, 2},
+                            {6, 96, 3, 1}, {6, 160, 3, 2}, {6, 320, 1, 1}};
+
+struct MobileNet : nn::Module {
+    NormedConvolution stem{3, 32, 3, 2};
+    nn::Sequential body;
+    NormedConvolution neck{320, 1280, 1};
+    nn::Linear head{1280, 1000};
+    TENON_MEMBERS(stem, body, neck, head)
+
+    MobileNet() {
+        Int channels = 32;
+        for (const Stage& stage : stages) {
+            for (Int block = 0; block < stage.blocks; ++block, channels = stage.channels)
+                body.push_back(InvertedResidual(channels, channels * stage.expansion, stage.channels,
+                                                block == 0 ? stage.stride : 1));
+        }
+    }
+
+    Tensor operator()(const Tensor& images) const { return head(relu6(neck(body(relu6(stem(images))))).mean({2, 3})); }
+};
+
+}  // namespace
+
+Task mobilenet_task(Scale scale) {
+    return {MobileNet(), Update::adamw, random_images(scale), randint(0, 1000, scale.batch)};
+}
+
+}  // namespace tenon::tools
