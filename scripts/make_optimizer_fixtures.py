@@ -61,6 +61,23 @@ def plateau_rates(sign: int, **options: Any) -> list[float]:
     return rates
 
 
+def chained_rates() -> list[float]:
+    optimizer = optim.SGD(parameters(), lr=1)
+    schedulers = [
+        lr_scheduler.LinearLR(optimizer, start_factor=0.1, total_iters=3),
+        lr_scheduler.CosineAnnealingLR(optimizer, 6, 0.01),
+        lr_scheduler.StepLR(optimizer, 4, 0.5),
+    ]
+    rates = []
+    for step in range(STEPS):
+        if step == 4:
+            optimizer.param_groups[0]["lr"] = 0.7
+        for scheduler in schedulers:
+            scheduler.step()
+        rates.append(optimizer.param_groups[0]["lr"])
+    return rates
+
+
 def cases() -> dict[str, list[float]]:
     heavy_ball = partial(optim.SGD, momentum=0.9, weight_decay=0.1)
     optimizers = {
@@ -102,6 +119,7 @@ def cases() -> dict[str, list[float]]:
         clip = partial(torch.nn.utils.clip_grad_norm_, max_norm=2.5, norm_type=power)
         results[f"clip_norm_{power}"] = descend(optim.SGD, clip=clip)
     results["clip_value"] = descend(optim.SGD, clip=partial(torch.nn.utils.clip_grad_value_, clip_value=0.8))
+    results["chained_rates"] = chained_rates()
     results["plateau_min"] = plateau_rates(1, factor=0.5, patience=1, threshold=0.05, cooldown=1, min_lr=0.1)
     results["plateau_max"] = plateau_rates(-1, mode="max", patience=2, threshold=0.05, threshold_mode="abs")
     return results

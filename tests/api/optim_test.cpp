@@ -93,6 +93,13 @@ Tensor descend(const Descent& descent, Mode mode) {
             const StateDict moments = optimizer->state_dict();
             const StateDict position = schedule ? schedule->state_dict() : StateDict();
             start();
+            // Other options than its own must make no difference.
+            if (moments.contains("SGD.lr") && !schedule)
+                optimizer = std::make_unique<SGD>(x, SGDOptions{.momentum = 0.2});
+            if (moments.contains("Adam.lr")) optimizer = std::make_unique<Adam>(x, AdamOptions{.eps = 1});
+            if (moments.contains("AdamW.lr") && !schedule)
+                optimizer = std::make_unique<AdamW>(x, AdamWOptions{.weight_decay = 0});
+            if (moments.contains("RMSprop.lr")) optimizer = std::make_unique<RMSprop>(x, RMSpropOptions{.alpha = 0.1});
             optimizer->load_state_dict(moments);
             if (schedule) schedule->load_state_dict(position);
         }
@@ -112,6 +119,65 @@ TEST_P(Optimizers, FollowPyTorchEagerCompiledAndResumed) {
         EXPECT_CLOSE(descend(descent, Mode::compiled), expected, {.relative = 0, .absolute = 1e-11});
         EXPECT_CLOSE(descend(descent, Mode::resumed), eager, {0, 0});
     }
+}
+
+TEST(Schedules, ComposeAsPyTorchsDo) {
+    const auto make = [](SGD& optimizer) {
+        std::vector<Schedule> all;
+        all.push_back(LinearLR(optimizer, {.start_factor = 0.1, .total_iters = 3}));
+        all.push_back(CosineAnnealingLR(optimizer, 6, {.eta_min = 0.01}));
+        all.push_back(StepLR(optimizer, 4, 0.5));
+        return all;
+    };
+    SGD optimizer({leaf(0)}, {.lr = 1});
+    std::vector<Schedule> schedules = make(optimizer);
+    std::vector<double> rates;
+    for (int step = 0; step < 10; ++step) {
+        if (step == 4) optimizer.set_learning_rate(0.7);
+        std::vector<StateDict> states;
+        for (const Schedule& schedule : schedules) states.push_back(schedule.state_dict());
+        optimizer = SGD({leaf(0)}, {.lr = 5});
+        schedules = make(optimizer);
+        for (std::size_t at = 0; at < states.size(); ++at) schedules[at].load_state_dict(states[at]);
+        for (Schedule& schedule : schedules) schedule.step();
+        rates.push_back(optimizer.learning_rate());
+    }
+    EXPECT_CLOSE(tensor(rates), tensor(pytorch_results.at("chained_rates")), {.relative = 1e-11, .absolute = 0});
+}
+
+TEST_P(Optimizers, ShareALossScaler) {
+    const Tensor a = leaf({1}), b = leaf({1});
+    SGD first({a}, {.lr = 0.125}), second({b}, {.lr = 0.125});
+    LossScaler scaler({.init_scale = 4, .growth_interval = 1});
+    const auto step = [&](double to_a) {
+        first.zero_grad();
+        second.zero_grad();
+        scaler.scale(sum(a * to_a + b)).backward();
+        scaler.step(first);
+        scaler.step(second);
+    };
+    step(1);
+    EXPECT_CLOSE(cat({a, b, scaler.factor().view(1)}), {0.875, 0.875, 8});
+    step(INFINITY);
+    EXPECT_CLOSE(cat({a, b, scaler.factor().view(1)}), {0.875, 0.75, 4});
+
+    // The scale changes between two passes that both add to one gradient.
+    first.zero_grad();
+    second.zero_grad();
+    scaler.scale(sum(a + b)).backward();
+    scaler.step(first);
+    scaler.scale(sum(b)).backward();
+    scaler.step(second);
+    EXPECT_CLOSE(cat({a, b}), {0.75, 0.5});
+}
+
+TEST_P(Optimizers, UnscaleTheGradientsOfF16ParametersWithoutLosingThem) {
+    const Tensor weight = leaf({1}, DType::f16);
+    Adam optimizer({weight}, {.lr = 0.1});
+    LossScaler scaler;
+    scaler.scale(sum(weight.to(DType::f32)) * 1e-8).backward();
+    scaler.step(optimizer);
+    EXPECT_CLOSE(weight, {0.95}, {.relative = 1e-3});
 }
 
 TEST(Schedules, ReduceOnAPlateauAsPyTorchDoes) {
@@ -249,7 +315,11 @@ TEST_P(Optimizers, LoadIntoACompiledStepOrChangeNothing) {
     wrong["SGD.0.momentum_buffer"] = zeros(2);
     EXPECT_ERROR(optimizer.load_state_dict(wrong), "SGD.0.momentum_buffer is [2] but must be [1]");
     EXPECT_ERROR(optimizer.load_state_dict(Adam({p}).state_dict()), "that of Adam, not of SGD");
-    EXPECT_ERROR(optimizer.load_state_dict(SGD({p}).state_dict()), "missing: SGD.momentum");
+    wrong = fresh;
+    wrong["SGD.dampening"] = tensor(-1, {.dtype = DType::f64});
+    EXPECT_ERROR(optimizer.load_state_dict(wrong), "dampening", "-1");
+    wrong.erase("SGD.dampening");
+    EXPECT_ERROR(optimizer.load_state_dict(wrong), "missing: SGD.dampening");
     EXPECT_ERROR(optimizer.load_state_dict(SGD({p, leaf(1)}, {.momentum = 1}).state_dict()), "[2]", "[1]");
     step();
     EXPECT_CLOSE(p, {-1 - 1.5});
@@ -258,6 +328,10 @@ TEST_P(Optimizers, LoadIntoACompiledStepOrChangeNothing) {
     step();
     EXPECT_CLOSE(p, {-1 - 1.5 - 1});
     EXPECT_EQ(step.stats().recordings, 1);
+
+    optimizer.load_state_dict(SGD({p}, {.lr = 2, .maximize = true}).state_dict());
+    step();
+    EXPECT_CLOSE(p, {-1 - 1.5 - 1 + 2});
 }
 
 TEST_P(Optimizers, CountStepsForEachParameter) {

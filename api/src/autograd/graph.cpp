@@ -1,5 +1,7 @@
 #include "graph.hpp"
 
+#include <unordered_set>
+
 #include "../compile/host_state.hpp"
 #include "recomputation.hpp"
 
@@ -55,6 +57,19 @@ Node::~Node() {
         orphans.pop_back();
         if (node.use_count() == 1) adopt_children(*node);
     }
+}
+
+std::vector<std::weak_ptr<TensorData>> leaves_of(const Tensor& tensor) {
+    std::vector<std::weak_ptr<TensorData>> leaves;
+    std::unordered_set<const Node*> seen{nullptr};
+    for (std::vector<const Node*> open{edge_of(tensor).node.get()}; !open.empty();) {
+        const Node* node = open.back();
+        open.pop_back();
+        if (!seen.insert(node).second) continue;
+        if (node->is_leaf()) leaves.push_back(node->leaf);
+        for (const Edge& edge : node->inputs) open.push_back(edge.node.get());
+    }
+    return leaves;
 }
 
 void attach(List<Tensor> results, const Recording& recording, Backward backward) {

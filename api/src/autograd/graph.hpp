@@ -82,6 +82,9 @@ public:
     std::weak_ptr<TensorData> leaf;
 };
 
+/// The leaves that a backward pass from `tensor` would reach.
+std::vector<std::weak_ptr<TensorData>> leaves_of(const Tensor& tensor);
+
 /// `record` for results that are known to be new handles, which may share an input's memory.
 void attach(List<Tensor> results, const Recording& recording, Backward backward);
 

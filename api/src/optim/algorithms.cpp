@@ -1,4 +1,4 @@
-// Each update rule is one elementwise program, with the options that cannot change as its constants.
+// Each update rule is one elementwise program, with the options that no schedule changes as its constants.
 #include <tenon/optim/algorithms.hpp>
 
 #include "require_range.hpp"
@@ -36,59 +36,74 @@ SGD::SGD(const ParameterGroups& parameters, const SGDOptions& options)
                              .lr = options.lr,
                              .weight_decay = options.weight_decay,
                              .momentum = unless_zero(options.momentum),
-                             .moments = names_of({{"momentum_buffer", options.momentum != 0}}),
-                             .counts_steps = options.momentum != 0 && options.dampening != 0}),
-      options_(options) {
-    require_range("SGD", "dampening", options.dampening);
-    if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+                             .options = {{"dampening", options.dampening},
+                                         {"nesterov", options.nesterov},
+                                         {"maximize", options.maximize}},
+                             .configure = configure}) {}
+
+void SGD::configure(Algorithm& algorithm) {
+    const bool has_momentum = algorithm.momentum.has_value();
+    const double dampening = algorithm.options.at("dampening");
+    require_range("SGD", "dampening", dampening);
+    if (algorithm.options.at("nesterov") != 0 && (!has_momentum || dampening != 0)) {
         fail("SGD: nesterov needs a momentum, and no dampening");
     }
+    algorithm.moments = names_of({{"momentum_buffer", has_momentum}});
+    algorithm.counts_steps = has_momentum && dampening != 0;
 }
 
 Values SGD::update(const Element& element) const {
-    const Value grad = with_decay(descent(element.grad, options_.maximize), element.weight_decay, element.parameter);
+    const Value grad =
+        with_decay(descent(element.grad, option("maximize") != 0), element.weight_decay, element.parameter);
     if (element.moments.empty()) return {element.parameter - element.lr * grad};
-    const Value push = options_.dampening != 0 ? where(element.step > 1, (1 - options_.dampening) * grad, grad) : grad;
+    const double dampening = option("dampening");
+    const Value push = dampening != 0 ? where(element.step > 1, (1 - dampening) * grad, grad) : grad;
     const Value velocity = element.momentum * element.moments[0] + push;
-    const Value direction = options_.nesterov ? grad + element.momentum * velocity : velocity;
+    const Value direction = option("nesterov") != 0 ? grad + element.momentum * velocity : velocity;
     return {element.parameter - element.lr * direction, velocity};
 }
 
 Adam::Adam(const ParameterGroups& parameters, const AdamOptions& options) : Adam(parameters, options, false) {}
 
 Adam::Adam(const ParameterGroups& parameters, const AdamOptions& options, bool decouples_decay)
-    : Optimizer(parameters,
-                {.name = decouples_decay ? "AdamW" : "Adam",
-                 .lr = options.lr,
-                 .weight_decay = options.weight_decay,
-                 .momentum = options.betas[0],
-                 .moments = names_of({{"exp_avg", true}, {"exp_avg_sq", true}, {"max_exp_avg_sq", options.amsgrad}}),
-                 .counts_steps = true,
-                 .momentum_limit = 1}),
-      options_(options),
-      decouples_decay_(decouples_decay) {
-    const char* name = decouples_decay ? "AdamW" : "Adam";
-    require_range(name, "each of betas", options.betas[1], 1);
-    require_range(name, "eps", options.eps);
+    : Optimizer(parameters, {.name = decouples_decay ? "AdamW" : "Adam",
+                             .lr = options.lr,
+                             .weight_decay = options.weight_decay,
+                             .momentum = options.betas[0],
+                             .counts_steps = true,
+                             .momentum_limit = 1,
+                             .options = {{"beta2", options.betas[1]},
+                                         {"eps", options.eps},
+                                         {"amsgrad", options.amsgrad},
+                                         {"maximize", options.maximize}},
+                             .configure = configure}),
+      decouples_decay_(decouples_decay) {}
+
+void Adam::configure(Algorithm& algorithm) {
+    if (!algorithm.momentum) fail(algorithm.name, ": the first of betas is missing");
+    require_range(algorithm.name, "each of betas", algorithm.options.at("beta2"), 1);
+    require_range(algorithm.name, "eps", algorithm.options.at("eps"));
+    algorithm.moments =
+        names_of({{"exp_avg", true}, {"exp_avg_sq", true}, {"max_exp_avg_sq", algorithm.options.at("amsgrad") != 0}});
 }
 
 Values Adam::update(const Element& element) const {
     Value parameter = element.parameter;
-    Value grad = descent(element.grad, options_.maximize);
+    Value grad = descent(element.grad, option("maximize") != 0);
     if (!decouples_decay_) grad = with_decay(grad, element.weight_decay, parameter);
     if (decouples_decay_ && element.weight_decay) parameter = parameter * (1 - element.lr * *element.weight_decay);
 
-    const double beta2 = options_.betas[1];
+    const double beta2 = option("beta2");
     const Value average = element.momentum * element.moments[0] + element.one_minus_momentum * grad;
     const Value square = beta2 * element.moments[1] + (1 - beta2) * grad * grad;
-    const Value largest = options_.amsgrad ? maximum(element.moments[2], square) : square;
+    const Value largest = option("amsgrad") != 0 ? maximum(element.moments[2], square) : square;
     // 1 - beta^step, which as written would lose most of its digits in f32.
     const auto correction = [&](Value log_beta) { return -expm1(element.step * log_beta); };
-    const Value spread = sqrt(largest) * rsqrt(correction(std::log(beta2))) + options_.eps;
+    const Value spread = sqrt(largest) * rsqrt(correction(std::log(beta2))) + option("eps");
     const Value rate = element.lr / correction(log1p(-element.one_minus_momentum));
 
     Values results{parameter - rate * average / spread, average, square};
-    if (options_.amsgrad) results.push_back(largest);
+    if (option("amsgrad") != 0) results.push_back(largest);
     return results;
 }
 
@@ -101,26 +116,34 @@ RMSprop::RMSprop(const ParameterGroups& parameters, const RMSpropOptions& option
                              .lr = options.lr,
                              .weight_decay = options.weight_decay,
                              .momentum = unless_zero(options.momentum),
-                             .moments = names_of({{"square_avg", true},
-                                                  {"grad_avg", options.centered},
-                                                  {"momentum_buffer", options.momentum != 0}})}),
-      options_(options) {
-    if (!(options.alpha >= 0 && options.alpha <= 1)) fail("RMSprop: alpha must be in [0, 1], but is ", options.alpha);
-    require_range("RMSprop", "eps", options.eps);
+                             .options = {{"alpha", options.alpha},
+                                         {"eps", options.eps},
+                                         {"centered", options.centered},
+                                         {"maximize", options.maximize}},
+                             .configure = configure}) {}
+
+void RMSprop::configure(Algorithm& algorithm) {
+    const double alpha = algorithm.options.at("alpha");
+    if (!(alpha >= 0 && alpha <= 1)) fail("RMSprop: alpha must be in [0, 1], but is ", alpha);
+    require_range("RMSprop", "eps", algorithm.options.at("eps"));
+    algorithm.moments = names_of({{"square_avg", true},
+                                  {"grad_avg", algorithm.options.at("centered") != 0},
+                                  {"momentum_buffer", algorithm.momentum.has_value()}});
 }
 
 Values RMSprop::update(const Element& element) const {
-    const double alpha = options_.alpha;
-    const Value grad = with_decay(descent(element.grad, options_.maximize), element.weight_decay, element.parameter);
+    const double alpha = option("alpha");
+    const Value grad =
+        with_decay(descent(element.grad, option("maximize") != 0), element.weight_decay, element.parameter);
     Value variance = alpha * element.moments[0] + (1 - alpha) * grad * grad;
     Values moments{variance};
-    if (options_.centered) {
+    if (option("centered") != 0) {
         const Value average = alpha * element.moments[1] + (1 - alpha) * grad;
         moments.push_back(average);
         variance = variance - average * average;
     }
-    Value direction = grad / (sqrt(variance) + options_.eps);
-    if (options_.momentum != 0) {
+    Value direction = grad / (sqrt(variance) + option("eps"));
+    if (momentum()) {
         direction = element.momentum * element.moments[moments.size()] + direction;
         moments.push_back(direction);
     }

@@ -58,6 +58,7 @@ Optimizer::Optimizer(const ParameterGroups& parameters, Algorithm algorithm) : s
     internal::forbid_while_recording("making an optimizer", "do that between calls");
     State& state = *state_;
     state.algorithm = std::move(algorithm);
+    if (state.algorithm.configure != nullptr) state.algorithm.configure(state.algorithm);
     const char* name = state.algorithm.name;
     std::unordered_map<const void*, std::size_t> group_of;
     std::size_t position = 0;
@@ -123,6 +124,21 @@ void Optimizer::set_momentum(double momentum) {
     state_->require_momentum(momentum);
     state_->momentum.set(momentum);
     state_->one_minus_momentum.set(1 - momentum);
+}
+
+double Optimizer::option(const std::string& name) const {
+    const auto found = state_->algorithm.options.find(name);
+    if (found == state_->algorithm.options.end()) fail(state_->algorithm.name, ": it has no option ", name);
+    return found->second;
+}
+
+std::vector<double> Optimizer::initial_rates() {
+    std::vector<double> rates;
+    for (State::Group& group : state_->groups) {
+        if (!group.initial_lr) group.initial_lr = group.lr.value();
+        rates.push_back(*group.initial_lr);
+    }
+    return rates;
 }
 
 void Optimizer::zero_grad() const {

@@ -32,6 +32,7 @@ struct Optimizer::State {
         internal::DeviceNumber lr;
         internal::DeviceNumber weight_decay;
         std::int64_t size = 0;
+        std::optional<double> initial_lr;
     };
 
     /// One parameter's state, which is made by its first step.
@@ -50,6 +51,12 @@ struct Optimizer::State {
 
     /// The update rule as traced for a dtype, with or without a condition.
     const expression::Program& program(const Optimizer& optimizer, DType dtype, bool is_conditional);
+
+    /// The options, under the names that they are saved by.
+    StateDict settings() const;
+
+    /// Sets `algorithm` from the options in `stored`. Returns all options, checked, for the caller to set the others.
+    StateDict read_settings(const StateDict& stored);
 
     void require_learning_rate(double learning_rate) const;
     void require_momentum(double value) const;

@@ -29,6 +29,10 @@ double anneal(Anneal strategy, double start, double end, double progress) {
     return end + (start - end) / 2 * (std::cos(std::numbers::pi * progress) + 1);
 }
 
+double zero_floor(std::int64_t /*steps*/) {
+    return 0;
+}
+
 auto step_rate(std::int64_t step_size, double gamma) {
     require_positive("StepLR", "step_size", static_cast<double>(step_size));
     require_range("StepLR", "gamma", gamma);
@@ -110,40 +114,78 @@ const std::vector<double>& checked_peaks(const Optimizer& optimizer, const std::
 }  // namespace
 
 Schedule::Schedule(Optimizer& optimizer, Rate rate, Momentum momentum, std::vector<double> initial)
-    : optimizer_(&optimizer), rate_(std::move(rate)), momentum_(std::move(momentum)), initial_(std::move(initial)) {
-    while (initial_.size() < optimizer.group_count()) initial_.push_back(optimizer.learning_rate(initial_.size()));
-    go_to(0, initial_);
+    : optimizer_(&optimizer),
+      rate_(std::move(rate)),
+      momentum_(std::move(momentum)),
+      initial_(optimizer.initial_rates()) {
+    if (!initial.empty()) initial_ = std::move(initial);
+    go_to(0, next_rates(0));
+}
+
+Schedule::Schedule(Floor floor, Optimizer& optimizer, Rate rate)
+    : optimizer_(&optimizer), rate_(std::move(rate)), floor_(std::move(floor)), initial_(optimizer.initial_rates()) {
+    go_to(0, next_rates(0));
 }
 
 Schedule::~Schedule() = default;
 
 void Schedule::step() {
-    go_to(step_count_ + 1, initial_);
+    go_to(step_count_ + 1, next_rates(step_count_ + 1));
 }
 
-void Schedule::go_to(std::int64_t steps, const std::vector<double>& initial) {
+std::vector<double> Schedule::rates_on_curve(std::int64_t steps, const std::vector<double>& initial) const {
+    std::vector<double> rates;
+    for (const double first : initial) rates.push_back(rate_(steps, first));
+    return rates;
+}
+
+std::vector<double> Schedule::next_rates(std::int64_t steps) const {
+    std::vector<double> rates = rates_on_curve(steps, initial_);
+    if (!floor_) return rates;
+    const double floor = floor_(steps);
+    // Measured on a curve that starts 1 above the floor, since a group's own may be flat.
+    const double height = rate_(steps, floor + 1) - floor;
+    const double last_height = steps > 0 ? rate_(steps - 1, floor + 1) - floor : 1;
+    for (std::size_t group = 0; group < rates.size(); ++group) {
+        const double present = optimizer_->learning_rate(group);
+        const double last = steps > 0 ? rate_(steps - 1, initial_[group]) : initial_[group];
+        if (present == last) continue;  // nothing else has a say, so no rounding has to build up
+        if (last_height != 0) {
+            rates[group] = floor + (present - floor) * height / last_height;
+        } else if (height != 0) {
+            rates[group] += present - last;  // the curve leaves its floor
+        } else {
+            rates[group] = present;
+        }
+    }
+    return rates;
+}
+
+void Schedule::go_to(std::int64_t steps, const std::vector<double>& rates) {
     internal::forbid_while_recording("making or stepping a schedule", "do that between calls");
     if (steps < 0 || steps == INT64_MAX) fail("a schedule cannot be at step ", steps);
-    std::vector<double> rates;
-    for (const double first : initial) {
-        rates.push_back(rate_(steps, first));
-        require_range("schedule", "the learning rate", rates.back());
-    }
+    for (const double rate : rates) require_range("schedule", "the learning rate", rate);
     if (momentum_) optimizer_->set_momentum(momentum_(steps));
     for (std::size_t group = 0; group < rates.size(); ++group) optimizer_->set_learning_rate(rates[group], group);
     step_count_ = steps;
 }
 
 StateDict Schedule::state_dict() const {
-    return {{"step_count", on_host(step_count_)}, {"initial_lr", tensor(initial_, {.device = Device::cpu()})}};
+    std::vector<double> rates;
+    while (rates.size() < initial_.size()) rates.push_back(optimizer_->learning_rate(rates.size()));
+    const TensorOptions cpu{.device = Device::cpu()};
+    return {{"step_count", on_host(step_count_)}, {"initial_lr", tensor(initial_, cpu)}, {"lr", tensor(rates, cpu)}};
 }
 
 void Schedule::load_state_dict(const StateDict& state) {
     named("schedule", [&] {
-        const StateDict loaded = state_dict();
+        StateDict loaded = state_dict();
+        const bool has_rates = state.contains("lr");  // in release 1.0 they followed from the count
+        if (!has_rates) loaded.erase("lr");
         copy_state(state, loaded);
+        const auto steps = loaded.at("step_count").item<std::int64_t>();
         std::vector<double> initial = loaded.at("initial_lr").to_vector<double>();
-        go_to(loaded.at("step_count").item<std::int64_t>(), initial);
+        go_to(steps, has_rates ? loaded.at("lr").to_vector<double>() : rates_on_curve(steps, initial));
         initial_ = std::move(initial);
     });
 }
@@ -155,12 +197,14 @@ LambdaLR::LambdaLR(Optimizer& optimizer, const std::function<double(std::int64_t
       }) {}
 
 StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, double gamma)
-    : Schedule(optimizer, step_rate(step_size, gamma)) {}
+    : Schedule(zero_floor, optimizer, step_rate(step_size, gamma)) {}
 
-LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options) : Schedule(optimizer, linear_rate(options)) {}
+LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options)
+    : Schedule(zero_floor, optimizer, linear_rate(options)) {}
 
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineAnnealingLROptions& options)
-    : Schedule(optimizer, cosine_rate(t_max, options)) {}
+    : Schedule([options](std::int64_t steps) { return steps > options.warmup_steps ? options.eta_min : 0; }, optimizer,
+               cosine_rate(t_max, options)) {}
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleLROptions& options)
     : OneCycleLR(optimizer, std::vector(optimizer.group_count(), max_lr), total_steps, options) {}

@@ -25,9 +25,8 @@ public:
     explicit SGD(const ParameterGroups& parameters, const SGDOptions& options = {});
 
 private:
+    static void configure(Algorithm& algorithm);
     Values update(const Element& element) const override;
-
-    SGDOptions options_;
 };
 
 /// Options of Adam.
@@ -50,9 +49,9 @@ protected:
     Adam(const ParameterGroups& parameters, const AdamOptions& options, bool decouples_decay);
 
 private:
+    static void configure(Algorithm& algorithm);
     Values update(const Element& element) const override;
 
-    AdamOptions options_;
     bool decouples_decay_;
 };
 
@@ -91,9 +90,8 @@ public:
     explicit RMSprop(const ParameterGroups& parameters, const RMSpropOptions& options = {});
 
 private:
+    static void configure(Algorithm& algorithm);
     Values update(const Element& element) const override;
-
-    RMSpropOptions options_;
 };
 
 }  // namespace tenon::optim

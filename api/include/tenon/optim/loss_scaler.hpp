@@ -27,7 +27,8 @@ public:
     Tensor scale(const Tensor& loss) const;
 
     /// Unscales the gradients in place and steps. If any is infinite or NaN, the step changes nothing and the scale
-    /// falls. `before_step` is called on the unscaled gradients, to clip them.
+    /// falls. `before_step` is called on the unscaled gradients, to clip them. The gradient of an f16 parameter becomes
+    /// f32, or it would round to zero. Several optimizers may step after one `scale`; the scale then changes once.
     void step(Optimizer& optimizer, const std::function<void()>& before_step = {});
 
     /// The present scale, a 0-d f32 tensor.
@@ -38,9 +39,15 @@ public:
     void load_state_dict(const StateDict& state);
 
 private:
+    /// What lasts from one `scale` to the next.
+    struct [[gnu::visibility("hidden")]] Round;
+
+    void start_round() const;
+
     LossScalerOptions options_;
     Tensor factor_;
     Tensor good_steps_;
+    std::shared_ptr<Round> round_;
 };
 
 }  // namespace tenon::optim

@@ -58,10 +58,11 @@ public:
     std::optional<double> momentum() const;
     void set_momentum(double momentum);
 
-    /// The learning rates, the momentum, and the state of each parameter that has been stepped, which is not copied.
+    /// All options, and the state of each parameter that has been stepped, which is not copied.
     StateDict state_dict() const;
 
-    /// Takes over the state of an optimizer of the same kind over the same shapes, or throws and changes nothing.
+    /// Takes over the options and state of an optimizer of the same kind over the same shapes, or throws and changes
+    /// nothing.
     void load_state_dict(const StateDict& state);
 
 protected:
@@ -76,6 +77,10 @@ protected:
         bool counts_steps = false;
         /// The momentum must stay below this.
         double momentum_limit = std::numeric_limits<double>::infinity();
+        /// Its other options, which are saved with the state and which `update` reads through `option`.
+        std::map<std::string, double> options = {};
+        /// If given, it checks those and sets the fields that follow from them: at first, and when others are loaded.
+        void (*configure)(Algorithm&) = nullptr;
     };
 
     /// One element of one parameter, with all that its update may read.
@@ -99,7 +104,15 @@ protected:
     /// The new parameter, followed by its new moments. It is traced once, and becomes one kernel for all parameters.
     virtual Values update(const Element& element) const = 0;
 
+    /// One of `Algorithm::options`.
+    double option(const std::string& name) const;
+
 private:
+    friend class Schedule;
+
+    /// Each group's rate before any schedule changed it. The first schedule to ask fixes them.
+    std::vector<double> initial_rates();
+
     struct [[gnu::visibility("hidden")]] State;
     std::unique_ptr<State> state_;
 };

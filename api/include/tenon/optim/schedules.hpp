@@ -1,6 +1,9 @@
 // Changing the learning rate as training goes on. A schedule sets the first rate when it is made, and the next one with
-// each `step()`, which is called after the optimizer's and outside compile(). An optimizer takes one schedule, and must
-// stay where it is while that is used.
+// each `step()`, which is called after the optimizer's and outside compile(). The optimizer must stay where it is while
+// a schedule is used.
+//
+// As in PyTorch, StepLR, LinearLR and CosineAnnealingLR change the rate that they find, so they compose with each other
+// and with `set_learning_rate`. LambdaLR and OneCycleLR set it outright.
 #pragma once
 
 #include <tenon/optim/optimizer.hpp>
@@ -8,7 +11,7 @@
 #pragma GCC visibility push(default)
 namespace tenon::optim {
 
-/// A schedule that depends on the number of its steps alone.
+/// A schedule that goes by the number of its steps.
 class Schedule {
 public:
     virtual ~Schedule();
@@ -18,7 +21,7 @@ public:
     void step();
     std::int64_t step_count() const { return step_count_; }
 
-    /// The count, and the rates that the optimizer had at first. Loading also sets the optimizer's present rates.
+    /// The count, and the optimizer's first and present rates. Loading sets the latter.
     StateDict state_dict() const;
     void load_state_dict(const StateDict& state);
 
@@ -27,15 +30,22 @@ protected:
     using Rate = std::function<double(std::int64_t steps, double initial)>;
     using Momentum = std::function<double(std::int64_t steps)>;
 
-    /// `initial` replaces the optimizer's rates, unless it is empty.
+    /// Sets the rates outright. `initial` replaces the optimizer's first ones, unless it is empty.
     Schedule(Optimizer& optimizer, Rate rate, Momentum momentum = {}, std::vector<double> initial = {});
 
+    /// Composes: each step scales a rate's distance from `floor(steps)` as it would scale that of the curve.
+    using Floor = std::function<double(std::int64_t steps)>;
+    Schedule(Floor floor, Optimizer& optimizer, Rate rate);
+
 private:
-    void go_to(std::int64_t steps, const std::vector<double>& initial);
+    std::vector<double> rates_on_curve(std::int64_t steps, const std::vector<double>& initial) const;
+    std::vector<double> next_rates(std::int64_t steps) const;
+    void go_to(std::int64_t steps, const std::vector<double>& rates);
 
     Optimizer* optimizer_;
     Rate rate_;
     Momentum momentum_;
+    Floor floor_;
     std::vector<double> initial_;
     std::int64_t step_count_ = 0;
 };
