@@ -295,5 +295,14 @@ TEST_P(Nesting, InitialisersHavePyTorchsSpread) {
     }
 }
 
+TEST(MovingAverage, IsRefusedWhereItWouldStandStill) {
+    const nn::Linear model(1, 1);
+    nn::Linear average(1, 1);
+    average.to(DType::bf16);
+    EXPECT_ERROR(nn::update_moving_average(average, model, 0.999), "weight", "bf16", "f32");
+    nn::update_moving_average(average, model, 0);
+    EXPECT_CLOSE(average.weight, model.weight, {.relative = 4e-3});
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "../compile/host_state.hpp"
+#include "type_name.hpp"
 
 namespace tenon::nn {
 namespace {
@@ -139,6 +140,19 @@ void Module::zero_grad() const {
     for (const Tensor& parameter : parameters()) internal::drop_gradient(parameter);
 }
 
+Members::Members(const Module& root) {
+    add("", root);
+    for (const auto& [module, known, accounted] : finished_) {
+        const bool holds_one = internal::holds_unlisted(*module, known, accounted);
+        const char* container = holds_one ? nullptr : internal::find_unlisted_container(*module, known, accounted);
+        if (!holds_one && container == nullptr) continue;
+        fail(
+            internal::type_name(*module), " has a ", holds_one ? "module, parameter or buffer" : container,
+            " that its TENON_MEMBERS does not list, so it would not be trained, moved or saved. List it, or name it in "
+            "TENON_UNLISTED if that is meant");
+    }
+}
+
 std::string_view Members::take_name(std::string_view& names) {
     names.remove_prefix(std::min(names.find_first_not_of(", "), names.size()));
     const std::string_view name = names.substr(0, names.find_first_of(", "));
@@ -167,7 +181,7 @@ bool Members::claim(std::string_view name, const void* member) {
     return is_new;
 }
 
-void Members::add_module(std::string_view name, const Module& module) {
+void Members::add_module(std::string_view name, const Module& module, std::size_t size) {
     if (stand_ins != nullptr) {
         stand_ins->add(const_cast<Module&>(module).is_training_, std::make_shared<bool>(*module.is_training_));
     }
@@ -175,20 +189,27 @@ void Members::add_module(std::string_view name, const Module& module) {
     const std::size_t outer_owner = std::exchange(owner_, modules.size());
     modules.emplace_back(prefix_, &module);
     auto outer_claims = std::exchange(claimed_, {});
+    const auto start = reinterpret_cast<std::uintptr_t>(dynamic_cast<const void*>(&module));
+    Extent outer_extent = std::exchange(extent_, {&module, {start, start + size}, {internal::bytes_of(module)}});
+    internal::mark_listed(module);
     module.list_members(*this);
     follow(module.listing_.get(), module);
     module.tenon_list_latest(*this);
+    if (!std::string_view(typeid(module).name()).starts_with("N5tenon2nn")) finished_.push_back(std::move(extent_));
+    extent_ = std::move(outer_extent);
     claimed_ = std::move(outer_claims);
     prefix_ = std::move(outer_prefix);
     owner_ = outer_owner;
 }
 
 void Members::add_tensor(std::string_view name, const Parameter& parameter) {
+    internal::mark_listed(parameter);
     if (stand_ins != nullptr) return stand_in_for(parameter, *stand_ins);
     if (parameter.defined()) tensors.push_back({join(prefix_, name), parameter, true, true, owner_});
 }
 
 void Members::add_tensor(std::string_view name, const Buffer& buffer) {
+    internal::mark_listed(buffer);
     if (stand_ins != nullptr) return stand_in_for(buffer, *stand_ins);
     if (buffer.defined()) tensors.push_back({join(prefix_, name), buffer, false, buffer.is_persistent(), owner_});
 }

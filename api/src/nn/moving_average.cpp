@@ -18,6 +18,17 @@ void require_alike(const char* kind, const NamedTensors& averages, const NamedTe
     }
 }
 
+/// An average stands still once a step's share of its distance from the model is under half a unit in its last place.
+void require_precision(const NamedTensors& averages, double decay) {
+    constexpr double largest_dead_zone = 0.01;
+    for (const auto& [name, average] : averages) {
+        const double half_unit = average.dtype() == DType::bf16 ? 0x1p-8 : average.dtype() == DType::f16 ? 0x1p-11 : 0;
+        if (decay == 1 || half_unit <= largest_dead_zone * (1 - decay)) continue;
+        fail(name, " of the average is ", average.dtype(), ", in which steps with a decay of ", decay,
+             " round away; keep the average in f32");
+    }
+}
+
 template <class Formula>
 void update(const NamedTensors& averages, const NamedTensors& currents, double weight, Formula formula) {
     const Array share = Array::immediate(weight);
@@ -38,6 +49,7 @@ void update_moving_average(Module& average, const Module& model, double decay) {
         const NamedTensors buffers[] = {average.named_buffers(), model.named_buffers()};
         require_alike("parameters", parameters[0], parameters[1]);
         require_alike("buffers", buffers[0], buffers[1]);
+        require_precision(parameters[0], decay);
         update(parameters[0], parameters[1], 1 - decay,
                [](Value old, Value now, Value share) { return where(share == 1, now, old + share * (now - old)); });
         update(buffers[0], buffers[1], 1, [](Value, Value now, Value) { return now; });

@@ -18,7 +18,7 @@ void Sequential::list_members(Members& members) const {
 }
 
 void Sequential::Step::list_content(std::string_view name, Members& members) const {
-    if (members.stand_ins == nullptr) return members.add(name, *module);
+    if (members.stand_ins == nullptr) return list(*module, name, members);
     members.stand_ins->add(const_cast<Step&>(*this), duplicate(*module, *members.stand_ins));
 }
 

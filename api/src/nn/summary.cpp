@@ -1,31 +1,13 @@
 #include <tenon/nn/module.hpp>
 
-#include <cxxabi.h>
-
 #include <array>
 #include <ostream>
 #include <unordered_set>
 
+#include "type_name.hpp"
+
 namespace tenon::nn {
 namespace {
-
-/// The class's name, without namespaces or template arguments, but `Conv<2>` as Conv2d.
-std::string type_name(const Module& module) {
-    const char* mangled = typeid(module).name();
-    const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), free);
-    std::string name;
-    int depth = 0;
-    const std::string_view whole = text ? text.get() : mangled;
-    for (const char letter : whole) {
-        depth += letter == '<';
-        if (depth == 0) name += letter;
-        depth -= letter == '>';
-    }
-    for (const char* rank : {"1", "2", "3"}) {
-        if (whole == text_of(name, "<", rank, ">") && name.starts_with("tenon::nn::")) name += text_of(rank, "d");
-    }
-    return name.substr(name.rfind(':') + 1);
-}
 
 /// "407,050".
 std::string with_commas(std::int64_t number) {
@@ -58,7 +40,7 @@ std::string summary(const Module& module) {
     const Members members(module);
     std::vector<Row> rows;
     for (const auto& [name, each] : members.modules)
-        rows.push_back({name.empty() ? "(model)" : name, type_name(*each)});
+        rows.push_back({name.empty() ? "(model)" : name, internal::type_name(*each)});
 
     std::vector<std::int64_t> counts(rows.size());
     std::int64_t total = 0;

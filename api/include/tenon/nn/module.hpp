@@ -1,6 +1,7 @@
 // Modules: structs that own parameters and other modules, and name them with TENON_MEMBERS.
 #pragma once
 
+#include <tenon/nn/listable.hpp>
 #include <tenon/nn/stand_ins.hpp>
 #include <tenon/nn/state_dict.hpp>
 
@@ -11,7 +12,9 @@ namespace tenon::nn {
 
 /// A tensor that an optimizer trains. An undefined one, such as a bias that is switched off, is skipped. To tie two
 /// weights, assign one to the other.
-class Parameter : public Tensor {
+class Parameter : public Tensor, internal::Listable {
+    friend class Members;
+
 public:
     Parameter() = default;
 
@@ -26,7 +29,9 @@ struct BufferOptions {
 };
 
 /// A tensor that belongs to a module's state but is not trained.
-class Buffer : public Tensor {
+class Buffer : public Tensor, internal::Listable {
+    friend class Members;
+
 public:
     Buffer() = default;
     explicit Buffer(const Tensor& initial, BufferOptions options = {}) : Tensor(initial.detach()), options_(options) {}
@@ -43,7 +48,7 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 class Members;
 
 /// The base of every layer and model. Modules move but do not copy, so weights are never tied by accident.
-class Module {
+class Module : internal::Listable {
 public:
     Module() = default;
     Module(Module&& other) noexcept : is_training_(other.is_training_), listing_(other.listing_) {}
@@ -119,8 +124,9 @@ public:
     /// position, or by their key if they are pairs. An empty name adds nothing to the names inside.
     template <class Member>
     void add(std::string_view name, const Member& member) {
+        leave_out(member);
         if constexpr (std::derived_from<Member, Module>) {
-            add_module(name, member);
+            add_module(name, member, typeid(member) == typeid(Member) ? sizeof(Member) : 0);
         } else if constexpr (std::same_as<Member, Parameter> || std::same_as<Member, Buffer>) {
             add_tensor(name, member);
         } else if constexpr (requires { member.has_value(); }) {
@@ -133,6 +139,12 @@ public:
             static_assert(sizeof(Member) == 0,
                           "TENON_MEMBERS takes modules, nn::Parameter and nn::Buffer, and containers of them");
         }
+    }
+
+    /// Accounts for members without listing them.
+    template <class... Each>
+    void leave_out(const Each&... members) {
+        (extent_.accounted.push_back(internal::bytes_of(members)), ...);
     }
 
     // The rest is for Tenon's own use.
@@ -148,8 +160,9 @@ public:
     }
 
     /// `names` is the macro's argument list, as text.
-    template <class... Each>
-    void add_all(std::string_view names, const Each&... members) {
+    template <class Class, class... Each>
+    void add_all(const Class& owner, std::string_view names, const Each&... members) {
+        extent_.known = internal::joined(extent_.known, internal::bytes_of(owner));
         const auto add_once = [&](std::string_view name, const auto& member) {
             if (claim(name, std::addressof(member))) add(name, member);
         };
@@ -165,7 +178,7 @@ public:
         std::size_t owner;
     };
 
-    explicit Members(const Module& root) { add("", root); }
+    explicit Members(const Module& root);
 
     /// A deep copy of anything that can be listed.
     template <class T>
@@ -191,7 +204,8 @@ private:
     /// False if this very member has been listed already. Throws if another of that name has.
     bool claim(std::string_view name, const void* member);
 
-    void add_module(std::string_view name, const Module& module);
+    /// `size` is that of the whole object, or 0 if that is not known.
+    void add_module(std::string_view name, const Module& module, std::size_t size);
     void add_tensor(std::string_view name, const Parameter& parameter);
     void add_tensor(std::string_view name, const Buffer& buffer);
 
@@ -232,6 +246,17 @@ private:
     std::string prefix_;
     std::size_t owner_ = 0;
     std::map<std::string_view, const void*> claimed_;
+
+    /// As much of a module as is known, and the members that it has accounted for.
+    struct Extent {
+        const Module* module = nullptr;
+        internal::Bytes known;
+        std::vector<internal::Bytes> accounted;
+    };
+
+    /// Of the module that is being listed, and of those of the user's own types that have been.
+    Extent extent_;
+    std::vector<Extent> finished_;
 };
 
 /// A deep copy, in which tied weights are tied to each other, and frozen ones frozen. No other thread may use `module`
@@ -246,14 +271,23 @@ Model clone(Model& module) {
 }  // namespace tenon::nn
 #pragma GCC visibility pop
 
-/// Names a module's parameters, buffers and inner modules, after those of its base classes. A member that is not listed
-/// is not trained, moved or saved.
+/// Names a module's parameters, buffers and inner modules, after those of its base classes. Any that is neither here
+/// nor in TENON_UNLISTED is an error.
 #define TENON_MEMBERS(...)                                                       \
     void tenon_list_members(::tenon::nn::Members& tenon_members) const {         \
-        tenon_members.add_all(#__VA_ARGS__, __VA_ARGS__);                        \
+        tenon_members.add_all(*this, #__VA_ARGS__ __VA_OPT__(, ) __VA_ARGS__);   \
     }                                                                            \
     void tenon_list_latest(::tenon::nn::Members& tenon_members) const override { \
         tenon_list_members(tenon_members);                                       \
     }                                                                            \
     bool tenon_is_enrolled =                                                     \
         ::tenon::nn::Members::enroll<&std::remove_pointer_t<decltype(this)>::tenon_list_members>(this);
+
+/// Names members that are left out on purpose, such as a frozen teacher: they are not trained, moved, saved, or
+/// switched by `eval()`.
+#define TENON_UNLISTED(...)                                           \
+    void tenon_leave_out(::tenon::nn::Members& tenon_members) const { \
+        tenon_members.leave_out(__VA_ARGS__);                         \
+    }                                                                 \
+    bool tenon_unlisted_are_enrolled =                                \
+        ::tenon::nn::Members::enroll<&std::remove_pointer_t<decltype(this)>::tenon_leave_out>(this);

@@ -107,6 +107,11 @@ struct LayerNormOptions {
 class LayerNorm : public Module {
 public:
     explicit LayerNorm(Shape normalized_shape, const LayerNormOptions& options = {});
+
+    /// For `LayerNorm({width})`, which could otherwise be a move too.
+    template <WholeNumber Size>
+    explicit LayerNorm(const Size (&size)[1]) : LayerNorm(size[0]) {}
+
     Tensor operator()(const Tensor& input) const;
 
     Parameter weight;
@@ -130,6 +135,11 @@ struct RMSNormOptions {
 class RMSNorm : public Module {
 public:
     explicit RMSNorm(Shape normalized_shape, const RMSNormOptions& options = {});
+
+    /// For `RMSNorm({width})`, which could otherwise be a move too.
+    template <WholeNumber Size>
+    explicit RMSNorm(const Size (&size)[1]) : RMSNorm(size[0]) {}
+
     Tensor operator()(const Tensor& input) const;
 
     Parameter weight;

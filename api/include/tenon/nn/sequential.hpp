@@ -56,6 +56,9 @@ private:
         static Step of(T layer) {
             return {std::make_unique<T>(std::move(layer)),
                     [](Module& self, const Tensor& input) -> Tensor { return static_cast<T&>(self)(input); },
+                    [](const Module& self, std::string_view name, Members& members) {
+                        members.add(name, static_cast<const T&>(self));
+                    },
                     [](Module& self, const internal::StandIns& outer) {
                         T& typed = static_cast<T&>(self);
                         return of(Members::duplicate(typed, {&typed, sizeof typed, outer}));
@@ -67,6 +70,7 @@ private:
 
         std::unique_ptr<Module> module;
         Tensor (*call)(Module&, const Tensor&);
+        void (*list)(const Module&, std::string_view, Members&);
         Step (*duplicate)(Module&, const internal::StandIns&);
     };
 
