@@ -89,5 +89,9 @@ TEST(CheckCommand, GoesOnWhenItCannotWriteACaseFile) {
     EXPECT_GT(counts_of(report)[1], 2);
 }
 
+TEST_P(Check, ReplaysACaseFileOfRelease1_0) {
+    EXPECT_EQ(Report({.files = {TENON_FIXTURES "/../tests/samples/release_1_0"}}).last_line(), "1 passed, 0 failed");
+}
+
 }  // namespace
 }  // namespace tenon::test
