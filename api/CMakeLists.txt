@@ -20,7 +20,7 @@ add_library(tenon::tenon ALIAS tenon)
 tenon_library_part(tenon)
 target_compile_features(tenon PUBLIC cxx_std_20)
 # The soname's number rises whenever programs have to be compiled again. Plugins do not depend on it.
-set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
+set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
 target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                            PRIVATE ${DLPACK_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
 target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_internals nlohmann_json::nlohmann_json

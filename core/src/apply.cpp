@@ -5,6 +5,7 @@
 #include "collectives.hpp"
 #include "compile/recorder.hpp"
 #include "execute.hpp"
+#include "lineage.hpp"
 #include "overlap.hpp"
 
 namespace tenon {
@@ -17,7 +18,7 @@ const internal::Backend& backend_for(const Signature& signature, bool is_recordi
     for (const List<ArrayRef>& operands : {signature.inputs, signature.destinations}) {
         for (const ArrayRef operand : operands) {
             const Storage* storage = operand ? operand->storage().get() : nullptr;
-            if (storage != nullptr && !is_recording) storage->require_memory();
+            if (storage != nullptr) is_recording ? storage->require_current() : storage->require_memory();
             if (first == nullptr) first = storage;
             if (storage != nullptr && storage->device() != first->device()) {
                 fail("its operands are on different devices, ", first->device(), " and ", storage->device());
@@ -90,7 +91,10 @@ Arrays dispatch(const Op& op, const Signature& signature) {
 
 Arrays apply(const Op& op, List<ArrayRef> inputs, const Attributes& attributes, List<ArrayRef> destinations) {
     try {
-        return dispatch(op, {inputs, attributes, destinations});
+        const Signature signature{inputs, attributes, destinations};
+        Arrays outputs = dispatch(op, signature);
+        if (internal::Lineage::is_followed() && !is_decomposing()) internal::Lineage::note(op, signature, outputs);
+        return outputs;
     } catch (Error& error) {
         error.attribute_to(op.name);
         throw;

@@ -1,11 +1,13 @@
 #include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
+#include <tenon/core/settings.hpp>
 
 #include <bit>
 
 #include "compile/recorder.hpp"
 #include "device_state.hpp"
+#include "lineage.hpp"
 
 namespace tenon {
 namespace {
@@ -29,6 +31,34 @@ const LayoutPtr& scalar_layout() {
 
 }  // namespace
 
+/// Twins share a count of their writes. One that has not seen them all is out of date.
+struct Storage::Twins {
+    std::shared_ptr<std::atomic<std::uint64_t>> writes;
+    std::uint64_t seen;
+};
+
+void Storage::make_twins(const std::shared_ptr<Storage>& original, const std::shared_ptr<Storage>& copy) {
+    Twins* known = nullptr;
+    auto first = std::make_unique<Twins>(Twins{std::make_shared<std::atomic<std::uint64_t>>(0), 0});
+    // Several threads may be viewing one tensor.
+    if (original->twins_.compare_exchange_strong(known, first.get())) known = first.release();
+    copy->twins_ = new Twins(*known);
+}
+
+void Storage::check_twins() const {
+    const Twins& twins = *twins_;
+    if (twins.seen == *twins.writes) return;
+    fail(
+        "this tensor has missed a write: view() had to copy, because layers keep images channels-last in memory, and "
+        "the view or its source has been changed in place since. Call contiguous() first and go on with its result, "
+        "or use reshape() where a copy will do");
+}
+
+void Storage::outdate_twins() {
+    Twins& twins = *twins_;
+    twins.seen = ++*twins.writes;
+}
+
 Storage::Storage(Device device, std::size_t bytes) : device_(device), bytes_(bytes) {
     materialise();
 }
@@ -45,6 +75,14 @@ void Storage::materialise() {
     buffer_ = block.buffer;
     capacity_ = block.capacity;
     is_placeholder_ = false;
+    poison();
+}
+
+void Storage::poison() const {
+    if (!memory_poisoning_enabled()) return;
+    const std::vector<unsigned char> ones(std::min<std::size_t>(bytes_, 1 << 20), 0xff);
+    for (std::size_t done = 0; done < bytes_; done += ones.size())
+        device_.state().upload(buffer_, done, ones.data(), std::min(ones.size(), bytes_ - done));
 }
 
 void Storage::materialise_in(std::shared_ptr<Storage> whole, std::size_t offset) {
@@ -62,6 +100,7 @@ Storage::Storage(Device device, void* buffer, std::size_t bytes, std::shared_ptr
     : device_(device), buffer_(buffer), bytes_(bytes), owner_(std::move(owner)) {}
 
 Storage::~Storage() {
+    delete twins_.load(std::memory_order_relaxed);
     if (capacity_ != 0) device_.state().pool().release({buffer_, capacity_}, bytes_);
     if (!owner_ || device_.is_cpu()) return;
     try {
@@ -94,15 +133,17 @@ Array::Array(std::shared_ptr<Storage> storage, LayoutPtr layout, std::size_t off
 }
 
 Array Array::empty(LayoutPtr layout, Device device) {
-    if (internal::Recorder* recorder = internal::Recorder::active())
-        return recorder->add_temporary(std::move(layout), device);
-    if (Observer* observer = ObserverScope::current()) {
-        const ObserverScope unobserved(nullptr);
-        return observer->allocate(layout, device);
-    }
     Array array;
-    array.storage_ = std::make_shared<Storage>(device, layout->extent_bytes());
-    array.layout_ = std::move(layout);
+    if (internal::Recorder* recorder = internal::Recorder::active()) {
+        array = recorder->add_temporary(std::move(layout), device);
+    } else if (Observer* observer = ObserverScope::current()) {
+        const ObserverScope unobserved(nullptr);
+        array = observer->allocate(layout, device);
+    } else {
+        array.storage_ = std::make_shared<Storage>(device, layout->extent_bytes());
+        array.layout_ = std::move(layout);
+    }
+    if (internal::Lineage::is_followed()) internal::Lineage::note_content(array, 0);
     return array;
 }
 
@@ -129,9 +170,11 @@ void* Array::address() const {
 
 void Array::upload(const void* source) const {
     if (!storage_ || !layout_->is_dense()) fail("only an array without gaps can be uploaded to");
+    if (numel() == 0) return;
+    const std::string_view bytes(static_cast<const char*>(source), layout_->extent_bytes());
     internal::Recorder* recorder = internal::Recorder::active();
-    if (recorder != nullptr && numel() > 0) return recorder->add_upload(*this, source);
-    if (numel() > 0) storage_->write(offset_, source, layout_->extent_bytes());
+    recorder != nullptr ? recorder->add_upload(*this, source) : storage_->write(offset_, source, bytes.size());
+    if (internal::Lineage::is_followed()) internal::Lineage::note_content(*this, std::hash<std::string_view>()(bytes));
 }
 
 Array Array::view(Shape shape, Strides strides, std::int64_t shift) const {

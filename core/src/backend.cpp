@@ -87,12 +87,20 @@ Backend parse_selection(std::string_view selection) {
     if (!device && plugins.empty()) fail("it names no device or plugin. ", registry.explain_absence(""));
     if (!device) device = home_of(*plugins[0]);
 
-    const bool ranked = !plugins.empty();
-    if (!ranked) plugins = registry.plugins_for(device->kind());
+    // Kernels of the user's own come on top of the device's usual ones. Other names choose among those.
+    const bool adds_kernels = std::ranges::all_of(plugins, [&](const Plugin* plugin) {
+        return plugin->device_kinds.empty() && !registry.is_built_in(plugin->name);
+    });
+    const std::size_t named = plugins.size();
     const Plugin* base = &base_plugin(*device);
-    if (!ranked) std::erase(plugins, base);
-    if (std::find(plugins.begin(), plugins.end(), base) == plugins.end()) plugins.push_back(base);
-    return {*device, std::move(plugins), ranked};
+    if (adds_kernels) {
+        for (const Plugin* plugin : registry.plugins_for(device->kind())) {
+            if (plugin != base && (named == 0 || registry.is_built_in(plugin->name))) plugins.push_back(plugin);
+        }
+        registry.report_losses(device->kind());
+    }
+    if (std::ranges::count(plugins, base) == 0) plugins.push_back(base);
+    return {*device, std::move(plugins), named};
 }
 
 const Backend& select_automatically() {
@@ -102,6 +110,8 @@ const Backend& select_automatically() {
         } catch (const Error& error) {
             log(TENON_LOG_WARNING, text_of("using the CPU, because the GPU does not work: ", error.what()));
         }
+    } else {
+        Registry::instance().report_losses("cuda");
     }
     return Backend::select("cpu");
 }
@@ -136,24 +146,25 @@ void set_default_device_index(int index) {
     if (default_device_index.exchange(index) != index) forget_selections();
 }
 
-Backend::Backend(Device device, std::vector<const Plugin*> plugins, bool ranked)
-    : device_(device), plugins_(std::move(plugins)), is_ranked_(ranked) {
-    const auto by_priority = [](const Kernel* a, const Kernel* b) { return a->info.priority > b->info.priority; };
+Backend::Backend(Device device, std::vector<const Plugin*> plugins, std::size_t ranked)
+    : device_(device), plugins_(std::move(plugins)), ranked_(ranked) {
     for (const Plugin* plugin : plugins_) {
         std::vector<const Kernel*> kernels;
         for (const Kernel& kernel : plugin->kernels) {
             if (kernel.info.device_kind == device.kind()) kernels.push_back(&kernel);
         }
         if (kernels.empty() && plugin->device_kinds.empty()) fail(plugin->name, " has no kernels for ", device);
-        std::stable_sort(kernels.begin(), kernels.end(), by_priority);
         for (const Kernel* kernel : kernels) candidates_[kernel->info.op].push_back(kernel);
     }
-    if (ranked) return;
-    for (auto& [op, kernels] : candidates_) std::stable_sort(kernels.begin(), kernels.end(), by_priority);
+    const auto order = [&](const Kernel* each) {
+        return std::pair(rank_of(*each), -std::int64_t{each->info.priority});
+    };
+    for (auto& [op, kernels] : candidates_) std::ranges::stable_sort(kernels, {}, order);
 }
 
 std::size_t Backend::rank_of(const Kernel& kernel) const {
-    return std::ranges::find(plugins_, kernel.info.plugin, &Plugin::name) - plugins_.begin();
+    return std::min<std::size_t>(std::ranges::find(plugins_, kernel.info.plugin, &Plugin::name) - plugins_.begin(),
+                                 ranked_);
 }
 
 List<const Kernel*> Backend::candidates(std::string_view op) const {
@@ -225,7 +236,10 @@ Inventory inventory() {
 
 std::vector<PluginInfo> current_plugins() {
     std::vector<PluginInfo> plugins;
-    for (const internal::Plugin* plugin : Backend::current().plugins()) plugins.push_back(plugin->info());
+    for (const internal::Plugin* plugin : Backend::current().plugins()) {
+        const bool is_named = plugins.size() < Backend::current().ranked_count();
+        plugins.emplace_back(plugin->info()).is_named = is_named;
+    }
     return plugins;
 }
 

@@ -21,17 +21,18 @@ public:
     /// The innermost scope's backend that is on `device`, else the default if it is, else all plugins of that device.
     static const Backend& on(Device device);
 
-    /// With `ranked`, an earlier plugin beats a later one whatever their kernels' priorities.
-    Backend(Device device, std::vector<const Plugin*> plugins, bool ranked);
+    /// Each of the first `ranked` plugins beats all later ones, whatever their kernels' priorities. The rest are
+    /// equals.
+    Backend(Device device, std::vector<const Plugin*> plugins, std::size_t ranked);
 
     Device device() const { return device_; }
     /// What selected it, and would again on another thread.
     const std::string& selection() const { return selection_; }
     const std::vector<const Plugin*>& plugins() const { return plugins_; }
 
-    bool is_ranked() const { return is_ranked_; }
+    std::size_t ranked_count() const { return ranked_; }
 
-    /// The position of a kernel's plugin.
+    /// That of a kernel's plugin; lower is better.
     std::size_t rank_of(const Kernel& kernel) const;
 
     /// The kernels for an op, best first.
@@ -41,7 +42,7 @@ private:
     Device device_;
     std::string selection_;
     std::vector<const Plugin*> plugins_;
-    bool is_ranked_;
+    std::size_t ranked_;
     std::map<std::string, std::vector<const Kernel*>, std::less<>> candidates_;
 };
 

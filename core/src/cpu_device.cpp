@@ -1,4 +1,5 @@
 // The `cpu` device, behind the same table as any plugin's.
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -32,6 +33,14 @@ tenon_status allocate(void*, std::size_t bytes, void** buffer) {
     return TENON_OK;
 }
 
+/// The C library would keep the pages of all but the very largest blocks.
+void release(void*, void* buffer) {
+    const std::size_t bytes = malloc_usable_size(buffer);
+    if (bytes >= 2 * huge_page && reinterpret_cast<std::uintptr_t>(buffer) % huge_page == 0)
+        madvise(buffer, bytes / huge_page * huge_page, MADV_DONTNEED);
+    std::free(buffer);
+}
+
 tenon_status upload(void*, void*, void* buffer, std::size_t offset, const void* source, std::size_t bytes) {
     std::memcpy(static_cast<std::byte*>(buffer) + offset, source, bytes);
     return TENON_OK;
@@ -50,7 +59,7 @@ constexpr tenon_device_kind table{.struct_size = sizeof(tenon_device_kind),
                                   .describe = describe,
                                   .open = succeed,
                                   .allocate = allocate,
-                                  .release = [](void*, void* buffer) { std::free(buffer); },
+                                  .release = release,
                                   .create_stream = succeed,
                                   .synchronize = succeed,
                                   .upload = upload,

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "log.hpp"
+#include "private_cache.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -24,14 +25,6 @@ void log_for_plugin(std::int32_t level, const char* message) {
     if (message != nullptr) log(std::clamp<int>(level, TENON_LOG_DEBUG, TENON_LOG_ERROR), message);
 }
 
-/// Each folder that has ever been set stays in memory, so that a plugin may keep the pointer.
-const char* cache_folder_for_plugin() {
-    static auto* const mutex = new std::mutex;
-    static auto* const folders = new std::set<std::string>;
-    const std::lock_guard lock(*mutex);
-    return folders->insert(cache_folder()).first->c_str();
-}
-
 }  // namespace
 
 const tenon_host& host_table() {
@@ -40,7 +33,7 @@ const tenon_host& host_table() {
                                   .abi_minor = TENON_ABI_MINOR,
                                   .log = log_for_plugin,
                                   .report_error = report_error,
-                                  .cache_folder = cache_folder_for_plugin};
+                                  .cache_folder = private_cache_folder};
     // Reading these now reports a bad environment variable here, and not from inside a plugin's C call.
     logs(TENON_LOG_DEBUG);
     cache_folder();

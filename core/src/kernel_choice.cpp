@@ -15,7 +15,7 @@ bool is_outranked(const Op& op, const Op& rival, Device device) {
     const List<const internal::Kernel*> ours = backend.candidates(op.name);
     const List<const internal::Kernel*> theirs = backend.candidates(rival.name);
     if (ours.empty()) return true;
-    return backend.is_ranked() && !theirs.empty() && backend.rank_of(*theirs[0]) < backend.rank_of(*ours[0]);
+    return !theirs.empty() && backend.rank_of(*theirs[0]) < backend.rank_of(*ours[0]);
 }
 
 }  // namespace tenon

@@ -66,6 +66,10 @@ Shape Shape::filled(std::size_t count, std::int64_t value) {
     return result;
 }
 
+void Shape::fail_for_position(std::int64_t position) const {
+    fail("there is no axis ", position, " in ", *this);
+}
+
 Shape Shape::part(std::size_t start, std::size_t stop) const {
     Shape result;
     for (std::size_t at = start; at < stop; ++at) result.push_back((*this)[at]);

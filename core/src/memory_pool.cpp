@@ -19,6 +19,11 @@ constexpr std::size_t smallest_block = 256;
 constexpr std::size_t growth_limit = 3;
 constexpr std::size_t growth_slack = 64 << 20;
 
+// Long before that, a new block takes the place of smaller ones whose requests it can serve too, as when a tensor
+// grows.
+constexpr std::size_t reach = classes_per_doubling / 2;
+constexpr std::size_t replacement_slack = 16 << 20;
+
 std::size_t class_of(std::size_t bytes) {
     const std::size_t last = std::max(bytes, smallest_block) - 1;
     const std::size_t shift = std::bit_width(last) - 4;
@@ -48,7 +53,7 @@ MemoryPool::Block MemoryPool::allocate(std::size_t bytes) {
 
 MemoryPool::Block MemoryPool::take_cached(std::size_t size_class) {
     // A block up to half as large again will do.
-    for (std::size_t candidate = size_class; candidate <= size_class + classes_per_doubling / 2; ++candidate) {
+    for (std::size_t candidate = size_class; candidate <= size_class + reach; ++candidate) {
         std::vector<void*>& blocks = cached_[candidate];
         if (blocks.empty()) continue;
         const Block block{blocks.back(), capacity_of(candidate)};
@@ -61,6 +66,8 @@ MemoryPool::Block MemoryPool::take_cached(std::size_t size_class) {
 MemoryPool::Block MemoryPool::take_from_device(std::size_t capacity, std::size_t bytes) {
     const std::size_t peak = std::max(stats_.peak_in_use, stats_.in_use + bytes);
     if ((stats_.reserved + capacity) / growth_limit > peak + growth_slack) release_cached();
+    release_outgrown(capacity, peak + peak / 4 + replacement_slack);
+
     Block block{nullptr, capacity};
     if (!device_.allocate(block.capacity, block.buffer)) {
         release_cached();
@@ -85,6 +92,15 @@ void MemoryPool::release(Block block, std::size_t bytes) {
     }
     device_.release(block.buffer);
     stats_.reserved -= block.capacity;
+}
+
+void MemoryPool::release_outgrown(std::size_t capacity, std::size_t limit) {
+    for (std::size_t smaller = class_of(capacity) - reach; smaller < class_of(capacity); ++smaller) {
+        if (cached_[smaller].empty() || stats_.reserved + capacity <= limit) continue;
+        device_.release(cached_[smaller].back());
+        cached_[smaller].pop_back();
+        stats_.reserved -= capacity_of(smaller);
+    }
 }
 
 void MemoryPool::release_cached() {

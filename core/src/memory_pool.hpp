@@ -32,6 +32,7 @@ public:
 private:
     Block take_cached(std::size_t size_class);
     Block take_from_device(std::size_t capacity, std::size_t bytes);
+    void release_outgrown(std::size_t capacity, std::size_t limit);
     void release_cached();
 
     DeviceState& device_;

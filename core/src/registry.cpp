@@ -68,6 +68,7 @@ Registry& Registry::instance() {
 
 Registry::Registry() {
     host_table();  // a bad setting is the user's error, and no reason to reject a plugin
+    report_unknown_variables();
     for (const std::string& folder : split(environment("TENON_PLUGIN_PATH"), ':')) scan(folder, "");
     scan(library_folder(), plugin_prefix);
 }
@@ -202,6 +203,22 @@ Inventory Registry::inventory() {
         }
     }
     return result;
+}
+
+void Registry::report_losses(std::string_view kind) {
+    const std::lock_guard lock(mutex_);
+    const auto finds_no_device = [&](const File& file) {
+        return promised_kind(file.stem) == kind &&
+               (file.rejection == "libcuda.so.1 not found" || file.rejection.ends_with("finds no GPU"));
+    };
+    if (kind != "cpu" && std::ranges::any_of(files_, finds_no_device)) return;
+    for (File& file : files_) {
+        const bool is_lost = !file.rejection.empty() && file.path.ends_with(".so") && may_serve(file.stem, kind);
+        if (is_lost && !std::exchange(file.was_reported, true))
+            log(TENON_LOG_WARNING, text_of("going on without ", file.path, ": ", file.rejection));
+    }
+    if (kind == "cpu" && plugins_for(kind).size() == 1 && !std::exchange(was_slow_cpu_reported_, true))
+        log(TENON_LOG_WARNING, "the CPU has no kernels but those of cpu_reference, which are many times slower");
 }
 
 std::string Registry::explain_absence(std::string_view name) {

@@ -35,6 +35,10 @@ public:
 
     Inventory inventory();
 
+    /// Warns, once each, of the plugins that might have served a device kind but were rejected, and of a CPU that is
+    /// left without tuned kernels. A machine that simply has no such device is no loss.
+    void report_losses(std::string_view kind);
+
     /// Why `name`, a device kind or a plugin, cannot be had, and what can.
     std::string explain_absence(std::string_view name);
 
@@ -48,6 +52,7 @@ private:
         /// Empty unless it is loaded on demand.
         std::vector<std::string> demanded_ops;
         bool is_built_in = false;
+        bool was_reported = false;
     };
 
     Registry();
@@ -58,6 +63,7 @@ private:
 
     std::recursive_mutex mutex_;
     std::deque<File> files_;
+    bool was_slow_cpu_reported_ = false;
     /// Of all that is in `files_`, so that nothing is listed twice.
     std::set<std::string> real_paths_;
 };

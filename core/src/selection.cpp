@@ -61,7 +61,7 @@ private:
     /// Fusing must not take an op away from a plugin that the user has named earlier.
     void drop_outranked(const Op& part) {
         const List<const Kernel*> kernels = backend().candidates(part.name);
-        if (!backend().is_ranked() || kernels.empty()) return;
+        if (kernels.empty()) return;
         const std::size_t rank = backend().rank_of(*kernels[0]);
         std::erase_if(candidates_, [&](const Kernel* kernel) { return backend().rank_of(*kernel) > rank; });
     }
@@ -89,12 +89,12 @@ private:
         std::vector<std::unique_ptr<Prepared>> accepted;
         for (const Kernel* kernel : candidates_) {
             const bool is_too_late =
-                backend().is_ranked() && !accepted.empty() && accepted[0]->kernel().info.plugin != kernel->info.plugin;
+                !accepted.empty() && backend().rank_of(*kernel) > backend().rank_of(accepted[0]->kernel());
             if (is_too_late || (is_last_resort(kernel) && !accepted.empty())) continue;
             if (auto prepared = Prepared::ask(*kernel, request_, outputs_)) accepted.push_back(std::move(prepared));
             if (!accepted.empty() && is_last_resort(&accepted[0]->kernel())) break;
         }
-        // The default is what the others are checked against.
+        // A kernel from elsewhere runs only once it has been checked.
         std::ranges::stable_partition(
             accepted, [](const auto& each) { return Registry::instance().is_built_in(each->kernel().info.plugin); });
         if (has_heavy_step()) accepted.insert(accepted.begin(), nullptr);

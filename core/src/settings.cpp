@@ -1,4 +1,3 @@
-#include <sched.h>
 #include <tenon/core/error.hpp>
 #include <tenon/core/settings.hpp>
 
@@ -8,16 +7,11 @@
 #include <mutex>
 #include <utility>
 
-#include "cpu_quota.hpp"
+#include "cpu_share.hpp"
 #include "environment.hpp"
 #include "serial_scope.hpp"
 
 namespace tenon {
-
-std::string_view internal::environment(const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
-}
 
 namespace {
 
@@ -37,9 +31,8 @@ bool environment_flag(const char* name, bool otherwise) {
 int initial_thread_count() {
     const std::string_view value = environment("TENON_NUM_THREADS");
     if (value.empty()) {
-        cpu_set_t allowed;
-        const int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-        return std::min(count, internal::cpu_quota());
+        const int asked = internal::leading_number("OMP_NUM_THREADS");
+        return asked > 0 ? std::min(asked, most_threads) : internal::share_of_cpus(internal::launched_ranks());
     }
     int count = 0;
     const char* end = value.data() + value.size();
@@ -61,6 +54,7 @@ struct Settings {
     std::atomic<bool> deterministic = environment_flag("TENON_DETERMINISTIC", false);
     std::atomic<bool> tuning = true;
     std::atomic<bool> memory_pool = environment_flag("TENON_MEMPOOL", true);
+    std::atomic<bool> poisoning = environment_flag("TENON_POISON", false);
     std::atomic<int> threads = initial_thread_count();
     std::mutex cache_mutex;
     std::string cache_folder = initial_cache_folder();
@@ -118,6 +112,14 @@ bool memory_pool_enabled() {
 
 void set_memory_pool_enabled(bool enabled) {
     settings().memory_pool = enabled;
+}
+
+bool memory_poisoning_enabled() {
+    return settings().poisoning;
+}
+
+void set_memory_poisoning_enabled(bool enabled) {
+    settings().poisoning = enabled;
 }
 
 std::string cache_folder() {

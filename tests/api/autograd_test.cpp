@@ -218,6 +218,40 @@ TEST_P(Autograd, CheckpointingNoticesWhatChangedBeforeTheSecondRun) {
     EXPECT_ERROR(fickle.backward(), "other work");
 }
 
+TEST_P(Autograd, CheckpointingNoticesOtherTensorsNumbersAndOps) {
+    const Tensor x = leaf({{1, 2}, {3, 4}});
+    const Tensors weights{floats(2), floats(5)};
+    Tensor rebound = floats(2);
+    int run = 0;
+    const std::function<Tensor(const Tensor&)> parts[] = {
+        [&](const Tensor& h) { return h + weights[run]; },
+        [&](const Tensor& h) { return h + rebound; },
+        [&](const Tensor& h) { return h + run; },
+        [&](const Tensor& h) { return h + floats(run); },
+        [&](const Tensor& h) { return h + x.detach()[run]; },
+        [&](const Tensor& h) { return run == 0 ? sin(h) : cos(h); },
+        [&](const Tensor& h) { return softmax(h, run); },
+    };
+    for (const auto& part : parts) {
+        run = 0;
+        const Tensor loss = checkpoint([&](const Tensor& h) { return sum(exp(part(h))); }, x);
+        run = 1;
+        rebound = floats(3);
+        EXPECT_ERROR(loss.backward(), "checkpoint", "other work") << &part - parts;
+    }
+}
+
+TEST_P(Autograd, CheckpointingAllowsACacheThatTheFirstRunFills) {
+    const Tensor x = leaf({1, 2});
+    Tensor table;
+    const auto function = [&](const Tensor& h) {
+        if (!table.defined()) table = arange(2.0) + 1;
+        float scale = 2;
+        return sum(h * h * table * from_blob(&scale, 1).to(current_device()));
+    };
+    EXPECT_CLOSE(grad(checkpoint(function, x), x), {4, 16});
+}
+
 TEST(NoGrad, HoldsForOneThreadAndOneBlock) {
     const Tensor x = leaf(1);
     {

@@ -336,5 +336,14 @@ TEST_P(Layers, ConversionKeepsOptimizersValid) {
     EXPECT_CLOSE(network.gain, {1 - 0.5 - 1});
 }
 
+TEST_P(Layers, BatchNormOfNoSamplesChangesNothing) {
+    const nn::BatchNorm2d norm(3);
+    const Tensor y = norm(zeros({0, 3, 4, 4}));
+    EXPECT_EQ(y.shape(), Shape(0, 3, 4, 4));
+    y.sum().backward();
+    EXPECT_CLOSE(norm.weight.grad(), {0, 0, 0});
+    EXPECT_CLOSE(norm.running_var, {1, 1, 1});
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -83,5 +83,30 @@ TEST_P(Numerics, ProductHasTwoDerivativesAtZeros) {
     }
 }
 
+TEST_P(Numerics, LongSumsOfProductsLoseNoTerms) {
+    const std::int64_t depth = GetParam() == std::string("cpu_reference") ? 100'003 : 20'000'003;
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+        const Tensor x = full({depth, 2}, 0.1, {.dtype = dtype}),
+                     weight = ones({1, 2}, {.dtype = dtype}).requires_grad_();
+        const double term = x.get({0, 0});
+        const Tolerance tolerance{.relative = dtype == DType::f32 ? 1e-4 : 1e-2};
+        const double total = static_cast<double>(depth) * term * term;
+        EXPECT_CLOSE(dot(x.flatten(), x.flatten()), 2 * total, tolerance);
+        EXPECT_CLOSE(matmul(x.t().unsqueeze(0), x.unsqueeze(0)), full({1, 2, 2}, total), tolerance);
+        EXPECT_CLOSE(linear(x.t(), x.t(), full(2, 1e3, {.dtype = dtype})), full({2, 2}, total + 1e3), tolerance);
+        EXPECT_CLOSE(grad(linear(x, weight), weight, {.grad_outputs = {x.slice(1, 1)}}), full({1, 2}, total),
+                     tolerance);
+    }
+}
+
+TEST_P(Numerics, LongSumsOfAConvolutionsGradientLoseNoTerms) {
+    if (GetParam() == std::string("cpu_reference")) GTEST_SKIP() << "it sums in f64, and slowly";
+    for (const std::int64_t size : {1, 3}) {
+        const Tensor x = full({65, 4, 256 + size - 1, 256 + size - 1}, 0.1).channels_last();
+        const Tensor weight = ones({16, 4, size, size}).channels_last().requires_grad_();
+        EXPECT_CLOSE(grad(0.1 * sum(conv2d(x, weight)), weight), full(weight.shape(), 65 * 655.36), {.relative = 1e-3});
+    }
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -56,7 +56,7 @@ TEST(Safetensors, ReadMisalignedTensorsAndWriteThemWithoutGaps) {
         EXPECT_EQ(tensors.at("c").shape(), Shape(0, 3));
         EXPECT_CLOSE(tensors.at("d"), {1, -3.140625});
         EXPECT_EQ(reinterpret_cast<std::uintptr_t>(tensors.at("b").array().address()) % 4, 0);
-        EXPECT_EQ(tensors.at("b").array().storage()->is_borrowed(), round == 1);
+        EXPECT_FALSE(tensors.at("b").array().storage()->is_borrowed());
         tensors.at("b").fill_(0);
     }
     EXPECT_EQ(content_of(path),
@@ -243,6 +243,15 @@ TEST(Saving, GoesThroughLinksAndKeepsPermissions) {
     EXPECT_EQ(fs::status(path).permissions(), private_file);
     EXPECT_ERROR(save(StateDict(), folder.path()), "not a regular file");
     EXPECT_ERROR(save(StateDict(), folder.path() + "/no/file"), "/no/file: cannot write it");
+}
+
+TEST(LoadedTensors, DoNotDependOnTheirFile) {
+    const TemporaryFolder folder;
+    const std::string path = folder.path() + "/x";
+    save({{"x", ones(10'000, {.device = "cpu"})}}, path);
+    const StateDict tensors = load_tensors(path).tensors;
+    folder.write("x", "");
+    EXPECT_CLOSE(tensors.at("x").sum(), 10'000);
 }
 
 }  // namespace

@@ -90,7 +90,7 @@ TEST_F(Loading, ListsEachStrayFileBesideAGoodPlugin) {
         {"hard_link.so", "it is the same library as " + at("good.so")},
     });
     EXPECT_HOLDS(report, "plugin counter 1 (" + at("good.so") + ")");
-    EXPECT_HOLDS(tenon("backends", "counter").output, "selected: cpu, with counter cpu_reference");
+    EXPECT_HOLDS(tenon("backends", "counter").output, "selected: cpu, with counter cpu_");
 
     const Outcome driverless = tenon("check --op relu", "driverless");
     EXPECT_EQ(driverless.status, 1);
@@ -322,12 +322,40 @@ TEST_F(Loading, ANameThatCannotBeHadIsAnError) {
 }
 
 TEST_F(Loading, NamedPluginsComeBeforeTheDevicesOwn) {
-    const BackendScope scope("counter");
-    ASSERT_EQ(current_plugins().size(), 2);
-    EXPECT_EQ(current_plugins()[0].name, "counter");
-    EXPECT_EQ(current_plugins()[1].name, "cpu_reference");
+    const auto plugins_of = [](const char* selection) {
+        const BackendScope scope(selection);
+        std::string names;
+        for (const PluginInfo& plugin : current_plugins()) names += plugin.name + " ";
+        return names;
+    };
+    const bool has_tuned = fs::exists(program_folder() + "/../lib/libtenon_cpu_onednn.so");
+    EXPECT_EQ(plugins_of("counter"), has_tuned ? "counter cpu_onednn cpu_reference " : "counter cpu_reference ");
+    EXPECT_EQ(plugins_of("counter,cpu_reference"), "counter cpu_reference ");
+    EXPECT_EQ(plugins_of("cpu_reference"), "cpu_reference ");
     const BackendScope toy("toy_device");
     EXPECT_EQ(current_device(), Device("toy:0"));
+}
+
+TEST_F(Loading, CheckTestsOnlyTheNamedPlugin) {
+    fs::copy(built("counter"), folder.path());
+    EXPECT_HOLDS(tenon("check --op matmul --samples 1", "counter").output, "Checking counter,cpu_reference on cpu");
+}
+
+TEST_F(Loading, ALostPluginIsSaidOnceWithItsReason) {
+    fs::copy(program_folder() + "/../lib/libtenon.so.2", at("libtenon.so.2"));
+    fs::copy(program_folder() + "/../lib/libtenon_cpu_reference.so", folder.path());
+    const std::string run = "TENON_BACKEND= LD_PRELOAD='" + at("libtenon.so.2") + "' ./global_tensor";
+    if (std::getenv("ASAN_OPTIONS") != nullptr) GTEST_SKIP() << "its runtime has to be loaded first";
+    const std::string slow =
+        "[tenon warning] the CPU has no kernels but those of cpu_reference, which are many times slower\n";
+    EXPECT_EQ(shell(run).output, slow);
+
+    fs::copy(built("needs_driver"), at("libtenon_cpu_onednn.so"));
+    const std::string lost_gpu = folder.write("libtenon_cuda_custom.so", "no plugin");
+    const std::string output = shell(run).output;
+    EXPECT_HOLDS(output, "going on without " + lost_gpu);
+    EXPECT_HOLDS(output, "libtenon_cpu_onednn.so: libtoy_driver.so not found\n" + slow);
+    EXPECT_EQ(std::ranges::count(output, '\n'), 3) << output;
 }
 
 }  // namespace

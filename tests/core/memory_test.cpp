@@ -70,5 +70,15 @@ TEST_P(Memory, ExhaustionIsAnErrorThatTheProcessSurvives) {
     EXPECT_CLOSE(ones(2) * 3, {3, 3});
 }
 
+TEST(GrowingTensor, KeepsNoOldSizesInThePool) {
+    empty_cache(Device::cpu());
+    reset_peak_memory(Device::cpu());
+    const std::size_t before = memory_stats(Device::cpu()).reserved;
+    Tensor rows;
+    for (std::int64_t sixteenths = 1; sixteenths <= 1024; ++sixteenths)
+        rows = empty(sixteenths << 14, {.device = "cpu"});
+    EXPECT_LT(memory_stats(Device::cpu()).reserved - before, std::size_t{3 * 64} << 20);
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -1,5 +1,8 @@
 // Choosing among kernels by trial. The rivals differ from the built-in kernel a hundredfold, so no load changes a
 // result.
+#include <unistd.h>
+#include <tenon/plugin/disk_cache.hpp>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -15,6 +18,7 @@ namespace fs = std::filesystem;
 constexpr int for_quick = 3072;
 constexpr int for_slow = 16;
 constexpr int for_wrong = 2048;
+constexpr int for_wrong_and_sound = 2051;
 
 bool holds(const std::string& text, std::string_view part) {
     return text.find(part) != std::string::npos;
@@ -84,6 +88,12 @@ TEST_F(Tuning, AWrongKernelIsDroppedWithAWarning) {
     EXPECT_PRED2(holds, log_of_product(for_wrong), "]: cpu_onednn/");
 }
 
+TEST_F(Tuning, ADefaultThatIsWrongLosesToTheTruth) {
+    const std::string log = log_of_product(for_wrong_and_sound, "rival");
+    EXPECT_PRED2(holds, log, "kernel rival/wrong is not used for matmul(");
+    EXPECT_PRED2(holds, log, "]: rival/sound\n");
+}
+
 TEST_F(Tuning, NamedPluginsKeepTheirOrder) {
     EXPECT_PRED2(holds, log_of_product(for_wrong, "rival,cpu_onednn", 1), "]: rival/wrong\n");
     EXPECT_PRED2(holds, log_of_product(for_quick, "cpu_onednn,rival"), "]: cpu_onednn/");
@@ -132,6 +142,44 @@ TEST_F(Tuning, ACacheThatCannotBeWrittenCostsOneTrialForEachProcess) {
     const std::string log = log_of_product(for_quick);
     EXPECT_FALSE(holds(log, "timed")) << log;
     EXPECT_PRED2(holds, log, "]: rival/quick\n");
+}
+
+TEST_F(Tuning, TheCacheIsPrivate) {
+    log_of_product(for_quick);
+    const fs::path tuning = cache_folder() + "/tuning";
+    for (const fs::path& path : {tuning.parent_path(), tuning, fs::directory_iterator(tuning)->path()})
+        EXPECT_EQ(fs::status(path).permissions() & ~fs::perms::owner_all, fs::perms::none) << path;
+}
+
+TEST_F(Tuning, ACacheThatOthersCouldHaveWrittenIsNotRead) {
+    log_of_product(for_quick);
+    fs::permissions(move_cache(), fs::perms::all);
+    const std::string log = log_of_product(for_quick);
+    EXPECT_PRED2(holds, log, "others may write to");
+    EXPECT_PRED2(holds, log, "timed matmul(");
+
+    fs::permissions(move_cache(), fs::perms::owner_all);
+    for (const auto& file : fs::directory_iterator(cache_folder() + "/tuning")) fs::permissions(file, fs::perms::all);
+    EXPECT_PRED2(holds, log_of_product(for_quick), "timed matmul(");
+
+    // Only root can give a folder away.
+    if (chown(move_cache().c_str(), geteuid() + 1, getegid()) != 0) return;
+    EXPECT_PRED2(holds, log_of_product(for_quick), "belongs to another user");
+}
+
+TEST(DiskCache, DropsWhatWasUsedLeastRecentlyBeyondItsLimit) {
+    const TemporaryFolder folder;
+    const std::string foreign = folder.write("notes", std::string(200'000, 'x'));
+    const plugin::DiskCache cache(folder.path(), 100'000);
+    for (int at = 0; at < 30; ++at) {
+        cache.store(std::to_string(at), std::string(10'000, 'x'));
+        const timespec long_ago[] = {{at, 0}, {at, 0}};
+        utimensat(AT_FDCWD, (folder.path() + "/" + plugin::digest(std::to_string(at))).c_str(), long_ago, 0);
+        EXPECT_TRUE(cache.find("0")) << at;
+    }
+    EXPECT_TRUE(cache.find("29"));
+    EXPECT_FALSE(cache.find("20"));
+    EXPECT_TRUE(fs::exists(foreign));
 }
 
 }  // namespace

@@ -42,6 +42,26 @@ TEST(Environment, ThreadsFollowTheAffinityMask) {
     EXPECT_EQ(nlohmann::json::parse(shell("TENON_NUM_THREADS=5 " + pinned).output)["selected"]["threads"], 5);
 }
 
+TEST(Environment, ThreadsFollowOpenMpsVariableAndALaunchersRanks) {
+    const auto threads_with = [](const std::string& variables) -> int {
+        const std::string command =
+            "env -u TENON_NUM_THREADS -u OMP_NUM_THREADS " + variables + " ./tenon backends --json";
+        return nlohmann::json::parse(shell("TENON_BACKEND=cpu " + command).output)["selected"]["threads"];
+    };
+    const int all = threads_with("");
+    EXPECT_EQ(threads_with("OMP_NUM_THREADS=3,1"), 3);
+    EXPECT_EQ(threads_with("OMP_NUM_THREADS=3 TENON_NUM_THREADS=5"), 5);
+    EXPECT_EQ(threads_with("OMPI_COMM_WORLD_LOCAL_SIZE=2"), std::max(all / 2, 1));
+    EXPECT_EQ(threads_with("SLURM_STEP_TASKS_PER_NODE='4096(x2)'"), 1);
+    if (std::getenv("ASAN_OPTIONS") != nullptr) return;  // whose runtime has to be loaded first
+    EXPECT_EQ(threads_with("OMP_PROC_BIND=true LD_PRELOAD=libgomp.so.1"), all);
+}
+
+TEST(Environment, AMisspeltVariableIsNamed) {
+    EXPECT_HOLDS(shell("TENON_BAKEND=cpu ./global_tensor").output,
+                 "TENON_BAKEND is no variable of Tenon's; did you mean TENON_BACKEND?");
+}
+
 TEST(Environment, BadValuesAreErrors) {
     expect_failure("TENON_BACKEND=cpu_onedn ./tenon bench mlp", "TENON_BACKEND=cpu_onedn: no such device or plugin");
     expect_failure("TENON_BACKEND=cuda:99 ./tenon backends", "TENON_BACKEND=cuda:99: no such device");
@@ -95,6 +115,16 @@ TEST_P(Programs, BenchComparesLossesWithEagerOnes) {
     EXPECT_EQ(line["follows"], true);
     EXPECT_LT(line["losses"][2], line["losses"][0]);
     EXPECT_NEAR(line["losses"][2], line["f32_losses"][2], 3e-3);
+}
+
+TEST_P(Programs, BenchFindsThatCompiledGradientsMatchEagerOnes) {
+    if (GetParam() != std::string("cpu_onednn")) GTEST_SKIP() << "scripts/test-gpu does this on a GPU";
+    for (const char* workload : {"vit --size 35", "bert --size 19", "llama --size 19", "decode --size 19",
+                                 "unet --size 13", "mobilenet --size 67", "gnn --size 101"}) {
+        const Outcome outcome = shell(text_of("TENON_BACKEND=cpu ./tenon bench --gradients 3 --batch 3 ", workload));
+        EXPECT_EQ(outcome.status, 0) << outcome.output;
+        EXPECT_HOLDS(outcome.output, R"("matches":true)");
+    }
 }
 
 /// Forty images, each black but for the row that its label names.

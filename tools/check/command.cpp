@@ -203,9 +203,19 @@ std::optional<std::string> replay(const std::string& path, const CheckArguments&
     }
 }
 
+/// The plugins that the user has named and the device's base, without those that would fill in for them; or nothing.
+std::string named_plugins_alone() {
+    const std::vector<PluginInfo> plugins = current_plugins();
+    if (!plugins[0].is_named) return "";
+    std::string selection = to_string(current_device());
+    for (const PluginInfo& plugin : plugins) {
+        if (plugin.is_named || &plugin == &plugins.back()) selection += "," + plugin.name;
+    }
+    return selection;
+}
+
 int replay_files(const CheckArguments& arguments, std::ostream& report) {
     if (!arguments.ops.empty()) fail("--op chooses what to sample, so it cannot be given with case files");
-    current_device();  // a backend that cannot be had is one error, not a failure of each file
     Shard shard(arguments.shard);
     Tally tally;
     for (const std::string& given : arguments.files) {
@@ -223,8 +233,12 @@ int replay_files(const CheckArguments& arguments, std::ostream& report) {
 }  // namespace
 
 int run_command(const CheckArguments& arguments, std::ostream& report) {
-    if (!arguments.list)
+    if (!arguments.list) {
+        const std::string selection = named_plugins_alone();
+        std::optional<BackendScope> scope;
+        if (!selection.empty()) scope.emplace(selection);
         return arguments.files.empty() ? sample_ops(arguments, report) : replay_files(arguments, report);
+    }
     for (const Row& row : table()) report << row.name << "\n";
     return 0;
 }

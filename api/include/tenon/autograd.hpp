@@ -53,7 +53,8 @@ Tensor grad(const Tensor& output, const Input& input, const GradOptions& options
 }
 
 /// Runs `function` without keeping its intermediate results, and runs it again when backward needs them. The second
-/// run draws the same random numbers and leaves batch-norm statistics alone. What it captures must still be alive then.
+/// run draws the same random numbers and leaves batch-norm statistics alone. What it captures must still be alive then,
+/// and it is an error if that makes it compute anything else.
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs);
 Tensor checkpoint(const std::function<Tensor(const Tensor&)>& function, const Tensor& input);
 

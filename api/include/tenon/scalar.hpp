@@ -60,6 +60,32 @@ private:
 
 std::string to_string(const Scalar& scalar);
 
+/// A bool parameter that takes no number, so that `x.mean(2, 3)` does not compile.
+class Flag {
+public:
+    template <std::convertible_to<bool> T>
+        requires(std::same_as<T, bool> || std::is_class_v<T>)
+    constexpr Flag(T value) : value_(value) {}
+
+    constexpr operator bool() const { return value_; }
+
+private:
+    bool value_;
+};
+
+/// An axis parameter that takes no real number and no bool, so that `max(x, 0.0)` and `sort(x, true)` do not compile.
+class Axis {
+public:
+    template <class T>
+        requires(WholeNumber<T> || (std::is_enum_v<T> && std::convertible_to<T, std::int64_t>))
+    constexpr Axis(T value) : value_(static_cast<std::int64_t>(value)) {}
+
+    constexpr operator std::int64_t() const { return value_; }
+
+private:
+    std::int64_t value_;
+};
+
 /// The dtype in which PyTorch combines tensors of dtypes `a` and `b`.
 DType promote_types(DType a, DType b);
 

@@ -113,9 +113,11 @@ public:
     // Conversions and copies. All but `clone` and `detach` return this very tensor if there is nothing to do.
 
     Tensor to(DType dtype) const;
+
+    /// Memory that is borrowed, as by `from_blob`, is always copied, so that a program means the same on any device.
     Tensor to(Device device) const;
     Tensor to(Device device, DType dtype) const { return to(device).to(dtype); }
-    Tensor cpu() const { return to(Device::cpu()); }
+    Tensor cpu() const { return device().is_cpu() ? *this : to(Device::cpu()); }
     Tensor contiguous() const;
     /// With axis 1 innermost in memory, which is how convolution and pooling keep images.
     Tensor channels_last() const;
@@ -181,16 +183,16 @@ public:
     Tensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const;
     std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
 
-    Tensor sum(const Axes& dims = {}, bool keepdim = false) const;
-    Tensor mean(const Axes& dims = {}, bool keepdim = false) const;
-    Tensor argmax(const Axes& dims = {}, bool keepdim = false) const;
-    Tensor argmin(const Axes& dims = {}, bool keepdim = false) const;
-    Tensor any(const Axes& dims = {}, bool keepdim = false) const;
-    Tensor all(const Axes& dims = {}, bool keepdim = false) const;
+    Tensor sum(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor mean(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor argmax(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor argmin(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor any(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor all(const Axes& dims = {}, Flag keepdim = false) const;
     Tensor max() const;
     Tensor min() const;
-    ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
-    ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
+    ValuesAndIndices max(Axis dim, Flag keepdim = false) const;
+    ValuesAndIndices min(Axis dim, Flag keepdim = false) const;
 
     Tensor abs() const;
     Tensor sqrt() const;

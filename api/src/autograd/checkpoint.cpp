@@ -1,11 +1,13 @@
 // Activation checkpointing. The first run builds the usual graph, but with stand-ins for its saved tensors. When
-// backward reads one, a second run fills them all, matched by the order in which they are saved.
+// backward reads one, a second run fills them all, matched by the order in which they are saved. Each must have
+// been computed in the same way, from the same tensors.
 #include <tenon/autocast.hpp>
 
 #include <map>
 
 #include "../compile/host_state.hpp"
 #include "graph.hpp"
+#include "lineage.hpp"
 #include "recomputation.hpp"
 
 namespace tenon {
@@ -15,7 +17,7 @@ struct Checkpoint;
 
 struct DeferredValue {
     std::shared_ptr<Checkpoint> checkpoint;
-    LayoutPtr layout;
+    std::size_t fingerprint;
     Array array;
     std::uint64_t version = 0;
 };
@@ -26,6 +28,7 @@ struct Checkpoint : std::enable_shared_from_this<Checkpoint> {
     std::optional<DType> autocast = Autocast::current();
     std::vector<Generator::State> draws;
     std::vector<std::weak_ptr<DeferredValue>> values;
+    Lineage lineage;
     /// What the first run read and left alive, with the versions at which it was read first.
     std::map<std::weak_ptr<Storage>, std::uint64_t, std::owner_less<>> watched;
 };
@@ -35,8 +38,13 @@ namespace {
 /// One run of a checkpointed function on this thread.
 class Run {
 public:
-    Run(Checkpoint& checkpoint, bool is_second)
-        : checkpoint(checkpoint), is_second(is_second), outer(std::exchange(innermost, this)) {}
+    Run(Checkpoint& checkpoint, bool is_second, const Tensors& inputs)
+        : checkpoint(checkpoint), is_second(is_second), followed(checkpoint.lineage) {
+        for (std::size_t at = 0; at < inputs.size(); ++at) {
+            if (inputs[at].defined()) checkpoint.lineage.name_input(inputs[at].array(), at);
+        }
+        innermost = this;
+    }
 
     ~Run() { innermost = outer; }
     Run(const Run&) = delete;
@@ -46,7 +54,8 @@ public:
 
     Checkpoint& checkpoint;
     bool is_second;
-    Run* outer;
+    Lineage::Scope followed;
+    Run* outer = innermost;
     std::size_t value_count = 0;
     std::size_t draw_count = 0;
 };
@@ -62,7 +71,9 @@ Generator::State next_draw_within(Run* run, Generator& generator) {
 }
 
 [[noreturn]] void fail_to_repeat() {
-    fail("a checkpointed function did other work on its second run than on its first");
+    fail(
+        "a checkpointed function did other work on its second run than on its first, or used other tensors or "
+        "numbers. Let the function of a checkpoint capture by value whatever changes before backward");
 }
 
 void recompute(Checkpoint& checkpoint) {
@@ -78,14 +89,16 @@ void recompute(Checkpoint& checkpoint) {
     }
     const GradMode recording(true);
     const Autocast autocast(checkpoint.autocast);
-    const Run run(checkpoint, true);
+    const Run run(checkpoint, true, inputs);
     checkpoint.function(inputs);
     if (run.value_count < checkpoint.values.size()) fail_to_repeat();
+    checkpoint.lineage.prune();
 }
 
 /// The function's own intermediates are gone by now, and its results are not read by the second run.
 void forget_intermediates(Checkpoint& checkpoint, const Tensors& results) {
     std::erase_if(checkpoint.watched, [](const auto& entry) { return entry.first.expired(); });
+    checkpoint.lineage.prune();
     for (const Tensor& result : results) {
         if (result.defined()) checkpoint.watched.erase(result.array().storage());
     }
@@ -122,15 +135,15 @@ std::shared_ptr<DeferredValue> defer(const Array& array) {
     Run* run = Run::innermost;
     if (run == nullptr) return nullptr;
     auto& values = run->checkpoint.values;
+    const std::size_t fingerprint = run->checkpoint.lineage.fingerprint_of(array);
     if (!run->is_second) {
-        auto value =
-            std::make_shared<DeferredValue>(DeferredValue{run->checkpoint.shared_from_this(), array.layout_ptr()});
+        auto value = std::make_shared<DeferredValue>(DeferredValue{run->checkpoint.shared_from_this(), fingerprint});
         values.push_back(value);
         return value;
     }
     const std::size_t position = run->value_count++;
     if (const auto value = position < values.size() ? values[position].lock() : nullptr) {
-        if (value->layout->shape() != array.shape() || value->layout->dtype() != array.dtype()) fail_to_repeat();
+        if (value->fingerprint != fingerprint) fail_to_repeat();
         value->array = array;
         value->version = array.storage()->version();
     }
@@ -152,7 +165,7 @@ Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const
         state->inputs.emplace_back(input.defined() ? internal::SavedValue(input.array()) : internal::SavedValue(),
                                    input.defined() && input.requires_grad());
     }
-    const internal::Run run(*state, false);
+    const internal::Run run(*state, false, inputs);
     Tensors results = function(inputs);
     internal::forget_intermediates(*state, results);
     return results;

@@ -10,12 +10,11 @@
 #include <cstdlib>
 #include <mutex>
 #include <set>
-#include <thread>
 
 #include "collective_ops.hpp"
 #include "collectives.hpp"
 #include "compile/recorder.hpp"
-#include "cpu_quota.hpp"
+#include "cpu_share.hpp"
 #include "environment.hpp"
 #include "registry.hpp"
 
@@ -33,7 +32,7 @@ bool has_launcher() {
 /// Under a launcher that MPI cannot talk to, each process would train alone and write the same checkpoint.
 void require_all_tasks(const World& joined) {
     for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-        const int started = std::atoi(std::string(environment(name)).c_str());
+        const int started = leading_number(name);
         if (started == 0) continue;
         if (started == 1 || joined.size > 1) return;
         fail(name, " is ", started, ", but this process cannot reach the others. Start it with `srun --mpi=pmix`, or ",
@@ -71,11 +70,10 @@ World join_launched_world() {
     return {.is_launched = true, .rank = at(0), .size = at(1), .local_rank = at(2), .local_size = at(3)};
 }
 
-/// Where the launcher has bound each rank to cores of its own, the thread count is within this share already.
+/// For a launcher whose variables do not tell.
 void share_cores(int ranks_on_host) {
-    if (ranks_on_host == 1 || !environment("TENON_NUM_THREADS").empty()) return;
-    const int cores = std::min(static_cast<int>(std::thread::hardware_concurrency()), cpu_quota());
-    set_num_threads(std::clamp(cores / ranks_on_host, 1, num_threads()));
+    if (!environment("TENON_NUM_THREADS").empty() || leading_number("OMP_NUM_THREADS") > 0) return;
+    if (ranks_on_host > 1) set_num_threads(std::min(share_of_cpus(ranks_on_host), num_threads()));
 }
 
 World join() {

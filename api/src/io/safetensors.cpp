@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "../nn/ties.hpp"
+#include "../nn/type_name.hpp"
 #include "atomic_file.hpp"
 #include "compile/recorder.hpp"
 #include "mapped_file.hpp"
@@ -147,6 +148,24 @@ internal::SafetensorsHeader lay_out(const StateDict& tensors, const Metadata& me
     return header;
 }
 
+/// Tensors that still read the file, for a caller that copies them at once.
+TensorFile map_tensors(const std::string& path) {
+    internal::forbid_while_recording("loading", "do that before the call");
+    return named(path, [&] {
+        const auto file = std::make_shared<internal::MappedFile>(path);
+        const std::string_view text = header_of({file->bytes().data(), file->bytes().size()});
+        const std::span<char> data = file->bytes().subspan(sizeof(std::uint64_t) + text.size());
+        internal::SafetensorsHeader header = internal::parse_safetensors_header(text);
+        require_consistent(header.tensors, data.size());
+
+        TensorFile result{{}, std::move(header.metadata)};
+        for (const StoredTensor& stored : header.tensors) {
+            result.tensors.emplace(stored.name, read_tensor(stored, data.data() + stored.begin, file));
+        }
+        return result;
+    });
+}
+
 }  // namespace
 
 void save(const StateDict& tensors, const std::string& path, const Metadata& metadata) {
@@ -163,7 +182,7 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
         file.write(&length, sizeof length);
         file.write(text);
         for (const StoredTensor& stored : header.tensors) {
-            const Tensor host = tensors.at(stored.name).detach().contiguous().to(Device::cpu());
+            const Tensor host = tensors.at(stored.name).detach().contiguous().cpu();
             if (host.numel() > 0) file.write(host.array().address(), stored.end - stored.begin);
         }
     });
@@ -171,29 +190,23 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
 }
 
 void save(const nn::Module& module, const std::string& path, const Metadata& metadata) {
-    save(internal::without_repeats(module.state_dict()), path, metadata);
+    const StateDict state = internal::without_repeats(module.state_dict());
+    if (state.empty())
+        fail(path, ": ", internal::type_name(module), " has no tensors to save; does it list them in TENON_MEMBERS?");
+    save(state, path, metadata);
 }
 
 LoadReport load(nn::Module& module, const std::string& path, const LoadOptions& options) {
-    const TensorFile file = load_tensors(path);
+    const TensorFile file = map_tensors(path);
     return named(path, [&] { return module.load_state_dict(file.tensors, options); });
 }
 
 TensorFile load_tensors(const std::string& path) {
-    internal::forbid_while_recording("loading", "do that before the call");
-    return named(path, [&] {
-        const auto file = std::make_shared<internal::MappedFile>(path);
-        const std::string_view text = header_of({file->bytes().data(), file->bytes().size()});
-        const std::span<char> data = file->bytes().subspan(sizeof(std::uint64_t) + text.size());
-        internal::SafetensorsHeader header = internal::parse_safetensors_header(text);
-        require_consistent(header.tensors, data.size());
-
-        TensorFile result{{}, std::move(header.metadata)};
-        for (const StoredTensor& stored : header.tensors) {
-            result.tensors.emplace(stored.name, read_tensor(stored, data.data() + stored.begin, file));
-        }
-        return result;
-    });
+    TensorFile file = map_tensors(path);
+    for (auto& [name, tensor] : file.tensors) {
+        if (tensor.array().storage()->is_borrowed()) tensor = tensor.clone();
+    }
+    return file;
 }
 
 }  // namespace tenon

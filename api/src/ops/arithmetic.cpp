@@ -168,9 +168,10 @@ Tensor maximum(const Operand& a, const Operand& b) {
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
     if (condition.dtype() != DType::boolean)
         fail("where: the condition must be bool, but is ", condition.array().layout());
+    const DType dtype = result_type({a, b});
+    if (is_floating(dtype)) internal::require_numbers_fit("where", {a, b}, dtype);
     return pointwise(
-        "where", result_type({a, b}), {a, b, condition},
-        [](Value x, Value y, Value chosen) { return where(chosen, x, y); },
+        "where", dtype, {a, b, condition}, [](Value x, Value y, Value chosen) { return where(chosen, x, y); },
         [](auto grad, auto, auto, auto, auto chosen) { return where(chosen, grad, 0); },
         [](auto grad, auto, auto, auto, auto chosen) { return where(chosen, 0, grad); });
 }

@@ -5,6 +5,7 @@
 #include "../tensor/axes.hpp"
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
+#include "lineage.hpp"
 
 namespace tenon {
 namespace {
@@ -117,6 +118,8 @@ Tensor train(const Tensor& x, const Tensor& weight, const Tensor& bias, const Te
     const Attributes attributes{{"eps", options.eps}, {"momentum", options.momentum}};
     const Arrays results =
         apply(forward_op, {x, weight, bias, means, variances}, attributes, {{}, {}, {}, means, variances});
+    // These do not depend on the running statistics, which a checkpoint's second run leaves out.
+    Lineage::note(forward_op, {{x, weight, bias}, attributes, {}}, List<Array>(results).part(0, 3));
     for (const auto& [original, updated] : {std::pair(&running_mean, &means), std::pair(&running_var, &variances)}) {
         if (tracks && original->array().storage() != updated->array().storage())
             base::copy(updated->array(), original->array());
@@ -164,6 +167,8 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
         if (!(options.eps >= 0)) fail("eps is ", options.eps);
         const Tensor weight = channel_vector("weight", options.weight, input, 1);
         const Tensor bias = channel_vector("bias", options.bias, input, 0);
+        if (input.numel() == 0)  // which has no statistics, and gives the parameters gradients of zero
+            return (input * per_channel(weight, input) + per_channel(bias, input)).to(input.dtype());
         if (options.training) return train(input.channels_last(), weight, bias, running_mean, running_var, options);
         return evaluate(input, weight, bias, running_mean, running_var, options.eps);
     });

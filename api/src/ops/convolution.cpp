@@ -3,6 +3,7 @@
 // into a matrix, with a batch of one product for each group.
 #include "convolution.hpp"
 
+#include <tenon/core/settings.hpp>
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
@@ -251,6 +252,23 @@ TensorRef saved_for(const Tensor& other, const Tensor& factor) {
     return other.requires_grad() ? TensorRef(factor) : TensorRef();
 }
 
+/// A weight's gradient. A kernel may add its terms one by one in f32, so a large batch is taken in parts. Tensor cores
+/// need none, since their kernels share the terms among hundreds of sums.
+Tensor sum_over_samples(const Op& op, const Tensor& grad, const Tensor& x, const Attributes& attributes) {
+    constexpr std::int64_t most_terms = 1 << 17;
+    const bool has_tensor_cores = !x.device().is_cpu() && (x.dtype() != DType::f32 || tf32_allowed());
+    const std::int64_t pixels = std::max<std::int64_t>(grad.shape().part(2, grad.dim()).numel(), 1);
+    const std::int64_t part = std::max<std::int64_t>(most_terms / pixels, 1);
+    if (x.size(0) <= part || x.dtype() == DType::f64 || has_tensor_cores) return run(op, {grad, x}, attributes);
+    const NoGrad no_grad;
+    Tensor total;
+    for (std::int64_t first = 0; first < x.size(0); first += part) {
+        const Tensor share = run(op, {grad.slice(0, first, first + part), x.slice(0, first, first + part)}, attributes);
+        total = total.defined() ? total + share : widened(share);
+    }
+    return total.to(x.dtype());
+}
+
 }  // namespace
 
 const ConvolutionOps internal::convolution_ops{forward_op, backward_data_op, backward_weight_op,
@@ -281,7 +299,7 @@ Tensor Convolution::data_gradient(const Tensor& grad, const Tensor& weight, cons
 }
 
 Tensor Convolution::weight_gradient(const Tensor& grad, const Tensor& x, const Shape& shape) const {
-    return record(run(ops.backward_weight, {grad, x}, attributes.with({"shape", shape})),
+    return record(sum_over_samples(ops.backward_weight, grad, x, attributes.with({"shape", shape})),
                   {.name = ops.backward_weight.name, .inputs = {grad, x}, .saved = {grad, x}},
                   [*this](const Saved& saved, const Tensor& incoming) {
                       const Tensor weight = (incoming.*ops.in_weight_order)();

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "../tensor/promotion.hpp"
+#include "lineage.hpp"
 
 namespace tenon {
 namespace {
@@ -59,7 +60,7 @@ Tensor tensor(const NestedList& values, const TensorOptions& options) {
     std::vector<std::byte> elements(values.values().size() * size_of(dtype));
     std::int64_t at = 0;
     for (const Scalar& value : values.values()) {
-        named("tensor", [&] { internal::require_representable(value, dtype); });
+        if (!is_floating(dtype)) named("tensor", [&] { internal::require_representable(value, dtype); });
         value.dtype() == DType::f64 ? store_element(dtype, elements.data(), at, value.as<double>())
                                     : store_element(dtype, elements.data(), at, value.as<std::int64_t>());
         ++at;
@@ -85,7 +86,9 @@ Tensor from_blob(void* elements, DType dtype, const Shape& shape, const BlobOpti
             fail("the pointer is not aligned for ", dtype);
         auto storage = std::make_shared<Storage>(options.device.value_or(Device::cpu()), elements,
                                                  layout->extent_bytes(), options.owner);
-        return Tensor(Array(std::move(storage), std::move(layout)));
+        Array array(std::move(storage), std::move(layout));
+        internal::Lineage::note_content(array, 0);
+        return Tensor(std::move(array));
     });
 }
 

@@ -38,7 +38,7 @@ public:
     Tensor read() const {
         if (tensors_.empty()) return view_;
         const Tensor source = merged_view();
-        return internal::take_along(source, positions_for(source), {first_, true}).reshape(result_shape());
+        return internal::take_along(source, positions_for(source, merged_), {first_, true}).reshape(result_shape());
     }
 
     void write(const Operand& values, bool accumulate) const {
@@ -52,7 +52,7 @@ public:
             return;
         }
         const Tensor base = merged_view();
-        const Tensor positions = positions_for(base);
+        const Tensor positions = positions_for(base, all_or_nothing());
         source = source.to(base.device()).to(base.dtype()).expand(shape).reshape(positions.shape());
         const bool needs_wider_sums = accumulate && !internal::can_accumulate_in(base.dtype());
         if (needs_wider_sums || internal::write_needs_recording(view_, source)) {
@@ -74,7 +74,10 @@ private:
                 break;
             case Index::Kind::ellipsis: next_ += spare_axes; break;
             case Index::Kind::new_axis: view_ = view_.unsqueeze(next_++); break;
-            case Index::Kind::tensor: is_mask(index) ? add_mask(index.tensor) : add_positions(index.tensor); break;
+            case Index::Kind::tensor:
+                is_mask(index) ? add_mask(index.tensor) : add_positions(index.tensor);
+                has_given_positions_ |= !is_mask(index);
+                break;
         }
     }
 
@@ -114,7 +117,26 @@ private:
 
     std::int64_t last() const { return first_ + static_cast<std::int64_t>(axes_.size()) - 1; }
     Tensor merged_view() const { return view_.flatten(first_, last()); }
-    Tensor positions_for(const Tensor& merged) const { return internal::slice_index(merged_, merged.shape(), first_); }
+    Tensor positions_for(const Tensor& merged, const Tensor& index) const {
+        return internal::slice_index(index, merged.shape(), first_);
+    }
+
+    /// The merged index, or if any position is out of range, one in which all are. A kernel then writes nothing, and no
+    /// device has to be waited for.
+    Tensor all_or_nothing() const {
+        if (!has_given_positions_ || merged_.numel() == 0 || (merged_.numel() == 1 && tensors_.size() == 1))
+            return merged_;
+        Tensor index = merged_;
+        for (std::size_t at = 0; at < tensors_.size(); ++at) {
+            const std::int64_t size = view_.size(first_ + static_cast<std::int64_t>(at));
+            const Tensor is_outside = (tensors_[at] < -size) | (tensors_[at] >= size);
+            // Of several indices, merging has reported the culprit, which may be within the merged axis.
+            const Operand culprit =
+                tensors_.size() == 1 ? Operand(amax(where(is_outside, merged_, INT64_MIN))) : Operand(INT64_MAX);
+            index = where(any(is_outside), culprit, index);
+        }
+        return index;
+    }
 
     Shape result_shape() const {
         Shape shape = view_.shape().part(0, first_);
@@ -127,6 +149,7 @@ private:
     std::int64_t next_ = 0;
     Tensors tensors_;
     Axes axes_;
+    bool has_given_positions_ = false;
     std::int64_t first_ = 0;
     Tensor merged_;
 };

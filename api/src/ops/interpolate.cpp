@@ -122,17 +122,17 @@ Sampling binary_fraction(double ratio, std::int64_t size) {
     return {0, std::llround(std::ldexp(ratio, digits)), std::int64_t{1} << digits};
 }
 
-/// A `factor` that does not give a whole size is used as it is, and not as the ratio of the sizes.
-Sampling sampling_for(const InterpolateOptions& options, std::int64_t inputs, std::int64_t outputs,
-                      std::optional<double> factor) {
+/// A `factor` that does not give a whole size is used as it is, and not as the ratio of the sizes. It is 0 if none is
+/// given.
+Sampling sampling_for(const InterpolateOptions& options, std::int64_t inputs, std::int64_t outputs, double factor) {
     if (options.mode == InterpolationMode::nearest) {
         // PyTorch takes this ratio in f32, and which pixel is picked can depend on that rounding.
         const auto by_size = static_cast<float>(inputs) / static_cast<float>(outputs);
-        return binary_fraction(factor ? static_cast<float>(1 / *factor) : by_size, inputs);
+        return binary_fraction(factor != 0 ? static_cast<float>(1 / factor) : by_size, inputs);
     }
     if (options.align_corners) return {0, inputs - 1, std::max<std::int64_t>(outputs - 1, 1)};
-    const bool is_whole = !factor || static_cast<double>(inputs) * *factor == static_cast<double>(outputs);
-    const Sampling edges = is_whole ? Sampling{0, inputs, outputs} : binary_fraction(1 / *factor, inputs);
+    const bool is_whole = factor == 0 || static_cast<double>(inputs) * factor == static_cast<double>(outputs);
+    const Sampling edges = is_whole ? Sampling{0, inputs, outputs} : binary_fraction(1 / factor, inputs);
     return {edges.step - edges.divisor, 2 * edges.step, 2 * edges.divisor};  // centres lie half a pixel further on
 }
 
@@ -175,7 +175,7 @@ Attributes attributes_of(const Shape& input, const InterpolateOptions& options) 
     Axes steps;
     Axes divisors;
     for (std::int64_t axis = 0; axis < rank; ++axis) {
-        const auto factor = factors.empty() ? std::nullopt : std::optional(factors[axis % factors.size()]);
+        const double factor = factors.empty() ? 0 : factors[axis % factors.size()];
         const auto [start, step, divisor] =
             inputs[axis] == outputs[axis] ? Sampling() : sampling_for(options, inputs[axis], outputs[axis], factor);
         const std::int64_t common = std::gcd(std::gcd(start, step), divisor);

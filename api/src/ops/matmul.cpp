@@ -1,3 +1,5 @@
+#include <tenon/autocast.hpp>
+#include <tenon/core/settings.hpp>
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
@@ -39,6 +41,44 @@ Tensor with_unit_stride(const Tensor& matrix) {
     return rows == 0 || columns == 0 || (rows != 1 && columns != 1) ? matrix.contiguous() : matrix;
 }
 
+/// A kernel may add its terms one by one in f32, and so lose more of each as the sum grows. Beyond this many, that
+/// could outweigh the rounding of the factors.
+bool is_too_deep(const Tensor& a) {
+    if (!is_floating(a.dtype()) || a.dtype() == DType::f64) return false;
+    const bool is_coarse = a.dtype() != DType::f32 || (tf32_allowed() && !a.device().is_cpu());
+    return a.size(-1) > (is_coarse ? 1 << 18 : 1 << 15);
+}
+
+/// The product as a sum of those of blocks of its depth, which `sum` adds without such loss.
+Tensor sum_of_blocks(const Tensor& a, const Tensor& b) {
+    const std::int64_t rows = a.size(-2), depth = a.size(-1), columns = b.size(-1);
+    // The blocks' results take at most an eighth of the factors' memory.
+    const std::int64_t length = std::clamp<std::int64_t>(8 * rows * columns / (rows + columns), 4096, 1 << 15);
+    const std::int64_t count = depth / length, whole = count * length;
+    const Shape batch = a.shape().part(0, a.dim() - 2);
+    const auto split = [&](const Tensor& factor, std::int64_t axis, const Shape& sizes) {
+        Shape shape = batch;
+        shape.append(sizes);
+        return factor.slice(axis, 0, whole).view(shape);
+    };
+    const Tensor left = split(a, -1, {rows, count, length}).transpose(-2, -3);
+    Tensor total = sum(widened(run(base::matmul_op, {left, split(b, -2, {count, length, columns})})), -3);
+    if (whole < depth) total += run(base::matmul_op, {a.slice(-1, whole), b.slice(-2, whole)});
+    return total.to(a.dtype()).contiguous();
+}
+
+/// `a b + bias`, outside autograd. The bias may be undefined.
+Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
+    if (!is_too_deep(a) || a.numel() == 0 || b.numel() == 0 || a.dtype() != b.dtype())
+        return bias.defined() ? run(matmul_bias_op, {a, b, bias}) : run(base::matmul_op, {a, b});
+    const NoGrad no_grad;
+    const Autocast as_given(std::nullopt);
+    if (bias.defined() && (bias.dtype() != a.dtype() || bias.shape() != Shape(b.size(1))))
+        fail("the bias must be ", Layout(a.dtype(), b.size(1), 1), ", but is ", bias.array().layout());
+    const Tensor result = sum_of_blocks(a, b);
+    return bias.defined() ? result += bias : result;
+}
+
 Tensor multiply(const Tensor& a, const Tensor& b);
 
 /// `a b`, computed in the memory order of the operand whose gradient it is, so that no transposing copy follows.
@@ -50,7 +90,7 @@ Tensor multiply_into_order(const Tensor& a, const Tensor& b, bool transposed) {
 Tensor multiply(const Tensor& a, const Tensor& b) {
     const Tensor none;
     return record(
-        run(base::matmul_op, {a, b}),
+        product(a, b),
         {.name = "matmul", .inputs = {a, b}, .saved = {b.requires_grad() ? a : none, a.requires_grad() ? b : none}},
         [a_is_transposed = is_transposed(a), b_is_transposed = is_transposed(b)](const Saved& saved,
                                                                                  const Tensor& incoming) {
@@ -80,7 +120,7 @@ Tensor linear_on_rows(const Tensor& x, const Tensor& weight, const Tensor& bias)
     const Array columns =
         weight.array().view({weight.shape()[1], weight.shape()[0]}, {weight.strides()[1], weight.strides()[0]});
     const Tensor none;
-    return record(bias.defined() ? run(matmul_bias_op, {x, columns, bias}) : run(base::matmul_op, {x, columns}),
+    return record(product(x, Tensor(columns), bias),
                   {.name = "linear",
                    .inputs = {x, weight, bias},
                    .saved = {weight.requires_grad() ? x : none, x.requires_grad() ? weight : none}},

@@ -32,7 +32,7 @@ const Op& sort_op = define_op({
 
 }  // namespace
 
-Tensor cumsum(const Tensor& input, std::int64_t dim) {
+Tensor cumsum(const Tensor& input, Axis dim) {
     const std::int64_t axis = internal::wrap_axis("cumsum", dim, input.shape());
     if (input.dim() == 0) return cumsum(input.reshape(1), 0).reshape({});
     const Tensor x = is_floating(input.dtype()) ? internal::autocast_up(input) : input.to(DType::i64);
@@ -41,10 +41,10 @@ Tensor cumsum(const Tensor& input, std::int64_t dim) {
         [axis](const Saved&, const Tensor& grad) { return Grads{flip(cumsum(flip(grad, axis), axis), axis)}; });
 }
 
-ValuesAndIndices sort(const Tensor& input, std::int64_t dim, bool descending) {
+ValuesAndIndices sort(const Tensor& input, Axis dim, Flag descending) {
     const std::int64_t axis = internal::wrap_axis("sort", dim, input.shape());
     if (input.dim() == 0) return {input.clone(), zeros_like(input, {.dtype = DType::i64})};
-    const Arrays sorted = apply(sort_op, {input}, {{"axis", axis}, {"descending", descending}});
+    const Arrays sorted = apply(sort_op, {input}, {{"axis", axis}, {"descending", bool{descending}}});
     const Tensor indices(sorted[1]);
     return {record(Tensor(sorted[0]), {.name = "sort", .inputs = {input}, .saved = {indices}},
                    [axis](const Saved& saved, const Tensor& grad) {
@@ -53,11 +53,11 @@ ValuesAndIndices sort(const Tensor& input, std::int64_t dim, bool descending) {
             indices};
 }
 
-Tensor argsort(const Tensor& input, std::int64_t dim, bool descending) {
+Tensor argsort(const Tensor& input, Axis dim, Flag descending) {
     return sort(input.detach(), dim, descending).indices;
 }
 
-ValuesAndIndices topk(const Tensor& input, std::int64_t k, std::int64_t dim, bool largest) {
+ValuesAndIndices topk(const Tensor& input, std::int64_t k, Axis dim, Flag largest) {
     const std::int64_t axis = internal::wrap_axis("topk", dim, input.shape());
     if (k < 0 || k > (input.dim() == 0 ? 1 : input.size(axis)))
         fail("topk: k is ", k, " for axis ", axis, " of shape ", input.shape());

@@ -110,7 +110,7 @@ Tensor wide_variance(const char* name, const Tensor& input, const Axes& dims, co
 
 }  // namespace
 
-Tensor sum(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor sum(const Tensor& input, const Axes& dims, Flag keepdim) {
     const Reducing reducing("sum", input, dims, keepdim);
     return record(reducing.run("sum", input, autocast_up(input.dtype())), {.name = "sum", .inputs = {input}},
                   [reducing](const Saved& saved, const Tensor& grad) {
@@ -133,7 +133,7 @@ Tensor sum_to(const Tensor& input, const Shape& shape) {
     return total.shape() == shape ? total : total.reshape(shape);
 }
 
-Tensor mean(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor mean(const Tensor& input, const Axes& dims, Flag keepdim) {
     internal::require_floating("mean", input);
     const Reducing reducing("mean", input, dims, keepdim);
     const Tensor total = reducing.run("sum", input, compute_type(input.dtype()));
@@ -145,7 +145,7 @@ Tensor mean(const Tensor& input, const Axes& dims, bool keepdim) {
                   });
 }
 
-Tensor prod(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor prod(const Tensor& input, const Axes& dims, Flag keepdim) {
     const Reducing reducing("prod", input, dims, keepdim);
     return record(reducing.run("prod", input, autocast_up(input.dtype())),
                   {.name = "prod", .inputs = {input}, .saved = {input}},
@@ -162,11 +162,11 @@ Tensor stddev(const Tensor& input, const Axes& dims, const VarianceOptions& opti
     return root("stddev", wide_variance("stddev", input, dims, options)).to(input.dtype());
 }
 
-Tensor amax(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor amax(const Tensor& input, const Axes& dims, Flag keepdim) {
     return extreme("amax", "max", input, dims, keepdim);
 }
 
-Tensor amin(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor amin(const Tensor& input, const Axes& dims, Flag keepdim) {
     return extreme("amin", "min", input, dims, keepdim);
 }
 
@@ -178,31 +178,31 @@ Tensor min(const Tensor& input) {
     return extreme("min", "min", input, {}, false);
 }
 
-Tensor argmax(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor argmax(const Tensor& input, const Axes& dims, Flag keepdim) {
     return Reducing("argmax", input, dims, keepdim).run("argmax", input);
 }
 
-Tensor argmin(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor argmin(const Tensor& input, const Axes& dims, Flag keepdim) {
     return Reducing("argmin", input, dims, keepdim).run("argmin", input);
 }
 
-ValuesAndIndices max(const Tensor& input, std::int64_t dim, bool keepdim) {
+ValuesAndIndices max(const Tensor& input, Axis dim, Flag keepdim) {
     return extreme_with_index("max", "argmax", input, dim, keepdim);
 }
 
-ValuesAndIndices min(const Tensor& input, std::int64_t dim, bool keepdim) {
+ValuesAndIndices min(const Tensor& input, Axis dim, Flag keepdim) {
     return extreme_with_index("min", "argmin", input, dim, keepdim);
 }
 
-Tensor any(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor any(const Tensor& input, const Axes& dims, Flag keepdim) {
     return truth("any", input, dims, keepdim, false);
 }
 
-Tensor all(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor all(const Tensor& input, const Axes& dims, Flag keepdim) {
     return truth("all", input, dims, keepdim, true);
 }
 
-Tensor norm(const Tensor& input, double p, const Axes& dims, bool keepdim) {
+Tensor norm(const Tensor& input, double p, const Axes& dims, Flag keepdim) {
     internal::require_floating("norm", input);
     const Axes axes = Reducing("norm", input, dims, keepdim).axes();
     if (p == 1) return sum(abs(input), axes, keepdim);
@@ -211,7 +211,7 @@ Tensor norm(const Tensor& input, double p, const Axes& dims, bool keepdim) {
     return extreme("norm", "max", abs(autocast_up(input)), axes, keepdim);
 }
 
-Tensor logsumexp(const Tensor& input, const Axes& dims, bool keepdim) {
+Tensor logsumexp(const Tensor& input, const Axes& dims, Flag keepdim) {
     const Reducing reducing("logsumexp", input, dims, keepdim);
     const DType dtype = autocast_up(floating_result_type({input}));
     const Tensor x = input.to(compute_type(dtype));

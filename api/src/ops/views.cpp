@@ -56,10 +56,18 @@ Tensor reshape(const Tensor& input, const Shape& shape) {
 }
 
 Tensor view(const Tensor& input, const Shape& shape) {
-    if (!view_strides(input.array().layout(), resolve_wildcard("view", shape, input.shape())))
+    if (view_strides(input.array().layout(), resolve_wildcard("view", shape, input.shape())))
+        return reshape(input, shape);
+
+    // PyTorch would refuse too where the program itself has turned or cut a matrix. Any other order may be an image's.
+    const Tensor& base = internal::impl_of(input).base;
+    if (base.defined() && base.dim() <= 2 && base.is_contiguous()) {
         fail("view: shape ", input.shape(), " with strides ", input.strides(), " has no view as ", shape,
              "; use reshape");
-    return reshape(input, shape);
+    }
+    Tensor copy = reshape(input, shape);
+    Storage::make_twins(input.array().storage(), copy.array().storage());
+    return copy;
 }
 
 Tensor flatten(const Tensor& input, std::int64_t start_dim, std::int64_t end_dim) {

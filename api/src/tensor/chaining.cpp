@@ -27,16 +27,16 @@ Tensor Tensor::view(const Shape& sizes) const { return tenon::view(*this, sizes)
 Tensor Tensor::narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const { return tenon::narrow(*this, axis, start, length); }
 Tensors Tensor::chunk(std::int64_t chunks, std::int64_t axis) const { return tenon::chunk(*this, chunks, axis); }
 
-Tensor Tensor::sum(const Axes& dims, bool keepdim) const { return tenon::sum(*this, dims, keepdim); }
-Tensor Tensor::mean(const Axes& dims, bool keepdim) const { return tenon::mean(*this, dims, keepdim); }
-Tensor Tensor::argmax(const Axes& dims, bool keepdim) const { return tenon::argmax(*this, dims, keepdim); }
-Tensor Tensor::argmin(const Axes& dims, bool keepdim) const { return tenon::argmin(*this, dims, keepdim); }
-Tensor Tensor::any(const Axes& dims, bool keepdim) const { return tenon::any(*this, dims, keepdim); }
-Tensor Tensor::all(const Axes& dims, bool keepdim) const { return tenon::all(*this, dims, keepdim); }
+Tensor Tensor::sum(const Axes& dims, Flag keepdim) const { return tenon::sum(*this, dims, keepdim); }
+Tensor Tensor::mean(const Axes& dims, Flag keepdim) const { return tenon::mean(*this, dims, keepdim); }
+Tensor Tensor::argmax(const Axes& dims, Flag keepdim) const { return tenon::argmax(*this, dims, keepdim); }
+Tensor Tensor::argmin(const Axes& dims, Flag keepdim) const { return tenon::argmin(*this, dims, keepdim); }
+Tensor Tensor::any(const Axes& dims, Flag keepdim) const { return tenon::any(*this, dims, keepdim); }
+Tensor Tensor::all(const Axes& dims, Flag keepdim) const { return tenon::all(*this, dims, keepdim); }
 Tensor Tensor::max() const { return tenon::max(*this); }
 Tensor Tensor::min() const { return tenon::min(*this); }
-ValuesAndIndices Tensor::max(std::int64_t axis, bool keepdim) const { return tenon::max(*this, axis, keepdim); }
-ValuesAndIndices Tensor::min(std::int64_t axis, bool keepdim) const { return tenon::min(*this, axis, keepdim); }
+ValuesAndIndices Tensor::max(Axis axis, Flag keepdim) const { return tenon::max(*this, axis, keepdim); }
+ValuesAndIndices Tensor::min(Axis axis, Flag keepdim) const { return tenon::min(*this, axis, keepdim); }
 
 Tensor Tensor::abs() const { return tenon::abs(*this); }
 Tensor Tensor::sqrt() const { return tenon::sqrt(*this); }

@@ -36,12 +36,32 @@ DType floating_result_type(List<TensorRef> operands) {
 }
 
 namespace internal {
+namespace {
+
+Scalar number_in(const Tensor& immediate) {
+    return is_floating(immediate.dtype()) ? Scalar(immediate.item<double>()) : Scalar(immediate.item<std::int64_t>());
+}
+
+}  // namespace
 
 void require_representable(Scalar value, DType dtype) {
+    if (is_floating(dtype)) {
+        std::uint64_t stored = 0;
+        store_element(dtype, &stored, 0, value.as<double>());
+        if (std::isfinite(value.as<double>()) && std::isinf(load_element<double>(dtype, &stored)))
+            fail(value, " does not fit in ", dtype);
+    }
     if (kind_of(dtype) != 1 || (dtype == DType::i64 && value.dtype() != DType::f64)) return;
     const double limit = dtype == DType::u8 ? 256 : dtype == DType::i32 ? 0x1p31 : 0x1p63;
     const auto number = value.as<double>();
     if (!(number < limit && number >= (dtype == DType::u8 ? 0 : -limit))) fail(value, " does not fit in ", dtype);
+}
+
+void require_numbers_fit(const char* op, List<TensorRef> operands, DType dtype) {
+    for (const TensorRef operand : operands) {
+        if (!operand->defined() || !operand->array().is_immediate()) continue;
+        named(op, [&] { require_representable(number_in(*operand), dtype); });
+    }
 }
 
 void reject_bool(const char* op, List<TensorRef> operands) {
@@ -53,9 +73,7 @@ void reject_bool(const char* op, List<TensorRef> operands) {
 Tensor scalar_like(const Operand& value, const Tensor& model) {
     const Tensor& tensor = value.tensor();
     if (!tensor.array().is_immediate()) return tensor.dim() == 0 ? tensor.to(model.device()).to(model.dtype()) : tensor;
-    const Scalar number =
-        is_floating(tensor.dtype()) ? Scalar(tensor.item<double>()) : Scalar(tensor.item<std::int64_t>());
-    return full({}, number, {.dtype = model.dtype(), .device = model.device()});
+    return full({}, number_in(tensor), {.dtype = model.dtype(), .device = model.device()});
 }
 
 }  // namespace internal

@@ -10,8 +10,11 @@ inline int kind_of(DType dtype) {
     return is_floating(dtype) ? 2 : dtype == DType::boolean ? 0 : 1;
 }
 
-/// Throws if `dtype` is an integer type that cannot hold `value`.
+/// Throws if `value` is beyond an integer dtype's range, or is finite and would become an infinity.
 void require_representable(Scalar value, DType dtype);
+
+/// The same for those operands that are numbers, which `op` may copy into its result.
+void require_numbers_fit(const char* op, List<TensorRef> operands, DType dtype);
 
 /// Throws if any of `operands` is bool.
 void reject_bool(const char* op, List<TensorRef> operands);

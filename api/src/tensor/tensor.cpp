@@ -82,7 +82,7 @@ void Tensor::set(const Shape& position, Scalar value) const {
 }
 
 Tensor Tensor::host_copy(DType dtype) const {
-    return detach().to(dtype).contiguous().to(Device::cpu());
+    return detach().to(dtype).contiguous().cpu();
 }
 
 void* Tensor::host_address(DType wanted, bool writes) const {
@@ -102,7 +102,7 @@ Tensor Tensor::to(DType wanted) const {
 }
 
 Tensor Tensor::to(Device wanted) const {
-    if (wanted == device()) return *this;
+    if (wanted == device()) return array().storage() && array().storage()->is_borrowed() ? clone() : *this;
     return record_copy("to", transfer(array(), wanted), *this);
 }
 

@@ -217,6 +217,7 @@ void Instance::run_steps(const std::vector<bool>& is_chosen) const {
 Arrays Instance::run(List<Array> arguments) {
     Capture& capture = capture_for(addresses_of(arguments));
     bind_arguments(capture.addresses);
+    if (arena_) arena_->poison();
     Arrays results = allocate_results();
     const auto is_copied = [&](std::size_t at) { return capture.addresses[at].first == nullptr; };
     const auto is_written = [&](std::size_t at) { return executable_.is_written_[executable_.argument_numbers_[at]]; };

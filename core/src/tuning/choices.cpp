@@ -11,6 +11,7 @@
 #include <set>
 
 #include "../device_state.hpp"
+#include "../private_cache.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -57,7 +58,8 @@ Memory& memory() {
     return *instance;
 }
 
-plugin::DiskCache disk_cache(const std::string& folder) {
+plugin::DiskCache disk_cache() {
+    const std::string folder = private_cache_folder();
     return plugin::DiskCache(folder.empty() ? folder : folder + "/tuning");
 }
 
@@ -66,8 +68,8 @@ plugin::DiskCache disk_cache(const std::string& folder) {
 std::string choice_key(const Request& request, const Layouts& outputs, const std::vector<const Kernel*>& candidates) {
     const DeviceState& device = request.dispatch.backend->device().state();
     std::string key = text_of(device.description(), "\nflags ", request.dispatch.flags, ", threads ",
-                              device.is_cpu() ? request.dispatch.thread_count : 0,
-                              request.dispatch.backend->is_ranked() ? ", ranked" : "");
+                              device.is_cpu() ? request.dispatch.thread_count : 0, ", ranked ",
+                              request.dispatch.backend->ranked_count());
     for (const std::string& cap : hardware_caps()) key += "\n" + cap;
     for (const Plugin* plugin : request.dispatch.backend->plugins()) key += "\n" + identity_of(*plugin);
     for (const Kernel* kernel : candidates) key += "\n" + kernel->name();
@@ -92,12 +94,12 @@ std::optional<std::string> recall_choice(const std::string& key) {
         const auto found = memory().winners.find(folder + key);
         if (found != memory().winners.end()) return found->second;
     }
-    return disk_cache(folder).find(key);
+    return disk_cache().find(key);
 }
 
 void remember_choice(const std::string& key, const std::string& winner) {
     const std::string folder = cache_folder();
-    disk_cache(folder).store(key, winner);
+    disk_cache().store(key, winner);
     const std::lock_guard lock(memory().mutex);
     if (memory().winners.size() >= most_in_memory) memory().winners.clear();
     memory().winners[folder + key] = winner;

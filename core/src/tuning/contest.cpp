@@ -24,30 +24,19 @@ public:
         if (!enter_all()) return std::nullopt;
 
         // Trials in other threads would spoil the times.
-        static auto* const mutex = new std::mutex;
+        static auto* const mutex = new std::recursive_mutex;
         const std::lock_guard lock(*mutex);
-        std::vector<std::vector<double>> expected;
-        try {
-            expected = trial_.results_of(contenders_[0]);
-        } catch (const Error&) {
-            return std::nullopt;
-        }
-        std::vector<std::size_t> right{0};
-        std::vector<const Trial::Contender*> finalists{contenders_.data()};
-        for (std::size_t at = 1; at < contenders_.size(); ++at) {
-            if (!agrees(at, expected)) continue;
-            right.push_back(at);
-            finalists.push_back(&contenders_[at]);
-        }
-        if (right.size() == 1) return 0;
-
+        const std::vector<std::size_t> right = find_right();
+        if (right.size() <= 1) return right.empty() ? std::nullopt : std::optional(right[0]);
+        std::vector<const Trial::Contender*> finalists;
+        for (const std::size_t at : right) finalists.push_back(&contenders_[at]);
         std::vector<double> seconds = trial_.time(finalists);
         std::string report = text_of("timed ", problem(), ":");
         for (std::size_t at = 0; at < right.size(); ++at)
             report += text_of(" ", name(right[at]), " ", seconds[at] * 1e6, " us;");
         log(TENON_LOG_DEBUG, report);
         // A region also saves memory, so it only has to keep up with its parts.
-        if (kernels_[0]) seconds[0] *= winning_share;
+        if (kernels_[right[0]]) seconds[0] *= winning_share;
         return right[std::ranges::min_element(seconds) - seconds.begin()];
     }
 
@@ -82,20 +71,39 @@ private:
         return is_whole;
     }
 
-    bool agrees(std::size_t at, const std::vector<std::vector<double>>& expected) const {
-        std::optional<std::string> difference;
-        try {
-            difference = trial_.find_difference(trial_.results_of(contenders_[at]), expected);
-        } catch (const OutOfMemory&) {
-            throw;
-        } catch (const Error& error) {
-            difference = error.what();
+    /// Kernels that all agree are taken to be right. Otherwise the truth decides: for a region that is its parts, which
+    /// have been judged one by one.
+    std::vector<std::size_t> find_right() const {
+        std::vector<Trial::Samples> results(contenders_.size());
+        std::vector<std::optional<std::string>> faults(contenders_.size());
+        for (std::size_t at = 0; at < contenders_.size(); ++at) {
+            try {
+                results[at] = trial_.results_of(contenders_[at]);
+            } catch (const OutOfMemory&) {
+                throw;
+            } catch (const Error& error) {
+                if (at == 0) return {};
+                faults[at] = error.what();
+            }
         }
-        if (difference) {
-            log(TENON_LOG_WARNING, text_of("kernel ", name(at), " is not used for ", problem(),
-                                           ", because it disagrees with ", name(0), ": ", *difference));
+        bool is_disputed = false;
+        for (std::size_t at = 1; at < results.size(); ++at)
+            is_disputed |= !faults[at] && trial_.find_difference(results[at], results[0]);
+        const Trial::Samples expected = is_disputed && kernels_[0] ? trial_.true_results(request_.op) : results[0];
+
+        std::vector<std::size_t> right;
+        for (std::size_t at = 0; at < results.size(); ++at) {
+            if (!faults[at]) faults[at] = trial_.find_difference(results[at], expected);
+            if (!faults[at]) right.push_back(at);
         }
-        return !difference;
+        for (std::size_t at = 0; at < results.size(); ++at) {
+            if (!faults[at]) continue;
+            log(TENON_LOG_WARNING,
+                text_of("kernel ", name(at), right.empty() ? " is inaccurate for " : " is not used for ", problem(),
+                        right.empty() ? ", as all others are: " : ", because it disagrees with the reference: ",
+                        *faults[at]));
+        }
+        return right;
     }
 
     const Request& request_;

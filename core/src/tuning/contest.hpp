@@ -7,8 +7,9 @@
 
 namespace tenon::internal {
 
-/// Checks `kernels` against the first and times those that agree. A null one stands for the parts of a region. Returns
-/// the winner's position, or nothing if there is no memory for a trial or the first cannot run on scratch data.
+/// Checks `kernels` and times those that are right. A null one stands for the parts of a region. Returns
+/// the winner's position, or nothing if there is no memory for a trial, none is right, or the first cannot run on
+/// scratch data.
 std::optional<std::size_t> hold_contest(const Request& request, const Layouts& outputs,
                                         const std::vector<std::unique_ptr<Prepared>>& kernels);
 

@@ -1,6 +1,8 @@
 #include "trial.hpp"
 
+#include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include <tenon/core/observer.hpp>
 #include <tenon/plugin/element.hpp>
 
 #include <chrono>
@@ -9,6 +11,7 @@
 #include <random>
 
 #include "../device_state.hpp"
+#include "../registry.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -167,7 +170,7 @@ void Trial::fill(const Array& array, std::size_t seed) const {
         array.storage()->write(done, pattern.data(), std::min(pattern.size(), bytes - done));
 }
 
-std::vector<std::vector<double>> Trial::results_of(const Contender& contender) const {
+void Trial::reset_outputs() const {
     const List<ArrayRef> outputs = call().outputs;
     const std::vector<unsigned char> poison(window_count * window_length * sizeof(double), 0xff);
     for (std::size_t at = 0; at < outputs.size(); ++at) {
@@ -176,9 +179,43 @@ std::vector<std::vector<double>> Trial::results_of(const Contender& contender) c
                         [&](auto offset, auto bytes) { outputs[at]->storage()->write(offset, poison.data(), bytes); });
         if (aliases_[at] >= 0) fill(*outputs[at], aliases_[at]);
     }
-    Runner(*this, contender).run();
+}
 
-    std::vector<std::vector<double>> samples(outputs.size());
+Trial::Samples Trial::results_of(const Contender& contender) const {
+    reset_outputs();
+    Runner(*this, contender).run();
+    return sample_outputs();
+}
+
+Trial::Samples Trial::true_results(const Op& op) const {
+    reset_outputs();
+    const ObserverScope unobserved(nullptr);
+    const auto is_wide = [](const Array& operand) { return operand.storage() && operand.dtype() == DType::f64; };
+    const bool has_tuned = Registry::instance().find_plugin("cpu_onednn") != nullptr;
+    std::vector<Array> inputs(operands_.begin(), operands_.begin() + static_cast<std::ptrdiff_t>(input_count_));
+    for (Array& input : inputs) {
+        if (input.storage()) input = transfer(input, Device::cpu());
+    }
+    Arrays results;
+    {
+        // The tuned plugin's f64 kernels serve for narrower problems, where the plain ones could take many minutes.
+        const BackendScope host(has_tuned && std::ranges::none_of(inputs, is_wide) ? "cpu_onednn" : "cpu_reference");
+        for (Array& input : inputs) {
+            if (input.storage() && is_floating(input.dtype()))
+                input = base::copy_as(input, Layout::ordered_like(DType::f64, input.shape(), input.layout()));
+        }
+        results = apply(op, std::vector<ArrayRef>(inputs.begin(), inputs.end()), attributes_);
+    }
+    for (std::size_t at = 0; at < results.size(); ++at) {
+        if (const Array& output = operands_[input_count_ + at]; output.defined())
+            base::copy(transfer(results[at], device_), output);
+    }
+    return sample_outputs();
+}
+
+Trial::Samples Trial::sample_outputs() const {
+    const List<ArrayRef> outputs = call().outputs;
+    Samples samples(outputs.size());
     for (std::size_t at = 0; at < outputs.size(); ++at) {
         if (!outputs[at]) continue;
         // A poisoned bool is no bool.
@@ -193,8 +230,7 @@ std::vector<std::vector<double>> Trial::results_of(const Contender& contender) c
     return samples;
 }
 
-std::optional<std::string> Trial::find_difference(const std::vector<std::vector<double>>& actual,
-                                                  const std::vector<std::vector<double>>& expected) const {
+std::optional<std::string> Trial::find_difference(const Samples& actual, const Samples& expected) const {
     for (std::size_t output = 0; output < expected.size(); ++output) {
         double largest = 1;
         for (const double value : expected[output])

@@ -36,12 +36,18 @@ public:
     /// Memory that no recording or observer knows of.
     Array allocate(const LayoutPtr& layout) const;
 
-    /// Runs a contender once, and returns a sample of each output.
-    std::vector<std::vector<double>> results_of(const Contender& contender) const;
+    /// A sample of each output.
+    using Samples = std::vector<std::vector<double>>;
+
+    /// Runs a contender once.
+    Samples results_of(const Contender& contender) const;
+
+    /// What `op` gives in f64 on the CPU, by kernels that come with Tenon. That is slow, and none of them is a
+    /// contender.
+    Samples true_results(const Op& op) const;
 
     /// How two contenders' results differ by more than rounding, if they do.
-    std::optional<std::string> find_difference(const std::vector<std::vector<double>>& actual,
-                                               const std::vector<std::vector<double>>& expected) const;
+    std::optional<std::string> find_difference(const Samples& actual, const Samples& expected) const;
 
     /// Each contender's best time, in seconds.
     std::vector<double> time(const std::vector<const Contender*>& contenders) const;
@@ -50,6 +56,8 @@ private:
     class Runner;
 
     void fill(const Array& array, std::size_t seed) const;
+    void reset_outputs() const;
+    Samples sample_outputs() const;
 
     Recorder::Pause pause_;
     Device device_;

@@ -1,4 +1,4 @@
-// Three rivals of the built-in matmul, for products in which all rows of `a` and all columns of `b` are the same, so
+// Rivals of the built-in matmul, for products in which all rows of `a` and all columns of `b` are the same, so
 // that one dot product does. The inner size, modulo 3, says which of them accepts.
 #include <tenon/plugin/plugin.hpp>
 
@@ -9,7 +9,8 @@ namespace {
 
 using namespace tenon::plugin;
 
-enum Rival { quick, slow, wrong };
+/// The last takes one inner size only, which `wrong` takes too.
+enum Rival { quick, slow, wrong, sound = 2051 };
 
 template <Rival Kind>
 class OneDotProduct : public Plan {
@@ -19,7 +20,8 @@ public:
 
     static std::unique_ptr<Plan> prepare(const Problem& problem) {
         const bool fits = problem.input(0).strides == Dims{0, 1} && problem.input(1).strides == Dims{1, 0} &&
-                          problem.output(0).is_contiguous() && problem.input(0).shape[1] % 3 == Kind;
+                          problem.output(0).is_contiguous() &&
+                          (problem.input(0).shape[1] % 3 == Kind || problem.input(0).shape[1] == Kind);
         return fits ? std::make_unique<OneDotProduct>(problem) : nullptr;
     }
 
@@ -54,4 +56,5 @@ TENON_PLUGIN("rival", "1", plugin) {
     plugin.add(rival<quick>("quick", 1));
     plugin.add(rival<slow>("slow", 2000));
     plugin.add(rival<wrong>("wrong", 2000));
+    plugin.add(rival<sound>("sound", 1));
 }

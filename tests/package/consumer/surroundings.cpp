@@ -23,7 +23,7 @@ bool errors_cross_the_library() {
 bool plugins_lie_together() {
     const Inventory found = inventory();
     return !found.plugins.empty() && ranges::all_of(found.plugins, [&](const PluginInfo& plugin) {
-        return filesystem::exists(filesystem::path(plugin.path).replace_filename("libtenon.so.1"));
+        return filesystem::exists(filesystem::path(plugin.path).replace_filename("libtenon.so.2"));
     });
 }
 

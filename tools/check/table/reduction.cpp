@@ -11,12 +11,12 @@ Tensor converted_input(Arguments& a) {
     return a.dtype() ? a.input().to(*a.dtype()) : a.input();
 }
 
-template <Tensor (*Function)(const Tensor&, const Axes&, bool)>
+template <Tensor (*Function)(const Tensor&, const Axes&, Flag)>
 Outputs reduction(Arguments& a) {
     return Function(a.input(), a.integers("dim", {}), a.flag("keepdim"));
 }
 
-template <Tensor (*Function)(const Tensor&, const Axes&, bool)>
+template <Tensor (*Function)(const Tensor&, const Axes&, Flag)>
 Outputs accumulation(Arguments& a) {
     const Tensor result = Function(converted_input(a), a.integers("dim", {}), a.flag("keepdim"));
     return result.to(a.dtype().value_or(result.dtype()));
@@ -28,7 +28,7 @@ Outputs variance(Arguments& a) {
     return Function(a.input(), a.integers("dim", {}), {.correction = correction, .keepdim = a.flag("keepdim")});
 }
 
-template <Tensor (*OfAll)(const Tensor&), ValuesAndIndices (*Along)(const Tensor&, std::int64_t, bool)>
+template <Tensor (*OfAll)(const Tensor&), ValuesAndIndices (*Along)(const Tensor&, Axis, Flag)>
 Outputs extreme(Arguments& a) {
     if (!a.has("dim")) return OfAll(a.input());
     return Along(a.input(), a.integer("dim"), a.flag("keepdim"));

@@ -25,8 +25,7 @@ struct TensorFile {
     Metadata metadata;
 };
 
-/// Maps a file into memory, and gives CPU tensors that read it only as they are used. Writing to them leaves the file
-/// as it is. While they live the file may be replaced, as by `save`, but must not be changed in place.
+/// Reads a file into CPU tensors, which do not depend on it afterwards.
 TensorFile load_tensors(const std::string& path);
 
 }  // namespace tenon

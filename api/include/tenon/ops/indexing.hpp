@@ -3,6 +3,13 @@
 
 #include <tenon/tensor.hpp>
 
+// `x[1, 2]` would mean `x[2]`.
+#ifdef __clang__
+#pragma clang diagnostic error "-Wdeprecated-comma-subscript"
+#else
+#pragma GCC diagnostic error "-Wcomma-subscript"
+#endif
+
 #pragma GCC visibility push(default)
 namespace tenon {
 
@@ -44,6 +51,7 @@ public:
 Tensor index(const Tensor& input, List<Index> indices);
 
 /// `input[indices] = values`, in place. Where positions repeat, the last wins, or with `accumulate` all are added.
+/// If one is out of range, nothing is written.
 void index_put_(const Tensor& input, List<Index> indices, const Operand& values, bool accumulate = false);
 
 /// The result of `Tensor::operator[]`: a Tensor, which as a temporary can also be assigned to.

@@ -7,13 +7,13 @@
 namespace tenon {
 
 /// Integers and bools are added and multiplied as i64.
-Tensor sum(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
-Tensor prod(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
+Tensor sum(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
+Tensor prod(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
 /// Sums over the axes along which `shape` was broadcast to the input's.
 Tensor sum_to(const Tensor& input, const Shape& shape);
 
-Tensor mean(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
+Tensor mean(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
 /// Options of `var` and `stddev`.
 struct VarianceOptions {
@@ -28,14 +28,14 @@ Tensor var(const Tensor& input, const Axes& dims = {}, const VarianceOptions& op
 Tensor stddev(const Tensor& input, const Axes& dims = {}, const VarianceOptions& options = {});
 
 /// The extremes; NaN wins. Tied elements share the gradient evenly.
-Tensor amax(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
-Tensor amin(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
+Tensor amax(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
+Tensor amin(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 Tensor max(const Tensor& input);
 Tensor min(const Tensor& input);
 
 /// The position of the first extreme, counted row-major within `dims`.
-Tensor argmax(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
-Tensor argmin(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
+Tensor argmax(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
+Tensor argmin(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
 /// Elements, with their positions along an axis: `auto [values, indices] = max(x, 1);`.
 struct ValuesAndIndices {
@@ -44,28 +44,28 @@ struct ValuesAndIndices {
 };
 
 /// The first extreme along one axis, which gets the whole gradient.
-ValuesAndIndices max(const Tensor& input, std::int64_t dim, bool keepdim = false);
-ValuesAndIndices min(const Tensor& input, std::int64_t dim, bool keepdim = false);
+ValuesAndIndices max(const Tensor& input, Axis dim, Flag keepdim = false);
+ValuesAndIndices min(const Tensor& input, Axis dim, Flag keepdim = false);
 
 /// Whether any element, or every element, is nonzero. The result is bool.
-Tensor any(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
-Tensor all(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
+Tensor any(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
+Tensor all(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
 /// The vector norm, for `p` of 1, 2 or infinity.
-Tensor norm(const Tensor& input, double p = 2, const Axes& dims = {}, bool keepdim = false);
+Tensor norm(const Tensor& input, double p = 2, const Axes& dims = {}, Flag keepdim = false);
 
 /// `log(sum(exp(input)))`, without overflow.
-Tensor logsumexp(const Tensor& input, const Axes& dims = {}, bool keepdim = false);
+Tensor logsumexp(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
 /// The running sum along an axis. Integers and bools give i64.
-Tensor cumsum(const Tensor& input, std::int64_t dim);
+Tensor cumsum(const Tensor& input, Axis dim);
 
 /// A stable sort, in which NaN is the largest value.
-ValuesAndIndices sort(const Tensor& input, std::int64_t dim = -1, bool descending = false);
-Tensor argsort(const Tensor& input, std::int64_t dim = -1, bool descending = false);
+ValuesAndIndices sort(const Tensor& input, Axis dim = -1, Flag descending = false);
+Tensor argsort(const Tensor& input, Axis dim = -1, Flag descending = false);
 
 /// The `k` largest or smallest elements along an axis, the most extreme first.
-ValuesAndIndices topk(const Tensor& input, std::int64_t k, std::int64_t dim = -1, bool largest = true);
+ValuesAndIndices topk(const Tensor& input, std::int64_t k, Axis dim = -1, Flag largest = true);
 
 }  // namespace tenon
 #pragma GCC visibility pop

@@ -9,7 +9,8 @@ namespace tenon {
 /// A view where the strides allow one, else a copy. One size may be -1.
 Tensor reshape(const Tensor& input, const Shape& shape);
 
-/// As `reshape`, but it throws where that would copy.
+/// As `reshape`, for a result that is meant to share its elements. Where the channels-last order of images forces a
+/// copy, using either tensor after a write to the other is an error.
 Tensor view(const Tensor& input, const Shape& shape);
 
 /// Merges the axes from `start_dim` to `end_dim`, as `reshape` would.

@@ -43,13 +43,24 @@ public:
     bool is_borrowed() const { return capacity_ == 0 && bytes_ != 0 && !is_placeholder_ && !whole_; }
 
     bool is_placeholder() const { return is_placeholder_; }
+    /// Fills the memory with NaN, if `memory_poisoning_enabled`.
+    void poison() const;
+
     /// Gives a placeholder memory.
     void materialise();
     /// Gives it a part of another storage, on a device whose handles are addresses.
     void materialise_in(std::shared_ptr<Storage> whole, std::size_t offset);
-    /// Throws if this is a placeholder.
+    /// Throws if this is a placeholder, or has missed a write to its twin.
     void require_memory() const {
         if (is_placeholder_) fail_without_memory();
+        require_current();
+    }
+
+    /// Notes that the program takes `copy` for a view of `original`. A write to either then outdates the other.
+    static void make_twins(const std::shared_ptr<Storage>& original, const std::shared_ptr<Storage>& copy);
+
+    void require_current() const {
+        if (twins_.load(std::memory_order_acquire) != nullptr) check_twins();
     }
 
     /// Counts how often a tensor has left this storage for another, which outdates what was compiled for it.
@@ -58,14 +69,22 @@ public:
 
     /// Counts in-place writes, so that autograd can tell when a saved value has changed.
     std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-    void mark_written() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+    void mark_written() {
+        version_.fetch_add(1, std::memory_order_relaxed);
+        if (twins_.load(std::memory_order_acquire) != nullptr) outdate_twins();
+    }
 
     /// Whether code outside Tenon has the address, and so may write without a change of `version`.
     bool is_exposed() const { return is_borrowed() || is_exposed_.load(std::memory_order_relaxed); }
     void mark_exposed() { is_exposed_.store(true, std::memory_order_relaxed); }
 
 private:
+    struct Twins;
+
     [[noreturn]] static void fail_without_memory();
+    void check_twins() const;
+    void outdate_twins();
 
     Device device_;
     bool is_placeholder_ = false;
@@ -77,6 +96,7 @@ private:
     std::shared_ptr<Storage> whole_;
     std::atomic<std::uint64_t> version_ = 0;
     std::atomic<std::uint64_t> epoch_ = 0;
+    std::atomic<Twins*> twins_ = nullptr;
 };
 
 /// A layout over a storage, or an *immediate*: a number that reaches a `map` kernel by value. Copies share elements.

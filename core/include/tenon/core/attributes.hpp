@@ -14,7 +14,7 @@ struct Attribute {
     Attribute(std::string name, const char* value) : name(std::move(name)), type(TENON_TEXT), text(value) {}
 
     template <std::integral Integer>  // or a literal 0 would be taken for a null text
-    Attribute(std::string name, Integer value) : name(std::move(name)), integers(value) {}
+    Attribute(std::string name, Integer value) : name(std::move(name)), integers(static_cast<std::int64_t>(value)) {}
 
     template <std::floating_point Real>
     Attribute(std::string name, Real value) : name(std::move(name)), type(TENON_REALS), real(value) {}

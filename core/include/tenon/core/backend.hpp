@@ -51,6 +51,8 @@ struct PluginInfo {
     std::string version;
     std::string path;
     std::vector<KernelInfo> kernels;
+    /// In `current_plugins`, whether the selection names it.
+    bool is_named = false;
 };
 
 /// A device that is present. `plugin` is empty for the CPU.

@@ -19,6 +19,7 @@ public:
     Device(std::string_view name);
     Device(const char* name) : Device(std::string_view(name)) {}
     Device(const std::string& name) : Device(std::string_view(name)) {}
+    Device(std::nullptr_t) = delete;  // or `to(0)` would compile
     explicit Device(internal::DeviceState& state) : state_(&state) {}
 
     static Device cpu();

@@ -11,18 +11,36 @@
 #pragma GCC visibility push(default)
 namespace tenon {
 
+/// An integer, and not a bool that has slipped into its place.
+template <class T>
+concept WholeNumber = std::integral<T> && !std::same_as<T, bool>;
+
 /// A list of sizes, such as `{64, 784}`. A single integer is a list of one.
 class Shape : public SmallVector<std::int64_t, 6> {
 public:
     Shape() = default;
 
-    template <std::integral First, std::integral... Rest>
+    template <WholeNumber First, WholeNumber... Rest>
     Shape(First first, Rest... rest) {
         push_back(static_cast<std::int64_t>(first));
         (push_back(static_cast<std::int64_t>(rest)), ...);
     }
 
     Shape(const std::vector<std::int64_t>& sizes) { append(sizes); }
+
+    /// A negative position counts from the last. One that is out of range throws.
+    template <std::convertible_to<std::int64_t> Position>
+    const std::int64_t& operator[](Position position) const {
+        const auto given = static_cast<std::int64_t>(position);
+        const std::size_t at = std::is_unsigned_v<Position> || given >= 0 ? given : given + size();
+        if (at >= size()) fail_for_position(given);
+        return data()[at];
+    }
+
+    template <std::convertible_to<std::int64_t> Position>
+    std::int64_t& operator[](Position position) {
+        return const_cast<std::int64_t&>(std::as_const(*this)[position]);
+    }
 
     /// `count` copies of `value`.
     static Shape filled(std::size_t count, std::int64_t value);
@@ -34,6 +52,9 @@ public:
     std::int64_t numel() const;
 
     friend bool operator==(const Shape& a, const Shape& b) { return static_cast<const SmallVector&>(a) == b; }
+
+private:
+    [[noreturn]] void fail_for_position(std::int64_t position) const;
 };
 
 /// Strides, in elements.

@@ -20,8 +20,8 @@ void set_deterministic(bool enabled);
 bool tuning_enabled();
 void set_tuning_enabled(bool enabled);
 
-/// The most threads that a CPU kernel uses (TENON_NUM_THREADS). By default, the CPUs that the process may run on,
-/// within its cgroup's quota.
+/// The most threads that a CPU kernel uses (TENON_NUM_THREADS, else OMP_NUM_THREADS). By default, the CPUs that the
+/// process may run on, within its cgroup's quota, and divided among the ranks that a launcher has started on the host.
 int num_threads();
 void set_num_threads(int count);
 
@@ -29,7 +29,13 @@ void set_num_threads(int count);
 bool memory_pool_enabled();
 void set_memory_pool_enabled(bool enabled);
 
+/// Whether new memory, and a compiled function's arena before each call, is filled with NaN (TENON_POISON). A kernel
+/// that reads what nothing has written then shows.
+bool memory_poisoning_enabled();
+void set_memory_poisoning_enabled(bool enabled);
+
 /// Where compiled kernels and tuning results are kept (TENON_CACHE_DIR). By default `tenon` in the user's cache folder.
+/// One that another user owns or may write to is not used.
 std::string cache_folder();
 void set_cache_folder(std::string_view folder);
 

@@ -40,8 +40,8 @@ typedef struct tenon_host {
     void (*log)(int32_t level, const char* message);
     /* Records why the call that this thread is in will fail. The text is copied. */
     void (*report_error)(const char* message);
-    /* A folder for compiled kernels and tuning results. It may be missing, read-only or shared with other processes;
-     * an empty string means that there is none. */
+    /* A folder for compiled kernels and tuning results. No other user can write to it. It may be missing, read-only or
+     * shared with other processes; an empty string means that there is none. */
     const char* (*cache_folder)(void);
 } tenon_host;
 
