@@ -3,17 +3,18 @@ find_package(ZLIB REQUIRED)
 find_package(PNG REQUIRED)
 find_package(JPEG REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # What the library shares with the tools and tests. It is not exported, so each links a copy.
-file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/input_file.cpp src/data/json_form.cpp
-     src/io/atomic_file.cpp)
+file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/input_file.cpp
+     src/data/image/formats.cpp src/data/json_form.cpp src/io/atomic_file.cpp)
 list(FILTER shared_sources EXCLUDE REGEX "/verify\\.cpp$")
 add_library(tenon_internals STATIC ${shared_sources})
 tenon_library_part(tenon_internals)
 target_include_directories(tenon_internals PUBLIC include src)
 target_link_libraries(tenon_internals PRIVATE tenon::plugin nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/*/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/*/*.cpp src/data/*/*.cpp)
 list(REMOVE_ITEM sources ${shared_sources})
 add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)
@@ -23,10 +24,16 @@ target_compile_features(tenon PUBLIC cxx_std_20)
 set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
 target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                            PRIVATE ${DLPACK_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
+target_include_directories(tenon SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_internals nlohmann_json::nlohmann_json
-                      ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+                      ZLIB::ZLIB PNG::PNG JPEG::JPEG ${CMAKE_DL_LIBS})
 target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
+
+include(LoadOnDemand)
+tenon_load_on_demand(tenon exif libexif/exif-data.h src/data/image/exif.cpp)
+tenon_load_on_demand(tenon webpdemux webp/demux.h src/data/image/webp.cpp)
+tenon_load_on_demand(tenon tiff tiffio.h src/data/image/tiff.cpp src/data/image/tiff_file.cpp)
 
 # The oracle takes most of the tests' time, so it is optimised under sanitizers too.
 if(TENON_SANITIZE)

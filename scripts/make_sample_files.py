@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes tests/samples: tiny files from other programs, which the readers' tests check and the fuzzers start from.
 
-Needs NumPy, Pillow and safetensors.
+Needs NumPy, Pillow, safetensors and tifffile.
 """
 
 import gzip
@@ -10,10 +10,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image
 from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parent.parent / "tests" / "samples"
+COLOURS = np.array([[[255, 0, 0, 9], [0, 255, 0, 8], [10, 20, 30, 7]]], np.uint8)
 
 
 def place(name: str) -> Path:
@@ -33,13 +35,10 @@ def interlaced_png() -> bytes:
 
 
 def write_images() -> None:
-    colours = np.array([[[255, 0, 0, 9], [0, 255, 0, 8], [10, 20, 30, 7]]], np.uint8)
-    Image.fromarray(colours).save(place("image/rgba.png"))
+    Image.fromarray(COLOURS).save(place("image/rgba.png"))
     Image.fromarray(np.array([[0, 258, 65535]], np.uint16)).save(place("image/deep.png"))
     Image.fromarray(np.array([[True, False, True]])).save(place("image/one_bit.png"))
-    mask = Image.fromarray(np.array([[2, 0, 1]], np.uint8))
-    mask.putpalette([0, 255, 0, 10, 20, 30, 255, 0, 0])
-    mask.save(place("image/palette.png"), transparency=0)
+    palette_image().save(place("image/palette.png"), transparency=0)
     place("image/interlaced.png").write_bytes(interlaced_png())
 
     halves = Image.new("RGB", (16, 8), (200, 100, 50))
@@ -48,6 +47,62 @@ def write_images() -> None:
         halves.convert(mode).save(
             place(f"image/{name}.jpg"), quality=95, subsampling=0, optimize=True, progressive=name == "progressive"
         )
+
+
+def palette_image() -> Image.Image:
+    mask = Image.fromarray(np.array([[2, 0, 1]], np.uint8))
+    mask.putpalette([0, 255, 0, 10, 20, 30, 255, 0, 0])
+    return mask
+
+
+def write_bmp_and_webp() -> None:
+    Image.fromarray(COLOURS[..., :3]).save(place("bmp/rgb.bmp"))
+    Image.fromarray(COLOURS).save(place("bmp/rgba.bmp"))
+    Image.fromarray(np.array([[1, 2, 3], [4, 5, 6]], np.uint8)).save(place("bmp/grey.bmp"))
+    Image.fromarray(np.array([[True, False, True]])).save(place("bmp/one_bit.bmp"))
+    palette_image().save(place("bmp/palette.bmp"))
+
+    Image.fromarray(COLOURS[..., :3]).save(place("webp/rgb.webp"), lossless=True)
+    Image.fromarray(COLOURS).save(place("webp/rgba.webp"), lossless=True)
+    Image.new("RGB", (16, 8), (200, 100, 50)).save(place("webp/lossy.webp"), quality=100)
+
+
+def write_tiff() -> None:
+    rgb = COLOURS[..., :3]
+    Image.fromarray(rgb).save(place("tiff/rgb.tiff"), compression="tiff_lzw")
+    Image.fromarray(COLOURS).save(place("tiff/rgba.tiff"))
+    Image.fromarray(rgb).convert("CMYK").save(place("tiff/cmyk.tiff"))
+    Image.fromarray(np.array([[True, False, True]])).save(place("tiff/one_bit.tiff"), compression="group4")
+    Image.new("RGB", (16, 8), (200, 100, 50)).convert("YCbCr").save(place("tiff/lossy.tiff"), compression="jpeg")
+    palette_image().save(place("tiff/palette.tiff"))
+
+    def write(name: str, values: object, **options: object) -> None:
+        tifffile.imwrite(place(f"tiff/{name}.tiff"), values, metadata=None, software=False, **options)
+
+    deep = np.array([[0, 258, 65535]], np.uint16)
+    write("deep", deep, byteorder=">", bigtiff=True)
+    write("inverted", 65535 - deep, photometric="miniswhite")
+    write("float", deep.astype("f4"))
+    write("bands", np.zeros((1, 2, 5), np.uint8), photometric="minisblack", planarconfig="contig")
+    write("premultiplied", np.array([[[51, 20, 0, 51]]], np.uint8), photometric="rgb", extrasamples=["assocalpha"])
+    ramp = np.arange(3 * 17 * 18, dtype=np.uint16).reshape(3, 17, 18)
+    write("tiles", ramp, photometric="rgb", planarconfig="separate", tile=(16, 16), compression="zlib", predictor=True)
+    write("strips", ramp.transpose(1, 2, 0), photometric="rgb", rowsperstrip=5, compression="zlib", predictor=True)
+    with tifffile.TiffWriter(place("tiff/preview.tiff")) as file:
+        file.write(rgb[:, :1], photometric="rgb", subfiletype=1, metadata=None)
+        file.write(rgb, photometric="rgb", metadata=None)
+
+
+def write_turned_and_animated() -> None:
+    """Each turned image is [[0, 50, 100], [150, 200, 250]] to a viewer, and is stored as a phone would store it."""
+    upright = Image.fromarray(np.array([[0, 50, 100], [150, 200, 250]], np.uint8))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for folder, ending in [("image", "jpg"), ("image", "png"), ("webp", "webp"), ("tiff", "tiff")]:
+        options = {"quality": 100} if ending == "jpg" else {"lossless": 1}
+        upright.rotate(90, expand=True).save(place(f"{folder}/turned.{ending}"), exif=exif, **options)
+        if ending != "jpg":
+            upright.save(place(f"{folder}/two.{ending}"), save_all=True, append_images=[upright.rotate(180)], **options)
 
 
 def write_arrays() -> None:
@@ -73,6 +128,7 @@ def write_text() -> None:
     place("csv/plain.csv").write_bytes(b'# note\n"a",b\n1,"2.5"\n-3e-1,4\n')
     place("csv/spreadsheet.csv").write_bytes("Größen;\r\n;\r\na;b\r\n1;1.234,5\r\n-0,3;4\r\n".encode("cp1252"))
     place("csv/wide.csv").write_bytes("a\tb\r\n1\t2.5\r\n".encode("utf-16"))
+    place("csv/classes.csv").write_bytes(b'a,b\nyes,1\n,\n# note\n"no",2\n')
     place("json/view.json").write_text(
         '{"x": {"shape": [2, 2], "stride": [1, 2], "data": [9, 1, 2, 3, "-inf"], "data_type": "f32", "ptr_offset": 1},'
         ' "n": {"shape": [], "stride": [], "data": [7], "data_type": "i64", "ptr_offset": 0}}\n'
@@ -81,5 +137,8 @@ def write_text() -> None:
 
 if __name__ == "__main__":
     write_images()
+    write_bmp_and_webp()
+    write_tiff()
+    write_turned_and_animated()
     write_arrays()
     write_text()

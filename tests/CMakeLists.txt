@@ -46,7 +46,8 @@ endforeach()
 add_subdirectory(distributed)
 
 tenon_add_tests(fuzz)
-set_source_files_properties(api/released_files_test.cpp api/file_formats_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
+set_source_files_properties(api/file_formats_test.cpp api/image_folder_test.cpp api/image_test.cpp
+                            api/released_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
 tenon_add_tests(plugins)

@@ -12,7 +12,9 @@
 
 #include <filesystem>
 
+#include "data/image/formats.hpp"
 #include "data/input_file.hpp"
+#include "data/letter_case.hpp"
 
 namespace tenon::tools {
 namespace {
@@ -24,21 +26,17 @@ enum class Format { safetensors, npy, image, idx, cifar, json, csv };
 /// By the content, or by the name where that is too short or too damaged to tell, so that the right reader complains.
 Format format_of(const std::string& path) {
     const std::string start = internal::InputFile(path).read(4096);
-    std::string name = path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path;
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string name = internal::folded(path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path);
     if (start.starts_with("PK\3\4") && !name.ends_with(".npz") && !name.ends_with(".xlsx"))
         fail("it is a zip archive. If torch.save wrote it, save the tensors with safetensors instead");
 
     const std::pair<Format, bool> by_content[] = {
         {Format::safetensors, start.size() > 8 && start.compare(4, 5, std::string_view("\0\0\0\0{", 5)) == 0},
         {Format::npy, start.starts_with("\x93NUMPY")},
-        {Format::image, start.starts_with("\x89PNG") || start.starts_with("\xFF\xD8")}};
+        {Format::image, internal::image_format_of_content(start) != nullptr}};
     const std::pair<const char*, Format> by_name[] = {{".safetensors", Format::safetensors},
                                                       {".npy", Format::npy},
                                                       {".npz", Format::npy},
-                                                      {".png", Format::image},
-                                                      {".jpg", Format::image},
-                                                      {".jpeg", Format::image},
                                                       {"ubyte", Format::idx},
                                                       {".idx", Format::idx},
                                                       {".bin", Format::cifar},
@@ -50,6 +48,7 @@ Format format_of(const std::string& path) {
     for (const auto& [ending, format] : by_name) {
         if (name.ends_with(ending)) return format;
     }
+    if (internal::image_format_of_name(path) != nullptr) return Format::image;
     if (start.starts_with(std::string_view("\0\0", 2))) return Format::idx;
     const std::size_t first = start.find_first_not_of("\xEF\xBB\xBF \t\r\n");
     return first != std::string::npos && start[first] == '{' ? Format::json : Format::csv;

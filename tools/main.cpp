@@ -64,7 +64,7 @@ int main(int argc, char** argv) try {
     std::string file;
     bool shows_metadata = false;
     CLI::App* inspect = app.add_subcommand("inspect", "Print the name, dtype, shape and sum of each tensor in a file");
-    inspect->add_option("file", file, "safetensors, a checkpoint, .npy, JSON, IDX, CIFAR-10, PNG, JPEG or CSV")
+    inspect->add_option("file", file, "safetensors, a checkpoint, .npy, JSON, IDX, CIFAR-10, an image or CSV")
         ->required();
     inspect->add_flag("--metadata", shows_metadata, "Print a safetensors file's metadata instead");
 

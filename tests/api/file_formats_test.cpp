@@ -1,34 +1,17 @@
-// The files under tests/samples come from scripts/make_sample_files.py.
 #include <tenon/data/image.hpp>
 #include <tenon/data/json.hpp>
 #include <tenon/data/npy.hpp>
 #include <tenon/data/standard_sets.hpp>
 
-#include <zlib.h>
-
 #include <filesystem>
-#include <fstream>
 
+#include "sample_files.hpp"
 #include "testing.hpp"
 
 namespace tenon::test {
 namespace {
 
 using namespace std::string_literals;
-using data::ImageMode;
-
-std::string sample(const std::string& name) {
-    return TENON_SAMPLES "/" + name;
-}
-
-std::string content_of(const std::string& path) {
-    std::ifstream stream(path, std::ios::binary);
-    return {std::istreambuf_iterator<char>(stream), {}};
-}
-
-std::string replaced(std::string text, const std::string& from, const std::string& to) {
-    return text.replace(text.find(from), from.size(), to);
-}
 
 class Files : public testing::Test {
 protected:
@@ -106,88 +89,19 @@ TEST_F(Files, JsonFollowsStridesAndNamesTheFieldAtFault) {
         EXPECT_ERROR(data::read_json(folder.write("bad", text)), "bad: ", message);
 }
 
-TEST_F(Files, PngKeepsChannelsDepthAndPaletteIndices) {
-    const auto read = [](const char* name, ImageMode mode = ImageMode::unchanged) {
-        return data::read_image(sample("image/"s + name + ".png"), mode);
-    };
-    const Tensor colours = tensor({{{255, 0, 10}}, {{0, 255, 20}}, {{0, 0, 30}}, {{9, 8, 7}}});
-    EXPECT_CLOSE(read("rgba"), colours);
-    EXPECT_CLOSE(read("rgba", ImageMode::rgb), colours.slice(0, 0, 3));
-    EXPECT_CLOSE(read("rgba", ImageMode::gray), {{{76, 150, 18}}});
-    EXPECT_CLOSE(read("palette"), {{{2, 0, 1}}});
-    EXPECT_CLOSE(read("palette", ImageMode::rgb), colours.slice(0, 0, 3));
-    EXPECT_CLOSE(read("deep"), {{{0, 258, 65535}}});
-    EXPECT_CLOSE(read("deep", ImageMode::rgb), tensor({0, 1, 255}).expand({3, 1, 3}));
-    EXPECT_CLOSE(read("one_bit"), {{{255, 0, 255}}});
-    EXPECT_CLOSE(read("interlaced"), {{{1, 2}, {3, 4}}});
-}
-
-TEST_F(Files, PngIsWrittenWithoutLoss) {
-    for (int channels = 1; channels <= 4; ++channels) {
-        for (const auto& [dtype, limit] : {std::pair(DType::u8, 256), std::pair(DType::i32, 65536)}) {
-            const Tensor image = randint(0, limit, {channels, 3, 5}).to(dtype);
-            data::write_png(image, output);
-            EXPECT_CLOSE(data::read_image(output), image, {0, 0});
-        }
-    }
-    const std::string before = content_of(output);
-    EXPECT_ERROR(data::write_png(ones({2, 2}), output), "f32", "u8");
-    EXPECT_ERROR(data::write_png(ones({8, 8, 3}, {.dtype = DType::u8}), output), "[8, 8, 3]");
-    EXPECT_ERROR(data::write_png(full({2, 2}, -1, {.dtype = DType::i32}), output), "-1");
-    EXPECT_EQ(content_of(output), before);
-}
-
-TEST_F(Files, JpegGivesGreyOrRgb) {
-    const Tensor halves = tensor({{200, 20}, {100, 40}, {50, 220}}).reshape({3, 1, 2, 1}).expand({3, 8, 2, 8});
-    for (const char* name : {"rgb", "progressive", "cmyk"})
-        EXPECT_CLOSE(data::read_image(sample("image/"s + name + ".jpg")), halves.flatten(2), {0, 2}) << name;
-    const Tensor grey = tensor({{124}, {55}}).expand({1, 8, 2, 8}).flatten(2);
-    EXPECT_CLOSE(data::read_image(sample("image/grey.jpg")), grey, {0, 1});
-}
-
-TEST_F(Files, ImagesCannotClaimMoreThanTheyHold) {
-    const std::string jpeg = content_of(sample("image/grey.jpg"));
-    const auto read = [&](const std::string& content) { data::read_image(folder.write("big", content)); };
-    EXPECT_ERROR(read(replaced(jpeg, "\x08\0\x08\0\x10"s, "\x08\x20\0\x20\0"s)), "big", "cannot hold 8192 x 8192");
-    EXPECT_ERROR(read(replaced(jpeg, "\x08\0\x08\0\x10"s, "\x08\x80\0\x80\0"s)), "big", "limit");
-
-    std::string png = content_of(sample("image/deep.png"));
-    png[18] = png[22] = 0x20;
-    const uLong checksum = crc32(0, reinterpret_cast<const Bytef*>(&png[12]), 17);
-    for (int at = 0; at < 4; ++at) png[29 + at] = static_cast<char>(checksum >> (24 - 8 * at));
-    EXPECT_ERROR(read(png), "big", "cannot hold 8193 x 8195");
-    EXPECT_ERROR(read("GIF89a"), "neither a PNG nor a JPEG");
-}
-
 TEST_F(Files, AreNamedWhenCutAnywhere) {
     const std::pair<const char*, std::function<void(const std::string&)>> readers[] = {
         {"npy/f4.npy", data::read_npy},
         {"image/palette.png", [](const std::string& path) { data::read_image(path); }},
+        {"bmp/palette.bmp", [](const std::string& path) { data::read_image(path); }},
+        {"webp/rgb.webp", [](const std::string& path) { data::read_image(path); }},
+        {"tiff/rgba.tiff", [](const std::string& path) { data::read_image(path); }},
         {"image/progressive.jpg", [](const std::string& path) { data::read_image(path); }}};
     for (const auto& [name, read] : readers) {
         const std::string whole = content_of(sample(name));
         for (std::size_t length = 4; length < whole.size(); ++length)
             EXPECT_ERROR(read(folder.write("cut", whole.substr(0, length))), "cut: ", "truncated") << name << length;
     }
-}
-
-TEST_F(Files, ImageFolderNumbersClassesByName) {
-    EXPECT_ERROR(data::ImageFolder{output}, output, "No such file");
-    EXPECT_ERROR(data::ImageFolder{folder.path()}, "no subfolders");
-    for (const char* name : {"dog", "cat/old", ".cache"})
-        std::filesystem::create_directories(folder.path() + "/" + name);
-    for (const char* name : {"cat/b.PNG", "cat/old/a.jpeg", "cat/._b.png", "cat/notes.txt", "loose.png"})
-        folder.write(name, content_of(sample("image/one_bit.png")));
-    EXPECT_ERROR(data::ImageFolder{folder.path()}, "dog holds no");
-    folder.write("dog/broken.jpg", "<html>");
-
-    const data::ImageFolder images(folder.path());
-    EXPECT_EQ(images.classes(), (std::vector<std::string>{"cat", "dog"}));
-    EXPECT_EQ(images.labels(), (std::vector<std::int64_t>{0, 0, 1}));
-    data::Loader loader(images, {.batch_size = 2, .num_workers = 2});
-    auto batch = loader.begin();
-    EXPECT_EQ(std::get<0>(*batch).shape(), Shape(2, 3, 1, 3));
-    EXPECT_ERROR(++batch, "dog/broken.jpg");
 }
 
 TEST_F(Files, MnistComesFromCsvToo) {

@@ -9,6 +9,9 @@ TEST(Inspect, PrintsALineForEachTensorOfAnyFormatWhateverTheFileIsCalled) {
                                  {"npy/fortran_big_endian.npy", "file  f64   [2, 3]  5\n"},
                                  {"idx/shorts.idx.gz", "file  i32   [2, 3]  5\n"},
                                  {"image/deep.png", "file  i32   [1, 1, 3]  65793\n"},
+                                 {"bmp/grey.bmp", "file  u8    [1, 2, 3]  21\n"},
+                                 {"webp/rgb.webp", "file  u8    [3, 1, 3]  570\n"},
+                                 {"tiff/deep.tiff", "file  i32   [1, 1, 3]  65793\n"},
                                  {"json/view.json", "n  i64   []      7\nx  f32   [2, 2]  -inf\n"},
                                  {"csv/spreadsheet.csv", "file  f64   [2, 2]  1239.2\n"}};
     const TemporaryFolder folder;

@@ -9,7 +9,7 @@
 
 #include <jerror.h>
 
-#include "image_codecs.hpp"
+#include "codecs.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -73,6 +73,15 @@ void convert_cmyk_to_rgb(Raster& raster) {
     bytes.resize(3 * pixel_count);
 }
 
+/// XMP data comes in the same kind of marker.
+int orientation_of(const jpeg_decompress_struct& jpeg) {
+    for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+        const std::string_view content(reinterpret_cast<const char*>(marker->data), marker->data_length);
+        if (content.starts_with("Exif")) return exif_orientation(content);
+    }
+    return 1;
+}
+
 }  // namespace
 
 Raster decode_jpeg(std::string_view file) {
@@ -80,6 +89,7 @@ Raster decode_jpeg(std::string_view file) {
     jpeg_decompress_struct& jpeg = decoder.jpeg;
     decoder.run([&] {
         jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(file.data()), file.size());
+        jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
         jpeg_read_header(&jpeg, TRUE);
     });
     if (jpeg.out_color_space == JCS_UNKNOWN) fail("it is a JPEG file of ", jpeg.num_components, " unknown channels");
@@ -87,6 +97,7 @@ Raster decode_jpeg(std::string_view file) {
     decoder.run([&] { jpeg_start_decompress(&jpeg); });
 
     Raster raster{jpeg.output_height, jpeg.output_width, jpeg.output_components};
+    raster.orientation = orientation_of(jpeg);
     raster.bytes.resize(raster.height * raster.row_bytes());
     decoder.run([&] {
         while (jpeg.output_scanline < jpeg.output_height) {

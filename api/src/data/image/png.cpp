@@ -4,13 +4,16 @@
 #include <png.h>
 
 #include <cstring>
+#include <span>
 
-#include "image_codecs.hpp"
+#include "codecs.hpp"
 
 namespace tenon::internal {
 namespace {
 
 constexpr double best_deflate_ratio = 1032;
+/// EXIF data, and the header of an animation.
+constexpr png_byte kept_chunks[] = "eXIf\0acTL";
 
 class Codec {
 public:
@@ -61,9 +64,32 @@ void append_bytes(png_structp png, png_bytep bytes, std::size_t count) {
     static_cast<std::string*>(png_get_io_ptr(png))->append(reinterpret_cast<const char*>(bytes), count);
 }
 
+std::vector<Colour> palette_of(const Codec& codec) {
+    png_colorp colours = nullptr;
+    int count = 0;
+    if (png_get_color_type(codec.png, codec.info) == PNG_COLOR_TYPE_PALETTE)
+        png_get_PLTE(codec.png, codec.info, &colours, &count);
+    std::vector<Colour> palette;
+    for (const png_color& colour : std::span(colours, count))
+        palette.push_back({colour.red, colour.green, colour.blue});
+    return palette;
+}
+
+void read_kept_chunks(const Codec& codec, Raster& raster) {
+    png_unknown_chunkp chunks = nullptr;
+    const int count = png_get_unknown_chunks(codec.png, codec.info, &chunks);
+    for (const png_unknown_chunk& chunk : std::span(chunks, count)) {
+        if (std::memcmp(chunk.name, "eXIf", 4) == 0) {
+            raster.orientation = exif_orientation({reinterpret_cast<const char*>(chunk.data), chunk.size});
+        } else if (chunk.size >= 4) {
+            check_is_one_image(png_get_uint_32(chunk.data), "frames");
+        }
+    }
+}
+
 }  // namespace
 
-Raster decode_png(std::string_view file, bool keeps_indices) {
+Raster decode_png(std::string_view file) {
     Codec codec(false);
     const png_structp png = codec.png;
     const png_infop info = codec.info;
@@ -72,6 +98,7 @@ Raster decode_png(std::string_view file, bool keeps_indices) {
         png_set_read_fn(png, &rest, take_bytes);
         // Text and colour profiles are of no use here, and libpng would allocate whatever length they claim.
         png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+        png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, kept_chunks, sizeof kept_chunks / 5);
         png_read_info(png, info);
     });
     Raster raster{png_get_image_height(png, info), png_get_image_width(png, info)};
@@ -81,7 +108,7 @@ Raster decode_png(std::string_view file, bool keeps_indices) {
     int passes = 0;
     codec.run([&] {
         if (png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE) {
-            keeps_indices ? png_set_packing(png) : png_set_palette_to_rgb(png);
+            png_set_packing(png);
         } else if (bits_per_pixel < 8) {
             png_set_expand_gray_1_2_4_to_8(png);
         }
@@ -94,8 +121,10 @@ Raster decode_png(std::string_view file, bool keeps_indices) {
     codec.run([&] {
         for (std::int64_t row = 0; row < passes * raster.height; ++row)
             png_read_row(png, &raster.bytes[row % raster.height * raster.row_bytes()], nullptr);
-        png_read_end(png, nullptr);
+        png_read_end(png, info);
     });
+    raster.palette = palette_of(codec);
+    read_kept_chunks(codec, raster);
     return raster;
 }
 
