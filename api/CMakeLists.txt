@@ -31,6 +31,7 @@ target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functi
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 
 include(LoadOnDemand)
+tenon_load_on_demand(tenon uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)
 tenon_load_on_demand(tenon exif libexif/exif-data.h src/data/image/exif.cpp)
 tenon_load_on_demand(tenon webpdemux webp/demux.h src/data/image/webp.cpp)
 tenon_load_on_demand(tenon tiff tiffio.h src/data/image/tiff.cpp src/data/image/tiff_file.cpp)

@@ -115,6 +115,13 @@ TEST_F(Files, MnistComesFromCsvToo) {
     EXPECT_ERROR(read("0,1,2,255"), "digits.csv", "4 columns");
     EXPECT_ERROR(read("9,0,1,2,256"), "line 1, column 5");
     EXPECT_ERROR(read("a,b,c,d,Label\n0,1,2,3,9"), "must come first");
+    EXPECT_ERROR(read("p1,p2,p3,p4,digit\n0,1,2,3,9"), "'digit' is column 5");
+    EXPECT_ERROR(read("0,8,2,3,9\n0,5,1,7,4"), "must come first", "set header");
+    const std::string last = folder.write("last.csv", "p1,p2,p3,p4,y\n0,1,2,3,9");
+    EXPECT_CLOSE(data::read_mnist_csv(last, {.columns = {"y", "p1", "p2", "p3", "p4"}}).images, {{{{0, 1}, {2, 3}}}});
+    const std::string numbered = folder.write("numbered.csv", "0,1,2,3,4\n9,0,1,2,255\n3,4,5,6,7");
+    EXPECT_ERROR(data::read_mnist_csv(numbered), "set header");
+    EXPECT_CLOSE(data::read_mnist_csv(numbered, {.header = true}).labels, {9, 3});
 }
 
 TEST_F(Files, CifarJoinsItsBatches) {

@@ -4,12 +4,13 @@
 #include <tenon/ops/create.hpp>
 #include <tenon/ops/shape.hpp>
 
-#include <strings.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "input_file.hpp"
+#include "letter_case.hpp"
 
 namespace tenon::data {
 namespace {
@@ -50,6 +51,35 @@ LabeledImages split_rows(const std::uint8_t* rows, std::int64_t count, std::int6
     return set;
 }
 
+/// "pixel" for "Pixel12".
+std::string without_digits(std::string_view name) {
+    std::string rest = internal::folded(name);
+    std::erase_if(rest, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return rest;
+}
+
+/// A file with the label last has the same width, and would give a corner's pixel as each image's class.
+void check_label_is_first(const Table& table, bool is_header_given) {
+    const std::vector<std::string>& names = table.names;
+    for (std::size_t at = 1; at < names.size(); ++at) {
+        const std::string kind = without_digits(names[at]);
+        const bool follows_pixels = at > 1 && at + 1 == names.size() && kind != without_digits(names[0]) &&
+                                    without_digits(names[0]) == without_digits(names[1]);
+        if (kind == "label" || kind == "class" || follows_pixels)
+            fail("the label must come first, but '", names[at], "' is column ", at + 1,
+                 "; set columns to reorder them");
+    }
+    if (!names.empty() || is_header_given) return;
+    const std::int64_t rows = table.values.size(0);
+    const auto zeros_in = [&](std::int64_t column) {
+        return std::ranges::count(table.values.select(1, column).to_vector<std::uint8_t>(), 0);
+    };
+    if (rows > 1 && zeros_in(0) == rows && 2 * zeros_in(-1) <= rows) {
+        fail("the label must come first, but the first column is all zero and the last is not; set header to false ",
+             "if every image is of class 0");
+    }
+}
+
 }  // namespace
 
 LabeledImages read_mnist(const std::string& folder, Split split) {
@@ -64,16 +94,14 @@ LabeledImages read_mnist(const std::string& folder, Split split) {
          ", plain or .gz, in ", folder, ". `tenon fetch` downloads the files");
 }
 
-LabeledImages read_mnist_csv(const std::string& path) {
-    const Table table = read_csv(path, {.dtype = DType::u8});
+LabeledImages read_mnist_csv(const std::string& path, CsvOptions options) {
+    options.dtype = DType::u8;
+    const Table table = read_csv(path, options);
     const std::int64_t width = table.values.size(1);
     const std::int64_t side = std::llround(std::sqrt(width - 1));
     if (side == 0 || side * side + 1 != width)
         fail(path, ": its ", width, " columns are not a label and a square image, which for 28 x 28 take 785");
-    for (std::size_t at = 1; at < table.names.size(); ++at) {
-        if (strcasecmp(table.names[at].c_str(), "label") == 0 || strcasecmp(table.names[at].c_str(), "class") == 0)
-            fail(path, ": the label must come first, but '", table.names[at], "' is column ", at + 1);
-    }
+    if (options.columns.empty()) named(path, [&] { check_label_is_first(table, options.header.has_value()); });
     return split_rows(table.values.span<const std::uint8_t>().data(), table.values.size(0), 1, side);
 }
 

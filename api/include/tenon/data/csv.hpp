@@ -3,8 +3,13 @@
 
 #include <tenon/tensor.hpp>
 
+#include <variant>
+
 #pragma GCC visibility push(default)
 namespace tenon::data {
+
+/// A column's name in the header, or its place in the file, counted from 0.
+using CsvColumn = std::variant<std::int64_t, std::string>;
 
 /// Options of `read_csv`. What is left out is worked out from the file, and is an error where that is ambiguous.
 struct CsvOptions {
@@ -20,8 +25,21 @@ struct CsvOptions {
     std::int64_t skip_lines = 0;
     /// The value of a cell that is empty, or says "NA" or the like. Without it, such a cell is an error.
     std::optional<double> missing = {};
-    /// A number that it cannot hold is an error.
+    /// A number that it cannot hold is an error. Decimals may round, but no digit before the decimal mark may change.
     DType dtype = DType::f32;
+    /// Columns that are left out, whatever they hold.
+    std::vector<CsvColumn> skip_columns = {};
+    /// Columns whose text is read as class numbers, in the order of the names. Only an empty cell is missing there.
+    std::vector<CsvColumn> class_columns = {};
+    /// The `classes` of another table, so that both number them alike. A name that is not among them is an error.
+    std::vector<std::vector<std::string>> classes = {};
+    /// Passes over rows whose cells are all empty, instead of taking them for missing values.
+    bool skip_empty_rows = false;
+    /// Whether lines that start with "# " are passed over. If left out they are, but one that fits the table is an
+    /// error.
+    std::optional<bool> comments = {};
+    /// A name that iconv knows, such as "UTF-8" or "WINDOWS-1252". If left out, uchardet tells it from the text.
+    std::string encoding = {};
 };
 
 /// Numbers in rows and columns.
@@ -30,6 +48,8 @@ struct Table {
     std::vector<std::string> names;
     /// `[rows, columns]`, on the CPU.
     Tensor values;
+    /// For each column, the names that its numbers stand for. A column of plain numbers has none.
+    std::vector<std::vector<std::string>> classes = {};
 
     /// A view of one column. The case of letters matters only between names that differ in nothing else.
     Tensor column(std::string_view name) const;

@@ -1,6 +1,7 @@
 // MNIST, Fashion-MNIST and CIFAR-10, from the files that `tenon fetch` downloads.
 #pragma once
 
+#include <tenon/data/csv.hpp>
 #include <tenon/tensor.hpp>
 
 #pragma GCC visibility push(default)
@@ -18,8 +19,9 @@ struct LabeledImages {
 /// `train-images-idx3-ubyte`, or else `mnist_train.csv` or `fashion-mnist_train.csv`; each with or without `.gz`.
 LabeledImages read_mnist(const std::string& folder, Split split);
 
-/// Reads a CSV file in which each row is a label and then the pixels of a square grey image.
-LabeledImages read_mnist_csv(const std::string& path);
+/// Reads a CSV file in which each row is a label and then the pixels of a square grey image. The options' dtype is
+/// not used.
+LabeledImages read_mnist_csv(const std::string& path, CsvOptions options = {});
 
 /// Reads one half of CIFAR-10's binary version from `cifar-10-batches-bin`, or from the folder that holds that.
 LabeledImages read_cifar10(const std::string& folder, Split split);

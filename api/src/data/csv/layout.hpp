@@ -3,26 +3,31 @@
 
 #include <tenon/data/csv.hpp>
 
-#include "csv_text.hpp"
+#include "records.hpp"
 
 namespace tenon::internal::csv {
 
+/// A column that is read.
+struct Column {
+    std::size_t place;
+    bool holds_classes = false;
+};
+
 struct TableLayout {
     char separator;
-    /// At the first row of numbers.
+    /// After the titles and the header.
     RecordReader rows;
     /// The header's cells, or none.
     std::vector<std::string> names = {};
     /// A row's cells from `start` up to `stop` belong to the table. Any others must be empty.
     std::size_t start = 0;
     std::size_t stop = 0;
-    /// The cells that are read.
-    std::vector<std::size_t> chosen = {};
+    std::vector<Column> chosen = {};
 };
 
 TableLayout find_layout(std::string_view text, const data::CsvOptions& options);
 
-/// The place of a name, whose case matters only if it has to. Throws unless there is exactly one.
-std::size_t find_name(const std::vector<std::string>& names, std::string_view name);
+/// The columns that the options give by name.
+std::vector<std::string> mentioned_names(const data::CsvOptions& options);
 
 }  // namespace tenon::internal::csv
