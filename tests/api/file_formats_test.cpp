@@ -84,6 +84,10 @@ TEST_F(Files, JsonFollowsStridesAndNamesTheFieldAtFault) {
                                     {replaced(good, "stride", "strides"), "unknown field x/strides"},
                                     {replaced(good, "\"n\"", "\"x\""), "given twice"},
                                     {replaced(bare, "[2]", "[99999999999]"), "limit"},
+                                    {replaced(good, "[7]", "[9007199254740993.0]"), "n/data/0"},
+                                    {replaced(good, "[9,", "[16777217,"), "x/data/0 must be a number that f32 holds"},
+                                    {replaced(good, "[9,", "[1e39,"), "x/data/0 must be a number that f32 holds"},
+                                    {R"({"shape": [1], "data": [5, 6], "data_type": "u8"})", "there are 2 elements"},
                                     {"[1]", "must be an object"}};
     for (const auto& [text, message] : cases)
         EXPECT_ERROR(data::read_json(folder.write("bad", text)), "bad: ", message);

@@ -1,5 +1,7 @@
 #include <tenon/data/json.hpp>
 
+#include <cmath>
+
 #include "../io/atomic_file.hpp"
 #include "input_file.hpp"
 #include "json_form.hpp"
@@ -14,9 +16,27 @@ constexpr std::size_t largest_file = 256 << 20;
 /// Strides of zero let a few numbers stand for any number of elements.
 constexpr std::int64_t most_elements = 1 << 28;
 
+/// Decimals may round to a floating dtype, but no number may overflow, and no integer may change.
+void check_nothing_is_lost(const Field& data, const Array& stored) {
+    const DType dtype = stored.dtype();
+    for (std::int64_t at = 0; at < stored.numel() && is_floating(dtype); ++at) {
+        const Json& number = data.json[at];
+        const auto kept = load_element<long double>(dtype, stored.address(), at);
+        const bool is_lost =
+            number.is_number_integer() ? kept != number.get<long double>() : number.is_number() && !std::isfinite(kept);
+        if (is_lost) data.item(at).reject(text_of("a number that ", dtype, " holds"));
+    }
+}
+
 Tensor read_tensor(const Field& field) {
     field.allow_only({"shape", "stride", "data", "data_type", "ptr_offset"});
-    Tensor tensor(internal::read_view(field, internal::read_data(field["data"], field["data_type"].dtype())));
+    const Array data = internal::read_data(field["data"], field["data_type"].dtype());
+    check_nothing_is_lost(field["data"], data);
+    Tensor tensor(internal::read_view(field, data));
+    if (!field.has("stride") && !field.has("ptr_offset") && tensor.numel() < data.numel()) {
+        fail(field["shape"].path, " is ", tensor.shape(), ", but there are ", data.numel(),
+             " elements; a view of some of them needs a stride or a ptr_offset");
+    }
     if (tensor.numel() > most_elements)
         fail(field["shape"].path, " is ", tensor.shape(), ", and the limit is ", most_elements, " elements");
     return tensor;
@@ -26,7 +46,7 @@ Tensor read_tensor(const Field& field) {
 
 std::map<std::string, Tensor> read_json(const std::string& path) {
     return named(path, [&]() -> std::map<std::string, Tensor> {
-        const Json json = internal::parse_json(internal::read_text(path, largest_file));
+        const Json json = internal::parse_json(internal::InputFile(path).read_rest(largest_file));
         const Field root{json, ""};
         if (root.has("shape") && json["shape"].is_array()) return {{"", read_tensor(root)}};
         std::map<std::string, Tensor> tensors;

@@ -88,7 +88,7 @@ std::int64_t Field::integer(std::int64_t low, std::int64_t high) const {
     const bool fits = json.is_number_unsigned() ? json.get<std::uint64_t>() <= INT64_MAX
                       : json.is_number_integer()
                           ? true
-                          : json.is_number() && std::fabs(real()) <= 0x1p53 && real() == std::trunc(real());
+                          : json.is_number() && std::fabs(real()) < 0x1p53 && real() == std::trunc(real());
     if (!fits || json.get<std::int64_t>() < low || json.get<std::int64_t>() > high) {
         reject(text_of("a whole number from ", low, " to ", high));
     }
