@@ -6,7 +6,7 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # What the library shares with the tools and tests. It is not exported, so each links a copy.
-file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/input_file.cpp
+file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/gzip_stream.cpp src/data/input_file.cpp
      src/data/image/formats.cpp src/data/json_form.cpp src/io/atomic_file.cpp)
 list(FILTER shared_sources EXCLUDE REGEX "/verify\\.cpp$")
 add_library(tenon_internals STATIC ${shared_sources})

@@ -55,6 +55,58 @@ TEST(Idx, RefusesWhatIsNoWholeIdxFile) {
     EXPECT_ERROR(data::read_idx(folder.write("damaged", damaged)), "damaged", "gzip");
 }
 
+TEST(Gzip, JoinsMembersAndDropsNothingAfterThem) {
+    const TemporaryFolder folder;
+    const std::string packed = gzipped(folder, "a,b\n1,2\n") + gzipped(folder, "3,4\n");
+    EXPECT_CLOSE(data::read_csv(folder.write("padded", packed + "\0\0"s)).values, {{1, 2}, {3, 4}});
+    EXPECT_ERROR(data::read_csv(folder.write("longer", packed + "5,6\n")), "goes on for 4 bytes");
+}
+
+/// A gzip file of `start` and then so many MiB of rows.
+std::string padded(const TemporaryFolder& folder, const std::string& start, int mebibytes) {
+    std::string rows;
+    while (rows.size() < 1 << 20) rows += "1,20,300,4000,5\n";
+    const std::string member = gzipped(folder, rows);
+    std::string packed = gzipped(folder, start);
+    for (int count = 0; count < mebibytes; ++count) packed += member;
+    return folder.write("large.gz", packed);
+}
+
+TEST(Gzip, ReadsALargeFileToItsEnd) {
+    const TemporaryFolder folder;
+    const Tensor values = data::read_idx(padded(folder, "\0\0\x08\x01\x04\x10\0\x01\x07"s, 65));
+    EXPECT_EQ(values.numel(), (65 << 20) + 1);
+    EXPECT_CLOSE(values.slice(0, 0, 2), {7, int{'1'}});
+    EXPECT_ERROR(data::read_idx(padded(folder, "\0\0\x08\x01\x04\x10\0\x01"s, 65)), "only 68157440 are left");
+}
+
+/// The most memory that the process has held since the last call.
+std::int64_t take_peak_mebibytes() {
+    std::ifstream status("/proc/self/status");
+    std::int64_t kibibytes = 0;
+    for (std::string word; status >> word && word != "VmHWM:";) {
+    }
+    status >> kibibytes;
+    std::ofstream("/proc/self/clear_refs") << "5";
+    return kibibytes >> 10;
+}
+
+TEST(Gzip, RefusesWhatUnpacksBeyondALimitWithoutKeepingIt) {
+    const TemporaryFolder folder;
+    const std::string npy = "\x93NUMPY\1\0\x42\0{'descr': '|u1', 'fortran_order': False, 'shape': (9000000000,), }"s;
+    EXPECT_ERROR(data::read_npy(padded(folder, npy, 1)), "large.gz", "limit for a gzipped file is 4096 MiB");
+    EXPECT_ERROR(data::read_idx(padded(folder, "\0\0\x08\x02\0\2\0\0\0\1\0\0"s, 1)), "limit for a gzipped file");
+
+    const std::string path = padded(folder, "", 4097);
+    take_peak_mebibytes();
+    const std::int64_t before = take_peak_mebibytes();
+    EXPECT_ERROR(data::read_csv(path), "large.gz", "limit of 4096 MiB");
+    EXPECT_ERROR(data::read_image(path), "limit of 1024 MiB");
+    EXPECT_ERROR(data::read_cifar10_batch(path), "limit of 1024 MiB");
+    EXPECT_ERROR(data::read_json(path), "limit of 256 MiB");
+    EXPECT_LT(take_peak_mebibytes() - before, 1024);  // with room for what a sanitizer holds back
+}
+
 TEST(Mnist, PairsImagesWithLabels) {
     const TemporaryFolder folder;
     EXPECT_ERROR(data::read_mnist(folder.path(), data::Split::test), "t10k-images-idx3-ubyte", folder.path());
