@@ -29,8 +29,12 @@ inline Tensors values_of(const std::map<std::string, Tensor>& tensors) {
 }
 
 inline Tensors read_csv(const std::string& path, std::size_t choice) {
-    const data::CsvOptions options[] = {
-        {}, {.columns = {"b"}}, {.header = true, .decimal = ','}, {.missing = 0, .dtype = DType::u8}};
+    const data::CsvOptions options[] = {{},
+                                        {.columns = {"b"}},
+                                        {.header = true, .decimal = ','},
+                                        {.missing = 0, .dtype = DType::u8},
+                                        {.missing = 0, .class_columns = {"a"}},
+                                        {.skip_columns = {0}, .skip_empty_rows = true, .comments = false}};
     return {data::read_csv(path, options[choice % std::size(options)]).values};
 }
 
@@ -39,6 +43,7 @@ inline Tensors read_image(const std::string& path, std::size_t choice) {
 }
 
 inline constexpr Target targets[] = {
+    {"bmp", read_image},
     {"cifar", [](const std::string& path, std::size_t) { return Tensors{data::read_cifar10_batch(path).images}; }},
     {"csv", read_csv},
     {"idx", [](const std::string& path, std::size_t) { return Tensors{data::read_idx(path)}; }},
@@ -46,6 +51,8 @@ inline constexpr Target targets[] = {
     {"json", [](const std::string& path, std::size_t) { return values_of(data::read_json(path)); }},
     {"npy", [](const std::string& path, std::size_t) { return Tensors{data::read_npy(path)}; }},
     {"safetensors", [](const std::string& path, std::size_t) { return values_of(load_tensors(path).tensors); }},
+    {"tiff", read_image},
+    {"webp", read_image},
 };
 
 /// Whether the target accepts a file of these bytes. It must give tensors whose memory can be read, or an Error that
