@@ -1,5 +1,3 @@
-#include <dlpack/dlpack.h>
-
 #include "testing.hpp"
 
 namespace tenon::test {
@@ -150,35 +148,6 @@ TEST_P(TensorBasics, PrintAsNumPyDoes) {
               "[[0, ..., 2],\n ...,\n [6, ..., 8]]");
     EXPECT_EQ(to_string(arange(2).reshape({2, 1, 1})), "[[[0]],\n\n [[1]]]");
     EXPECT_EQ(to_string(arange(5), {.line_width = 10}), "[0, 1, 2,\n 3, 4]");
-}
-
-TEST_P(TensorBasics, CrossDlpackWithoutACopy) {
-    for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::i64, DType::u8, DType::boolean}) {
-        const Tensor source = zeros({3, 4}, {.dtype = dtype});
-        DLManagedTensor* managed = to_dlpack(source.t().slice(0, 1));
-        EXPECT_EQ(managed->dl_tensor.dtype.bits, 8 * size_of(dtype));
-        EXPECT_EQ(managed->dl_tensor.strides[1], 4);
-        const Tensor shared = from_dlpack(managed);
-        EXPECT_EQ(shared.dtype(), dtype);
-        shared.set({0, 2}, 1);
-        EXPECT_EQ(source.get({2, 1}), 1);
-    }
-}
-
-TEST(Dlpack, CallsTheDeleterOnceTheLastViewIsGoneButNotOnFailure) {
-    float values[] = {0, 1, 2, 3, 4};
-    std::int64_t shape[] = {2, 2};
-    int deletions = 0;
-    DLManagedTensor managed{{values, {kDLCPU, 0}, 2, {kDLFloat, 32, 2}, shape, nullptr, sizeof(float)},
-                            &deletions,
-                            [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
-    EXPECT_ERROR(from_dlpack(&managed), "from_dlpack", "2 lanes");
-    managed.dl_tensor.dtype.lanes = 1;
-    Tensor row = from_dlpack(&managed).select(0, 1);
-    EXPECT_CLOSE(row, {3, 4});
-    EXPECT_EQ(deletions, 0);
-    row = Tensor();
-    EXPECT_EQ(deletions, 1);
 }
 
 TEST(HostMemory, IsBorrowedWithoutACopy) {

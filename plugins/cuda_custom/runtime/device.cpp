@@ -1,5 +1,7 @@
 #include "runtime/device.hpp"
 
+#include <tenon/plugin/sharing.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -87,6 +89,11 @@ constexpr tenon_capture_extension capture_extension{
     .destroy = [](void*, void* graph) { cuGraphExecDestroy(static_cast<CUgraphExec>(graph)); },
 };
 
+constexpr tenon_sharing_extension sharing_extension{
+    .struct_size = sizeof(tenon_sharing_extension),
+    .synchronize_all = [](void* device) { return plugin::guarded([&] { device_behind(device).synchronize_all(); }); },
+};
+
 }  // namespace
 
 plugin::DeviceKind find_devices() {
@@ -100,7 +107,8 @@ plugin::DeviceKind find_devices() {
     for (int index = 0; index < count; ++index) kind.devices.push_back(describe(device_at(index)));
     kind.open = [](int index) -> std::unique_ptr<plugin::Device> { return std::make_unique<CudaDevice>(index); };
     kind.extension = [](const char* name) -> const void* {
-        return name == std::string_view("capture") ? &capture_extension : nullptr;
+        if (name == std::string_view("capture")) return &capture_extension;
+        return name == std::string_view("sharing") ? &sharing_extension : nullptr;
     };
     return kind;
 }
@@ -162,6 +170,15 @@ CUgraphExec CudaDevice::capture(const StepsToCapture& steps) {
     activate();
     const std::lock_guard lock(capture_mutex_);
     return capture_graph(steps);
+}
+
+void CudaDevice::synchronize_all() {
+    const std::lock_guard lock(capture_mutex_);
+    check(cuCtxPushCurrent(context_), "selecting the GPU");
+    const CUresult result = cuCtxSynchronize();
+    CUcontext popped = nullptr;
+    cuCtxPopCurrent(&popped);
+    check(result, "work on the GPU");
 }
 
 Queue& CudaDevice::queue_of(void* stream) {

@@ -43,6 +43,9 @@ public:
     /// `capture_graph` on this device.
     CUgraphExec capture(const StepsToCapture& steps);
 
+    /// Waits for every stream of the context, and leaves this thread's current one as it was.
+    void synchronize_all();
+
 private:
     struct Module {
         std::mutex mutex;
