@@ -180,8 +180,8 @@ struct Shared {
         static_assert(sizeof(Shared) <= recurrence_shared_bytes(cell, cluster_size));
         extern __shared__ Pack<u32, 4> memory[];
         Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(pinned(shared_address(memory))));
-        // One thread does it all. Where each of several sets up a barrier of its own without a branch, racecheck takes
-        // the idle threads' leftover registers for addresses that they write.
+        // One thread does it all. When several each set up a barrier without a branch, racecheck reports a race between
+        // addresses that do not meet. It may be taking the idle threads' leftover registers for addresses.
 #pragma unroll
         for (u32 group = 0; group < recurrence_groups; ++group) {
             if (threadIdx.x != 0 || group >= layer.groups_per_cluster) break;
