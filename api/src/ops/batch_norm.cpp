@@ -6,6 +6,7 @@
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
 #include "lineage.hpp"
+#include "pivots.hpp"
 
 namespace tenon {
 namespace {
@@ -51,7 +52,7 @@ Layouts backward_layouts(const Signature& signature) {
 void decompose_forward(const Call& call) {
     const Tensor x = widened(input(call, 0));
     const Axes axes = all_but_channels(x.dim());
-    const Tensor average = output(call, 1).copy_(mean(x, axes));
+    const Tensor average = output(call, 1).copy_(pivoted_mean(x, axes).flatten());
     const Tensor centred = x - per_channel(average, x);
     const Tensor variance = mean(centred * centred, axes);
     const Tensor rstd = output(call, 2).copy_(rsqrt(variance + call.attributes.real("eps")));

@@ -10,6 +10,7 @@
 #include "../tensor/axes.hpp"
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
+#include "pivots.hpp"
 
 namespace tenon {
 namespace {
@@ -129,8 +130,7 @@ void decompose_forward(const Call& call) {
     const Tensor rstd = groups.statistic(output(call, 2));
     const DType wide = rstd.dtype();
     const Array count = Array::immediate(groups.group_size());
-    if (average.defined())
-        map_elements(wide, {groups.group_sums(x), count}, [](Value total, Value n) { return total / n; }, {average});
+    if (average.defined()) average.copy_(pivoted_mean(x, groups.axes_within_group()));
     const Tensor squares(map_elements(wide, {x, or_number(average, 0)}, [](Value value, Value centre) {
         return (value - centre) * (value - centre);
     })[0]);
@@ -198,7 +198,7 @@ Grads differentiable_gradients(const Grouping& groups, const Attributes& attribu
                                const Tensor& input, const Tensor& weight) {
     const Axes axes = groups.axes_within_group();
     const auto centred = [&](const Tensor& values) {
-        return attributes.integer("centred") != 0 ? values - mean(values, axes, true) : values;
+        return attributes.integer("centred") != 0 ? deviations(values, axes) : values;
     };
     const Tensor grad = groups.values(widened(incoming));
     const Tensor x = centred(groups.values(widened(input)));

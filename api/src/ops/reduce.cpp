@@ -5,6 +5,7 @@
 
 #include "../tensor/axes.hpp"
 #include "../tensor/promotion.hpp"
+#include "pivots.hpp"
 
 namespace tenon {
 namespace {
@@ -102,8 +103,7 @@ Tensor root(const char* name, const Tensor& input) {
 Tensor wide_variance(const char* name, const Tensor& input, const Axes& dims, const VarianceOptions& options) {
     internal::require_floating(name, input);
     const Reducing reducing(name, input, dims, options.keepdim);
-    const Tensor x = widened(input);
-    const Tensor squares = pow(x - mean(x, dims, true), 2);
+    const Tensor squares = pow(internal::deviations(widened(input), reducing.axes()), 2);
     return sum(squares, dims, options.keepdim) /
            std::max(static_cast<double>(reducing.count()) - options.correction, 0.0);
 }

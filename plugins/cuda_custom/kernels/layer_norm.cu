@@ -76,20 +76,54 @@ struct Buffers {
     MapBuffers maps;
 };
 
+/// Near the row's mean, and exact if the row is constant: each member averages the distances from its first element,
+/// and the team averages its members, some of which have one pack fewer. All threads of the block must call this.
+inline Wide centre_of(const Item (&items)[packs]) {
+    const Wide first = items[0].INPUT[0];
+    const Wide pivot = fabs(first) < infinity() ? first : Wide(0);
+    Wide sum = 0;
+    int count = 0;
+    for_each_element([&](int pack, int lane) {
+        sum += items[pack].INPUT[lane] - pivot;
+        ++count;
+    });
+    Wide centre = pivot + sum * (1 / Wide(count));
+#pragma unroll
+    for (u32 distance = 1; distance < team_size; distance *= 2)
+        centre = Wide(0.5) * centre + Wide(0.5) * exchange(centre, distance);
+    return centre;
+}
+
+/// A row's mean is `centre + shift`. Apart, the two keep the digits that a large mean would round away.
+struct Moments {
+    Wide centre;
+    Wide shift;
+    Wide variance;
+};
+
+/// All threads of the block must call this.
+inline Moments moments_of(const Item (&items)[packs]) {
+    const Wide centre = is_centred ? centre_of(items) : Wide(0);
+    Pack<Wide, is_centred ? 2 : 1> sums{};
+    for_each_element([&](int pack, int lane) {
+        const Wide distance = items[pack].INPUT[lane] - centre;
+        sums[0] += distance * distance;
+        if (is_centred) sums[1] += distance;
+    });
+    sums = sum_in_team(sums);
+    const Wide shift = is_centred && fabs(centre) < infinity() ? sums[1] / Wide(length) : Wide(0);
+    const Wide variance = sums[0] / Wide(length) - shift * shift;
+    return {centre, shift, variance < 0 ? Wide(0) : variance};
+}
+
 KERNEL layer_norm(CONSTANT Buffers buffers, CONSTANT RowNorm norm) {
     const Index row = Index(blockIdx.x) * teams + own_team();
     Item items[packs];
     read_row(items, buffers.maps, min(row, Index(norm.rows) - 1));
 
-    Wide mean = 0;
-    if constexpr (is_centred) {
-        for_each_element([&](int pack, int lane) { mean += items[pack].INPUT[lane]; });
-        mean = sum_in_team(mean) / Wide(length);
-    }
-    const auto centred = [&](int pack, int lane) { return items[pack].INPUT[lane] - mean; };
-    Wide squares = 0;
-    for_each_element([&](int pack, int lane) { squares += centred(pack, lane) * centred(pack, lane); });
-    const Wide rstd = 1 / sqrt(sum_in_team(squares) / Wide(length) + Wide(norm.eps));
+    const Moments moments = moments_of(items);
+    const auto centred = [&](int pack, int lane) { return items[pack].INPUT[lane] - moments.centre - moments.shift; };
+    const Wide rstd = 1 / sqrt(moments.variance + Wide(norm.eps));
     if (row >= Index(norm.rows)) return;
 
 #pragma unroll
@@ -102,7 +136,7 @@ KERNEL layer_norm(CONSTANT Buffers buffers, CONSTANT RowNorm norm) {
         write_pack(items[pack], y, buffers.maps, {row, own_column(pack)});
     }
     if (own_column(0) != 0) return;
-    if (buffers.mean != nullptr) buffers.mean[row] = mean;
+    if (buffers.mean != nullptr) buffers.mean[row] = moments.centre + moments.shift;
     if (buffers.rstd != nullptr) buffers.rstd[row] = rstd;
 }
 #else
