@@ -78,3 +78,6 @@ endif()
 
 add_subdirectory(check)
 add_subdirectory(op_table)
+if(TARGET tenon_cuda_custom)
+  add_subdirectory(gpu_limits)
+endif()

@@ -11,7 +11,7 @@ add_library(tenon_cuda_custom_planning STATIC
   ops/map_each.cpp ops/map_reduce.cpp ops/matmul.cpp ops/pooling.cpp ops/product.cpp ops/product_ops.cpp
   ops/hopper_convolution.cpp ops/hopper_tiling.cpp ops/tiled_matmul.cpp
   ops/recurrence.cpp ops/reduce.cpp ops/region.cpp ops/scan.cpp ops/softmax.cpp ops/sort.cpp ops/stem.cpp
-  ops/convolution.cpp ops/sliced_tiling.cpp ops/interpolate.cpp ops/group_norm.cpp ops/layer_norm.cpp)
+  ops/convolution.cpp ops/sliced_tiling.cpp ops/interpolate.cpp ops/group_norm.cpp ops/layer_norm.cpp ops/limits.cpp)
 target_include_directories(tenon_cuda_custom_planning PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_cuda_custom_planning PUBLIC tenon::plugin CUDA::toolkit)
 

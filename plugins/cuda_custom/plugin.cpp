@@ -4,6 +4,7 @@
 // Only runtime/, which loads and launches them, calls the driver.
 #include <tenon/plugin/plugin.hpp>
 
+#include "ops/limits.hpp"
 #include "ops/planners.hpp"
 #include "runtime/loaded_recipe.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 template <PlanFunction* Function>
 std::unique_ptr<Plan> prepare(const Problem& problem) {
     auto& device = static_cast<CudaDevice&>(*static_cast<plugin::Device*>(problem.raw().device));
-    std::optional<Recipe> recipe = Function(problem, device.gpu());
+    std::optional<Recipe> recipe = if_within_limits(Function(problem, device.gpu()), device.gpu());
     return recipe ? std::make_unique<LoadedRecipe>(std::move(*recipe), device) : nullptr;
 }
 

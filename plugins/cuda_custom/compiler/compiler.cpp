@@ -1,6 +1,5 @@
 #include "compiler/compiler.hpp"
 
-#include <cuda.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -21,15 +20,13 @@ constexpr EmbeddedFile embedded_files[] = {
 #include "embedded_kernels.inc"
 };
 
-constexpr const char* fixed_options[] = {
-    "--std=c++17", "--device-as-default-execution-space",
-#if CUDA_VERSION >= 12040
-    "--minimal",
-#endif
-#if CUDA_VERSION >= 12090
-    "--no-cache",  // NVRTC's own would keep a second copy of everything
-#endif
-};
+std::vector<const char*> fixed_options() {
+    std::vector<const char*> options{"--std=c++17", "--device-as-default-execution-space"};
+    if (compiler_version() >= 12040) options.push_back("--minimal");
+    // NVRTC's own cache would keep a second copy of everything.
+    if (compiler_version() >= 12090) options.push_back("--no-cache");
+    return options;
+}
 
 void check(nvrtcResult result) {
     if (result != NVRTC_SUCCESS) throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(result));
@@ -88,19 +85,23 @@ int closest_architecture(int architecture) {
 
 }  // namespace
 
+int compiler_version() {
+    int major = 0;
+    int minor = 0;
+    check(nvrtcVersion(&major, &minor));
+    return 1000 * major + 10 * minor;
+}
+
 Compiler::Compiler(int architecture, DiskCache cache) : cache_(std::move(cache)) {
     const int target = closest_architecture(architecture);
     knows_architecture_ = target == architecture;
     target_option_ = (knows_architecture_ ? "-arch=sm_" : "-arch=compute_") + std::to_string(target);
     if (knows_architecture_ && target == 90) target_option_ += "a";  // with the instructions that only Hopper has
 
-    int major = 0;
-    int minor = 0;
-    check(nvrtcVersion(&major, &minor));
     std::string files;
     for (const EmbeddedFile& file : embedded_files) files.append(file.name).append(file.text);
-    key_prefix_ = "NVRTC " + std::to_string(major) + "." + std::to_string(minor) + " " + target_option_;
-    for (const char* option : fixed_options) key_prefix_.append(" ").append(option);
+    key_prefix_ = "NVRTC " + std::to_string(compiler_version()) + " " + target_option_;
+    for (const char* option : fixed_options()) key_prefix_.append(" ").append(option);
     key_prefix_ += " " + digest(files) + "\n";
 }
 
@@ -114,7 +115,7 @@ std::string Compiler::image(const std::string& source) const {
 
 std::string Compiler::compile(const std::string& source) const {
     const ProgramOwner program = create_program(source);
-    std::vector<const char*> options(std::begin(fixed_options), std::end(fixed_options));
+    std::vector<const char*> options = fixed_options();
     options.push_back(target_option_.c_str());
     const nvrtcResult result = nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
     if (result != NVRTC_SUCCESS) {

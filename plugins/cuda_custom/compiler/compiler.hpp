@@ -8,6 +8,9 @@ namespace tenon::cuda_custom {
 using plugin::digest;
 using plugin::DiskCache;
 
+/// The CUDA release of the NVRTC that is loaded, as a number such as 12010. It may be older than the one built against.
+int compiler_version();
+
 /// Compiles CUDA C++ that may include the files of the kernels folder, which are embedded in the plugin.
 class Compiler {
 public:

@@ -118,6 +118,7 @@ public:
             step.parameters.push_back(words_of(NormOptions{problem_.real("eps"), problem_.real("momentum")}));
         step.threads = norm_threads;
         step.shared_bytes = tiles.kept_steps * step_bytes();
+        step.static_shared_bytes = static_bytes();
         step.is_cooperative = tiles.splits > 1;
         return recipe;
     }
@@ -143,14 +144,16 @@ private:
         return (is_forward_ ? 1 : 2) * unroll() * norm_threads * width_ * static_cast<i64>(size_of(x_.dtype));
     }
 
+    /// For each channel of a tile, every warp's sums and three vectors.
+    i64 static_bytes() const { return (norm_threads / 32 + 2) * across() * width_ * sums_size() + 64; }
+
     NormTiling tiling() const {
         const i64 rows = x_.numel() / channels();
         const i64 tile_channels = across() * width_;
         const i64 tiles = ceil_divide(channels(), tile_channels);
         const i64 shares = windows_.pooled && !is_forward_ ? windows_.sites : ceil_divide(rows, unroll());
         const i64 tile_steps = ceil_divide(shares, norm_threads / across());
-        const i64 static_bytes = (norm_threads / 32 + 2) * tile_channels * sums_size() + 64;
-        const i64 room = (static_cast<i64>(gpu_.shared_bytes) - static_bytes) / step_bytes();
+        const i64 room = (static_cast<i64>(gpu_.shared_bytes) - static_bytes()) / step_bytes();
 
         // The cache holds about as much again, and a further round costs a further wait.
         const i64 fitting = 2 * gpu_.multiprocessors * room / tile_steps;

@@ -18,6 +18,8 @@ namespace {
 constexpr int least_architecture = 80;
 /// Along an axis, so that coordinates can be added in 32 bits.
 constexpr i64 largest_padded_size = 1 << 28;
+/// The kernel's `Tables`, for the largest tile.
+constexpr std::size_t table_bytes = 16 << 10;
 
 /// A weight of either kind: its sizes, and its pitches in elements.
 struct Filters {
@@ -239,6 +241,7 @@ std::optional<Recipe> plan_implicit(const Problem& problem, const ConvolutionOpe
                    operand(problem.input_count()), partials},
                   *geometry);
     recipe.steps.back().shared_bytes = tiling.tile.shared_bytes(work.dtype);
+    recipe.steps.back().static_shared_bytes = table_bytes;
     if (tiling.splits > 1)
         add_join(recipe, partials, tiling.splits, problem.output(0), operand(problem.input_count()), gpu);
     return recipe;

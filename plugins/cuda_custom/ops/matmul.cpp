@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "ops/geometry.hpp"
+#include "ops/limits.hpp"
 #include "ops/planners.hpp"
 
 namespace tenon::cuda_custom {
@@ -133,7 +134,7 @@ private:
 }  // namespace
 
 std::optional<Recipe> plan_matmul(const Problem& problem, const Gpu& gpu) {
-    if (std::optional<Recipe> recipe = plan_product(problem, gpu)) return recipe;
+    if (std::optional<Recipe> recipe = if_within_limits(plan_product(problem, gpu), gpu)) return recipe;
     return MatmulPlanner(problem, gpu).recipe();
 }
 

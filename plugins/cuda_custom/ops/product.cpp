@@ -37,13 +37,8 @@ public:
     }
 
     Recipe on_tensor_cores(const FusedMap& map) const {
-        // Clusters must lie within one part of the GPU, so a few multiprocessors are left over.
-        const i64 large_tiles = tile_count({.rows = 128, .columns = 128});
-        const bool fills_clusters = large_tiles * largest_cluster > gpu_.multiprocessors * 3 / 4 &&
-                                    large_tiles * largest_cluster <= gpu_.multiprocessors - gpu_.multiprocessors / 16;
-        const bool is_large = gpu_.architecture >= 90 && fills_clusters && product_.depth >= 512;
+        const bool is_large = suits_clusters();
         const i64 side = is_large ? 128 : 64;
-        const i64 stages = is_large ? 4 : 3;
         const i64 slice_depth = tf32_slice_size / side;
         const i64 tiles = tile_count({.rows = side, .columns = side});
         const i64 slices = ceil_divide(product_.depth, slice_depth);
@@ -51,13 +46,12 @@ public:
         const i64 cluster_size = is_large ? largest_cluster : 1;
 
         Source source = Addressing(false).source("tf32_product.cu");
-        source.constant("side", side).constant("stages", stages).constant("cluster_size", cluster_size);
+        source.constant("side", side).constant("stages", tf32_stages(side)).constant("cluster_size", cluster_size);
         source.flag("left_runs_along_depth", product_.left.runs_along_depth());
         source.flag("right_runs_along_depth", product_.right.runs_along_depth());
         Recipe recipe =
             launch(source, map, side, tiles * cluster_size, ceil_divide(slices, is_large ? 1 : splits) * slice_depth);
-        const i64 floats = std::max(stages * 2 * tf32_slice_size, 2 * side * (side + 4)) + (is_large ? side * side : 0);
-        recipe.steps[0].shared_bytes = floats * sizeof(float);
+        recipe.steps[0].shared_bytes = tf32_shared_bytes(side);
         recipe.steps[0].cluster_size = cluster_size;
         return recipe;
     }
@@ -88,6 +82,23 @@ private:
 
     /// Up to this many steps, one after another, take less time than a second launch.
     static constexpr i64 most_unsplit_rounds = 8;
+
+    static constexpr i64 tf32_stages(i64 side) { return side == 128 ? 4 : 3; }
+
+    /// Only the large tiles are shared by a cluster, which needs room for the other blocks' sums.
+    static constexpr std::size_t tf32_shared_bytes(i64 side) {
+        const i64 own = std::max(tf32_stages(side) * 2 * tf32_slice_size, 2 * side * (side + 4));
+        return (own + (side == 128 ? side * side : 0)) * sizeof(float);
+    }
+
+    /// Whether large tiles, each on a cluster, fit on the GPU and fill it.
+    bool suits_clusters() const {
+        if (gpu_.largest_cluster() < largest_cluster || gpu_.shared_bytes < tf32_shared_bytes(128)) return false;
+        // Clusters must lie within one part of the GPU, so a few multiprocessors are left over.
+        const i64 blocks = tile_count({.rows = 128, .columns = 128}) * largest_cluster;
+        return product_.depth >= 512 && blocks > gpu_.multiprocessors * 3 / 4 &&
+               blocks <= gpu_.multiprocessors - gpu_.multiprocessors / 16;
+    }
 
     /// The elements that one load can take along the axis of stride 1, for threads that read `outer` by `depth`.
     int load_width(const ProductFactor& factor, i64 outer, i64 depth) const {

@@ -19,9 +19,19 @@ struct Gpu {
     int architecture = 0;
     /// The most shared memory that one block can have, static and dynamic together.
     std::size_t shared_bytes = 48 << 10;
+    /// The CUDA release of the compiler as a number, such as 12010 for 12.1.
+    int compiler_version = 12000;
 
     /// The threads that fill it.
     i64 threads() const { return multiprocessors * threads_per_multiprocessor; }
+
+    /// The most bytes in a kernel's parameters.
+    i64 parameter_bytes() const { return compiler_version >= 12010 ? 32'764 : 4096; }
+
+    /// A cluster lies within one of at most 8 groups of multiprocessors. Only on a large Hopper is one sure to have 16.
+    i64 largest_cluster() const {
+        return architecture < 90 ? 1 : architecture == 90 && multiprocessors >= 114 ? 16 : 8;
+    }
 };
 
 /// The largest grid.
@@ -130,11 +140,13 @@ struct Step {
     std::vector<Words> parameters;
     /// The size of its `extern __shared__` array.
     std::size_t shared_bytes = 0;
+    /// No less than its other `__shared__` variables take. Without that array, the compiler sees to it that they fit.
+    std::size_t static_shared_bytes = 0;
     /// In each block.
     i64 threads = block_size;
-    /// The neighbouring blocks that form a cluster, from Hopper on. It divides `blocks`, and is at most 16.
+    /// The neighbouring blocks that form a cluster, from Hopper on. It divides `blocks`.
     i64 cluster_size = 1;
-    /// Whether all blocks must be resident at once, so that they can wait for each other. They must fit.
+    /// Whether all blocks must be resident at once, so that they can wait for each other.
     bool is_cooperative = false;
     /// If there are any, the kernel's last parameter is a `TensorMaps` with one map for each.
     std::vector<TensorView> tensor_maps;

@@ -9,6 +9,9 @@ namespace {
 /// With more rounds of clusters than this, a step's product is large enough to be launched on its own.
 constexpr i64 most_waves = 8;
 
+/// The first that knows `st.async`.
+constexpr int least_compiler_version = 12010;
+
 /// Of either op, with those that are left out.
 constexpr std::size_t operand_count = 10;
 
@@ -25,11 +28,6 @@ constexpr Roles backward_roles{"recurrence_backward", "recurrence_backward.cu", 
 
 Cell cell_named(std::string_view name) {
     return name == "lstm" ? Cell::lstm : name == "gru" ? Cell::gru : name == "tanh" ? Cell::tanh : Cell::relu;
-}
-
-/// A cluster lies within one of at most 8 groups of multiprocessors. Only on the large GPUs is one sure to have 16.
-i64 largest_cluster(const Gpu& gpu) {
-    return gpu.multiprocessors >= 114 ? 16 : 8;
 }
 
 /// The clusters that can run at once, allowing for groups that have lost some of their multiprocessors.
@@ -50,7 +48,8 @@ std::optional<Recipe> plan_recurrence(const Problem& problem, const Gpu& gpu) {
         operands.push_back(!is_given ? TensorInfo{} : output < 0 ? problem.input(at) : problem.output(output));
         if (at != roles.y && !operands.back().is_contiguous()) return std::nullopt;
     }
-    if (gpu.architecture != 90 || buffers.size() != operand_count || needs_wide_index(operands)) return std::nullopt;
+    if (gpu.architecture != 90 || gpu.compiler_version < least_compiler_version) return std::nullopt;
+    if (buffers.size() != operand_count || needs_wide_index(operands)) return std::nullopt;
 
     const TensorInfo& y = operands[roles.y];
     const i64 steps = y.shape[0], batch = y.shape[1], hidden = y.shape[2];
@@ -58,7 +57,7 @@ std::optional<Recipe> plan_recurrence(const Problem& problem, const Gpu& gpu) {
     if ((hidden > 1 && y.strides[2] != 1) || (steps > 1 && y.strides[0] != batch * y_stride)) return std::nullopt;
 
     const Cell cell = cell_named(problem.text("cell"));
-    if (hidden > largest_cluster(gpu) * recurrence_units) return std::nullopt;
+    if (hidden > gpu.largest_cluster() * recurrence_units) return std::nullopt;
     const int cluster_size = recurrence_cluster_size(static_cast<int>(hidden));
     const auto shared_bytes = static_cast<std::size_t>(recurrence_shared_bytes(cell, cluster_size));
     const i64 resident = resident_clusters(cluster_size, gpu);

@@ -65,6 +65,9 @@ Source cross_entropy_source(std::span<const TensorInfo> tensors, DType dtype, DT
 /// From this many loads on, the rows that a GPU works on at once do not stay in its caches.
 constexpr i64 long_row_loads = 4 * block_size;
 
+/// The shared memory through which cross_entropy.cu's teams combine their results.
+constexpr i64 exchange_bytes = 8192;
+
 /// Gives each long row a block. Two blocks share a multiprocessor, so that one reads while the other writes.
 Lines plan_long_rows(const TensorInfo& logits, RowReading& reading, const Gpu& gpu) {
     constexpr i64 static_bytes = 4096;
@@ -125,8 +128,9 @@ std::optional<Recipe> add_cross_entropy(Recipe recipe, const Problem& problem, c
     tensors.push_back(matrices->back());
     const Source source = cross_entropy_source(tensors, logits.dtype, loss.dtype, reading);
     if (parameters.has_divisor != 0) recipe.launch(source, "cross_entropy_divisor", 1, buffers, parameters);
-    recipe.launch(source, "cross_entropy", blocks_for(*lines), buffers, parameters, *lines).shared_bytes =
-        reading.kept_columns * size_of(logits.dtype);
+    Step& step = recipe.launch(source, "cross_entropy", blocks_for(*lines), buffers, parameters, *lines);
+    step.shared_bytes = reading.kept_columns * size_of(logits.dtype);
+    step.static_shared_bytes = exchange_bytes;
     if (reduces && blocks_for(*lines) > 1) recipe.launch(source, "cross_entropy_total", 1, buffers, parameters);
     return recipe;
 }

@@ -118,7 +118,8 @@ CudaDevice::CudaDevice(int index)
       gpu_{capped(attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), "TENON_MAX_MULTIPROCESSORS", 2),
            attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
            capped(architecture_of(device_), "TENON_MAX_CUDA_ARCHITECTURE", 70),
-           static_cast<std::size_t>(attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))},
+           static_cast<std::size_t>(attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)),
+           compiler_version()},
       compiler_(architecture_of(device_), kernel_cache()) {
     check(cuDevicePrimaryCtxRetain(&context_, device_), "opening the GPU");
 }

@@ -121,7 +121,6 @@ LoadedRecipe::LoadedRecipe(Recipe recipe, CudaDevice& device) : recipe_(std::mov
         for (const TensorView& view : step.tensor_maps) {
             if (view.shape.size() > most_tensor_axes) throw std::invalid_argument(step.entry + " has too many axes");
         }
-        if (step.blocks > most_blocks) throw std::invalid_argument(step.entry + " has too many elements");
     }
 }
 

@@ -408,9 +408,11 @@ TEST(CudaCustomPlanning, RecurrencesCompileWhereTheirWeightsFitOnChip) {
     };
     for (const auto& [forward, backward] :
          {both_ways("lstm", 4, DType::bf16, 512), both_ways("gru", 3, DType::f16, 75)}) {
+        EXPECT_FALSE(forward.recipe(80));
+        EXPECT_FALSE(forward.recipe(90, 12000)) << "CUDA 12.0 lacks st.async";
+        if (compiler_version() == 12000) continue;
         EXPECT_EQ(expect_compiles(forward), 1);
         EXPECT_EQ(expect_compiles(backward), 1);
-        EXPECT_FALSE(forward.recipe(80));
     }
     EXPECT_FALSE(both_ways("lstm", 4, DType::bf16, 513).first.recipe());
 }

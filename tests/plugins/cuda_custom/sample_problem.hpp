@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "compiler/compiler.hpp"
 #include "ops/geometry.hpp"
 #include "ops/planners.hpp"
 
@@ -44,7 +45,7 @@ struct SampleProblem {
     std::uint32_t flags = 0;
 
     /// The recipe for a GPU of an H100's size.
-    std::optional<Recipe> recipe(int architecture = 90) const {
+    std::optional<Recipe> recipe(int architecture = 90, int compiler = compiler_version()) const {
         std::deque<tenon_tensor> tensors;
         std::vector<const tenon_tensor*> tensor_list;
         for (const auto* side : {&inputs, &outputs}) {
@@ -76,7 +77,8 @@ struct SampleProblem {
         return plan(Problem(raw), {.multiprocessors = 132,
                                    .threads_per_multiprocessor = 2048,
                                    .architecture = architecture,
-                                   .shared_bytes = 227 << 10});
+                                   .shared_bytes = 227 << 10,
+                                   .compiler_version = compiler});
     }
 };
 
