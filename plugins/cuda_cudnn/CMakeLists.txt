@@ -15,7 +15,7 @@ endif()
 
 tenon_add_plugin(cuda_cudnn
   plugin.cpp status.cpp libraries.cpp timing.cpp descriptor.cpp graph.cpp image.cpp
-  epilogue.cpp region.cpp matmul.cpp convolution.cpp batch_norm.cpp pooling.cpp recurrent.cpp)
+  epilogue.cpp region.cpp matmul.cpp convolution.cpp pooling.cpp recurrent.cpp)
 target_include_directories(tenon_cuda_cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 # The driver comes first, so that it is the library that the loader names on a machine without one.
 target_link_libraries(tenon_cuda_cudnn PRIVATE CUDA::cuda_driver CUDA::cublasLt ${CUDNN_LIBRARY})

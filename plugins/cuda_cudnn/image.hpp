@@ -21,7 +21,7 @@ Dims spatial_attribute(const Problem& problem, const char* name, std::int64_t ne
 /// A tensor's description for cuDNN's fixed-function calls.
 using TensorDescriptor = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
 
-/// Describes a result of `as_image` or `as_channel_vector`.
+/// Describes a tensor with packed strides, such as a result of `as_image`.
 TensorDescriptor describe(const TensorInfo& image);
 
 /// Declines unless every operand is aligned to 16 bytes, since cuDNN faults on less, even when it is told.

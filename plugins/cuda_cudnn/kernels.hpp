@@ -20,9 +20,6 @@ std::unique_ptr<Plan> prepare_fused_convolution(const Fusion& fusion);
 /// A matmul or a convolution with a map that is one of the library's epilogues.
 std::unique_ptr<Plan> prepare_region(const Problem& problem);
 
-std::unique_ptr<Plan> prepare_batch_norm(const Problem& problem);
-std::unique_ptr<Plan> prepare_batch_norm_backward(const Problem& problem);
-
 std::unique_ptr<Plan> prepare_avg_pool(const Problem& problem);
 std::unique_ptr<Plan> prepare_avg_pool_backward(const Problem& problem);
 

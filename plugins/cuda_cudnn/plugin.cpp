@@ -16,7 +16,7 @@ std::unique_ptr<Plan> prepare_or_decline(const Problem& problem) {
     }
 }
 
-// Around cuda_custom's 100, whose own batch norm and pooling are faster than cuDNN's.
+// Around cuda_custom's 100, whose own pooling is faster than cuDNN's.
 constexpr int first_choice = 200;
 constexpr int second_choice = 50;
 
@@ -39,8 +39,6 @@ TENON_PLUGIN("cuda_cudnn", TENON_VERSION, plugin) {
     plugin.add(kernel<prepare_convolution_backward_data>("convolution_backward_data", "cudnn"));
     plugin.add(kernel<prepare_convolution_backward_weight>("convolution_backward_weight", "cudnn"));
     plugin.add(kernel<prepare_region>("region", "epilogue"));
-    plugin.add(kernel<prepare_batch_norm>("batch_norm", "cudnn", second_choice));
-    plugin.add(kernel<prepare_batch_norm_backward>("batch_norm_backward", "cudnn", second_choice));
     plugin.add(kernel<prepare_avg_pool>("avg_pool", "cudnn", second_choice));
     plugin.add(kernel<prepare_avg_pool_backward>("avg_pool_backward", "cudnn", second_choice));
     plugin.add(kernel<prepare_recurrent>("recurrent", "cudnn"));

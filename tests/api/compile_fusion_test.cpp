@@ -133,8 +133,6 @@ TEST_P(Fusing, NormReluAndPoolAreOneRegionBothWays) {
         return Tensors{y.detach(), grads[0], grads[1]};
     };
     const std::string plan = expect_as_eager(stage, randn({4, 16, 10, 12}).channels_last());
-    // Named first, cuda_cudnn keeps batch norm to itself.
-    if (GetParam() == std::string("cuda_cudnn")) return;
     expect_in_plan("region[batch_norm,map,max_pool", plan);
     const bool has_winners = plan.find("max_pool_winners") != std::string::npos;
     expect_in_plan(has_winners ? "region[max_unpool,map,batch_norm_backward]("

@@ -241,33 +241,6 @@ TEST_F(CudaCudnn, ConvolutionGradientsRepeatWhenDeterministic) {
     }
 }
 
-TEST_F(CudaCudnn, TakesBatchNorm) {
-    const Function layer = [](const Tensors& in) {
-        return batch_norm(in[0].channels_last(), {}, {}, {.weight = in[1], .bias = in[2], .training = true});
-    };
-    for (const DType dtype : floating) {
-        for (const Shape& shape : {Shape{16, 32, 14, 14}, Shape{5, 3, 7, 9}, Shape{6, 1, 5, 5}, Shape{40, 12}}) {
-            const TensorOptions wide{.dtype = compute_type(dtype)};
-            const Tensors inputs{randn(shape).to(dtype), linspace(1, 2, shape[1], wide), ones({shape[1]}, wide)};
-            EXPECT_EQ(compare(layer, inputs), (Names{"batch_norm", "batch_norm_backward"}));
-        }
-    }
-}
-
-TEST_F(CudaCudnn, BatchNormKeepsTheVarianceOfALargeMean) {
-    for (const std::int64_t channels : {1, 3, 32}) {
-        const Tensor offsets = randn({64, channels, 15, 15}).channels_last();
-        const auto variance_of = [&](const Tensor& x) {
-            const Tensor variance = ones({channels});
-            batch_norm(x, zeros({channels}), variance, {.training = true, .momentum = 1});
-            return variance.to_vector<double>();
-        };
-        const std::vector<double> expected = variance_of(offsets);
-        const std::vector<double> actual = variance_of(offsets + 30'000);
-        for (std::int64_t at = 0; at < channels; ++at) EXPECT_NEAR(actual[at], expected[at], 1e-3);
-    }
-}
-
 TEST_F(CudaCudnn, TakesAvgPoolUnlessACountedWindowOverhangsThePadding) {
     const auto pool = [](const AvgPoolOptions& options) -> Function {
         return [=](const Tensors& in) { return avg_pool2d(in[0].channels_last(), 3, options); };
