@@ -152,6 +152,7 @@ std::unique_ptr<Plan> prepare_attention(const Problem& problem) {
     require(problem.real("scale") > 0, "cuDNN takes a row's maximum before it scales");
     require(std::min(query.shape[2], value.shape[2]) >= shortest_sequence, "the sequences are short");
     require(query.shape[3] % 8 == 0 && value.shape[3] % 8 == 0, "a head's size is no multiple of 8");
+    require_fits_grid(std::max(query.shape[0], query.shape[1]), "sequences or heads");
     require_aligned(problem);
     return std::make_unique<AttentionPlan>(problem);
 }

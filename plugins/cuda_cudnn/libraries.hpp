@@ -11,6 +11,15 @@ namespace tenon::cudnn {
 
 using namespace plugin;
 
+/// The most blocks along the second or third axis of a grid. The libraries put samples, heads and groups there, and
+/// with more of them fail only once they run, or skip a launch in silence.
+constexpr std::int64_t longest_grid_axis = 65'535;
+
+/// Declines the problem unless it has few enough `things` for that.
+inline void require_fits_grid(std::int64_t count, const char* things) {
+    if (count > longest_grid_axis) throw Unsupported(std::string("there are more than 65,535 ") + things);
+}
+
 /// Both libraries compute `alpha * result + beta * output`, and read the factors from the host in the wide type.
 inline const void* one(DType dtype) {
     static constexpr float narrow = 1;

@@ -52,6 +52,12 @@ struct Product {
     std::optional<int> addend;
     bool has_relu;
     bool allows_tf32;
+
+    /// A batch that is too long for a grid is cut into calls of this many matrices, and a last one of the rest.
+    std::int64_t per_call() const {
+        const std::int64_t calls = (batch - 1) / longest_grid_axis + 1;
+        return (batch - 1) / calls + 1;
+    }
 };
 
 Matrix matrix_of(const TensorInfo& tensor, int operand, std::int64_t batch_stride) {
@@ -90,7 +96,7 @@ Product product_of(const Fusion& fusion) {
                            .without({output.rank() - 2, output.rank() - 1})
                            .ordered_by(2)
                            .coalesced();
-    require(batch.rank() == 1 && batch.count() <= size_limit, "the batch axes do not merge into one");
+    require(batch.rank() == 1, "the batch axes do not merge into one");
 
     Product product{.dtype = a.dtype,
                     .batch = batch.count(),
@@ -138,13 +144,13 @@ void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t name
           "cublasLtMatmulPreferenceSetAttribute");
 }
 
-Layout layout_of(const Product& product, const Matrix& matrix) {
+Layout layout_of(const Matrix& matrix, std::int64_t batch) {
     const Matrix stored = matrix.stored();
     require(stored.is_column_major(), "an input is neither row-major nor column-major");
     require(std::max(stored.columns, stored.leading_dimension()) <= size_limit, "a size exceeds 32 bits");
     auto layout = create<Layout>(cublasLtMatrixLayoutCreate, "cublasLtMatrixLayoutCreate", data_type(matrix.dtype),
                                  stored.rows, stored.columns, stored.leading_dimension());
-    set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
+    set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
     set(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stored.batch_stride);
     return layout;
 }
@@ -176,55 +182,75 @@ Preference preference_of(const Product& product) {
     return preference;
 }
 
-/// A product in cuBLASLt's terms.
+/// `batch` of a product's matrices in cuBLASLt's terms.
 struct Descriptors {
     Operation operation;
     Layout left;
     Layout right;
     Layout result;
 
-    explicit Descriptors(const Product& product)
+    Descriptors(const Product& product, std::int64_t batch)
         : operation(operation_of(product)),
-          left(layout_of(product, product.left)),
-          right(layout_of(product, product.right)),
-          result(layout_of(product, product.result)) {}
+          left(layout_of(product.left, batch)),
+          right(layout_of(product.right, batch)),
+          result(layout_of(product.result, batch)) {}
 };
 
 class MatmulPlan : public Plan {
 public:
     MatmulPlan(cublasLtHandle_t handle, const Product& product, const cublasLtMatmulHeuristicResult_t& choice)
-        : handle_(handle), product_(product), descriptors_(product), choice_(choice) {}
+        : handle_(handle), product_(product), descriptors_(product, product.per_call()), choice_(choice) {
+        if (product.batch % product.per_call() == 0) return;
+        const Descriptors& rest = rest_.emplace(product, product.batch % product.per_call());
+        cublasLtMatmulHeuristicResult_t needs{};
+        check(cublasLtMatmulAlgoCheck(handle, rest.operation.get(), rest.left.get(), rest.right.get(),
+                                      rest.result.get(), rest.result.get(), &choice.algo, &needs),
+              "cublasLtMatmulAlgoCheck");
+        choice_.workspaceSize = std::max(choice.workspaceSize, needs.workspaceSize);
+    }
 
     std::size_t workspace_size() const override { return choice_.workspaceSize; }
 
     void run(const Launch& launch) const override {
+        const std::int64_t per_call = product_.per_call();
+        for (std::int64_t first = 0; first < product_.batch; first += per_call)
+            multiply(first + per_call <= product_.batch ? descriptors_ : *rest_, first, launch);
+    }
+
+private:
+    /// One call, for the matrices from `first` on.
+    void multiply(const Descriptors& descriptors, std::int64_t first, const Launch& launch) const {
         std::unique_lock lock(bias_mutex_, std::defer_lock);
         if (product_.bias) {
             lock.lock();
-            set(descriptors_.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, launch.input(*product_.bias));
+            set(descriptors.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, launch.input(*product_.bias));
         }
-        std::byte* result = launch.operand(product_.result.operand);
-        const std::byte* addend = product_.addend ? launch.input(*product_.addend) : result;
+        const auto start_of = [&](int operand, const Matrix& layout) {
+            return launch.operand(operand) + first * layout.batch_stride * size_of(layout.dtype);
+        };
+        std::byte* result = start_of(product_.result.operand, product_.result);
+        const std::byte* addend = product_.addend ? start_of(*product_.addend, product_.result) : result;
         const void* beta = product_.addend ? one(product_.dtype) : zero();
-        check(cublasLtMatmul(handle_, descriptors_.operation.get(), one(product_.dtype),
-                             launch.operand(product_.left.operand), descriptors_.left.get(),
-                             launch.operand(product_.right.operand), descriptors_.right.get(), beta, addend,
-                             descriptors_.result.get(), result, descriptors_.result.get(), &choice_.algo,
+        check(cublasLtMatmul(handle_, descriptors.operation.get(), one(product_.dtype),
+                             start_of(product_.left.operand, product_.left), descriptors.left.get(),
+                             start_of(product_.right.operand, product_.right), descriptors.right.get(), beta, addend,
+                             descriptors.result.get(), result, descriptors.result.get(), &choice_.algo,
                              launch.workspace(), choice_.workspaceSize, static_cast<CUstream>(launch.stream())),
               "cublasLtMatmul");
     }
 
-private:
     cublasLtHandle_t handle_;
     Product product_;
     Descriptors descriptors_;
+    /// For a last call that has fewer matrices.
+    std::optional<Descriptors> rest_;
     cublasLtMatmulHeuristicResult_t choice_;
     mutable std::mutex bias_mutex_;  // the bias's address is part of the operation's descriptor
 };
 
 /// As `Propose`. The heuristic is always asked for `limit`, so that a rank means the same each time.
 Candidates candidates_for(cublasLtHandle_t handle, const Product& product, int limit, int count, int first) {
-    const Descriptors descriptors(product);
+    const Descriptors descriptors(product, product.per_call());
     std::vector<cublasLtMatmulHeuristicResult_t> choices(limit);
     int found = 0;
     check(cublasLtMatmulAlgoGetHeuristic(handle, descriptors.operation.get(), descriptors.left.get(),

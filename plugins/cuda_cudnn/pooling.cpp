@@ -57,6 +57,7 @@ public:
           x_(describe(pooling.x)),
           y_(describe(pooling.y)) {
         require_aligned(problem);
+        require_fits_grid(std::ranges::max(pooling.x.shape), "samples, channels or pixels along an axis");
         check(cudnnSetPoolingNdDescriptor(pooling_.get(), mode_of(problem, pooling), CUDNN_PROPAGATE_NAN,
                                           pooling.x.rank() - 2, narrowed(pooling.window).data(),
                                           narrowed(pooling.padding).data(), narrowed(pooling.stride).data()),

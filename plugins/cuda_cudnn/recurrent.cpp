@@ -66,6 +66,7 @@ protected:
             require(!problem.has_output(at) || problem.output(at).is_contiguous(), "an output is strided");
 
         const TensorInfo x = problem.input(x_in);
+        require_fits_grid(std::max(x.shape[0], x.shape[1]), "steps or sequences");
         TensorInfo state = problem.input(h0_in);
         const std::vector<int> sizes =
             narrowed({x.shape[0], x.shape[1], x.shape[2], state.shape[2], x.numel(), 4 * x.shape[0] * state.numel()});
