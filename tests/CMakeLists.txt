@@ -51,6 +51,7 @@ set_source_files_properties(api/file_formats_test.cpp api/image_folder_test.cpp 
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
 tenon_add_tests(plugins)
+target_sources(plugins_tests PRIVATE ../plugins/cuda_cudnn/probe.cpp) # which needs neither cuDNN nor a GPU
 target_link_libraries(plugins_tests PRIVATE tenon_internals tenon::tenon)
 # cpu_onednn again on each lower instruction set, and on each with the variants that otherwise run only by winning.
 foreach(simd avx512 avx2 baseline)

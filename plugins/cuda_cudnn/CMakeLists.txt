@@ -14,7 +14,7 @@ if(NOT TARGET CUDA::cublasLt OR NOT TARGET CUDA::cuda_driver)
 endif()
 
 tenon_add_plugin(cuda_cudnn
-  plugin.cpp status.cpp libraries.cpp timing.cpp descriptor.cpp graph.cpp image.cpp
+  plugin.cpp status.cpp libraries.cpp timing.cpp descriptor.cpp graph.cpp image.cpp probe.cpp scratch.cpp
   epilogue.cpp region.cpp matmul.cpp convolution.cpp pooling.cpp recurrent.cpp)
 target_include_directories(tenon_cuda_cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 # The driver comes first, so that it is the library that the loader names on a machine without one.

@@ -1,8 +1,13 @@
 // Convolution, with its bias and a relu, and its two gradients through cuDNN's graph API.
+#include <tenon/plugin/host.hpp>
+
+#include <cstdlib>
+
 #include "epilogue.hpp"
 #include "graph.hpp"
 #include "image.hpp"
 #include "kernels.hpp"
+#include "scratch.hpp"
 
 namespace tenon::cudnn {
 namespace {
@@ -42,6 +47,9 @@ struct Convolution {
     TensorInfo x;
     TensorInfo weight;
     TensorInfo y;
+    Dims stride;
+    Dims padding;
+    Dims dilation;
     Descriptor geometry{CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR};
     int candidate_limit;
     bool is_strided = false;
@@ -51,10 +59,11 @@ struct Convolution {
         : x(as_image(x_info)),
           weight(as_image(weight_info)),
           y(as_image(y_info)),
+          stride(spatial_attribute(problem, "stride", 1)),
+          padding(spatial_attribute(problem, "padding", 0)),
+          dilation(spatial_attribute(problem, "dilation", 1)),
           candidate_limit(cudnn::candidate_limit(problem, static_cast<double>(y.numel() * weight.strides[0]))) {
-        const Dims stride = spatial_attribute(problem, "stride", 1);
-        const Dims padding = spatial_attribute(problem, "padding", 0);
-        const Dims dilation = spatial_attribute(problem, "dilation", 1);
+        require_fits_grid(groups(), "groups");
         for (int axis = 0; axis < x.rank() - 2; ++axis) {
             is_strided = is_strided || stride[axis] > 1;
             const std::int64_t reach = (weight.shape[axis + 2] - 1) * dilation[axis] + 1;
@@ -86,7 +95,7 @@ struct Convolution {
     }
 };
 
-// What follows was found by comparing each engine of cuDNN 9.14 with a reference, on Hopper.
+// Two kinds of engine leak a NaN only from some channels or pixels, which a probe could miss.
 
 /// Tensor-core engines merge narrow groups, with zeros for the weights between them, so a NaN leaks into other groups.
 bool merges_groups(const Convolution& convolution, const Engine& engine) {
@@ -95,35 +104,74 @@ bool merges_groups(const Convolution& convolution, const Engine& engine) {
     return engine.uses_tensor_cores && convolution.groups() > 1 && !is_wide;
 }
 
-bool is_faulty_forward(const Convolution& convolution, const Engine& engine) {
-    return merges_groups(convolution, engine);
+/// With a stride and few channels, their gradient of the input has a NaN in pixels outside its window.
+bool merges_phases(const Convolution& convolution, const Engine& engine) {
+    return engine.uses_tensor_cores && convolution.is_strided && convolution.weight.shape[1] % 8 != 0;
 }
 
-bool is_faulty_backward_data(const Convolution& convolution, const Engine& engine) {
-    // With a stride and few channels, a NaN leaks to pixels outside its window.
-    const bool leaks = engine.uses_tensor_cores && convolution.is_strided && convolution.weight.shape[1] % 8 != 0;
-    return leaks || merges_groups(convolution, engine);
+bool leaks_nan(const Convolution& convolution, Pass pass, const Engine& engine) {
+    if (pass == Pass::backward_weight) return false;
+    return merges_groups(convolution, engine) || (pass == Pass::backward_data && merges_phases(convolution, engine));
 }
 
-bool is_faulty_backward_weight(const Convolution& convolution, const Engine& engine) {
-    if (engine.index == 17) return true;  // inaccurate in f32 too
-    // These have the error of partial sums that are rounded to 16 bits.
-    return size_of(convolution.x.dtype) == 2 && (engine.index == 47 || engine.index == 61);
+/// Runs a candidate on the probe's operands, which also loads its code, for which `run` must not wait.
+bool passes(const ConvolutionProbe& probe, const Fusion& fusion, const Candidate& candidate) {
+    const int result = fusion.whole.input_count();
+    std::optional<std::string> error;
+    try {
+        const Scratch scratch(fusion.whole, candidate.plan->workspace_size(), 0);
+        for (const int index : {0, 1}) scratch.fill(static_cast<int>(fusion.inputs[index]), probe.input(index));
+        scratch.fill(result, 0xff);  // NaN in every floating dtype
+        candidate.plan->run(scratch.launch());
+        error = probe.find_error(
+            [&](std::int64_t offset, std::int64_t count) { return scratch.read(result, offset, count); });
+    } catch (const std::bad_alloc&) {
+        throw Unsupported("there is no memory to try the engine in");
+    } catch (const std::runtime_error& failure) {
+        error = failure.what();
+    }
+    if (error) {
+        log(TENON_LOG_DEBUG, std::string(fusion.whole.op()) + " candidate " + std::to_string(candidate.rank) +
+                                 " fails its probe: " + *error);
+    }
+    return !error;
 }
 
-std::unique_ptr<Plan> best_plan(const Fusion& fusion, const Graph& graph, const Convolution& convolution,
-                                bool (*is_faulty)(const Convolution&, const Engine&)) {
-    const Errata errata = [&](const Engine& engine) { return is_faulty(convolution, engine); };
-    const Propose propose = [&](int count, int first) { return graph.candidates(count, first, errata); };
-    return rehearsed(fusion.whole, fastest_fusion(fusion, convolution.candidate_limit, propose));
+/// The best of cuDNN's proposals that may be taken, counted from 0, if tests want to reach the later ones.
+std::optional<int> best_allowed_rank() {
+    const char* value = std::getenv("TENON_MAX_CUDNN_CHOICE");
+    if (value == nullptr || *value == 0) return std::nullopt;
+    char* end = nullptr;
+    const long rank = std::strtol(value, &end, 10);
+    if (*end != 0 || rank < 0 || rank > 9999)
+        throw std::invalid_argument(std::string("TENON_MAX_CUDNN_CHOICE=") + value + " is not from 0 to 9999");
+    return static_cast<int>(rank);
+}
+
+std::unique_ptr<Plan> best_plan(const Fusion& fusion, const Graph& graph, const Convolution& convolution, Pass pass) {
+    const std::optional<int> least = best_allowed_rank();
+    const Errata errata = [&](const Engine& engine) { return leaks_nan(convolution, pass, engine); };
+    const Propose propose = [&](int count, int first) {
+        return graph.candidates(count, std::max(first, least.value_or(0)), errata);
+    };
+    const ConvolutionProbe probe({.pass = pass,
+                                  .dtype = convolution.x.dtype,
+                                  .x = convolution.x.shape,
+                                  .weight = convolution.weight.shape,
+                                  .y = convolution.y.shape,
+                                  .stride = convolution.stride,
+                                  .padding = convolution.padding,
+                                  .dilation = convolution.dilation,
+                                  .allows_tf32 = fusion.op.allows_tf32(),
+                                  .has_relu = fusion.has_relu});
+    return fastest_fusion(fusion, least ? 1 : convolution.candidate_limit, propose,
+                          [&](const Candidate& candidate) { return passes(probe, fusion, candidate); });
 }
 
 }  // namespace
 
 std::unique_ptr<Plan> prepare_fused_convolution(const Fusion& fusion) {
     const Problem& op = fusion.op;
-    // Seen with 5 input channels and a dilated window. Which engines share the fault is not known.
-    require(op.input(0).dtype != DType::f16, "one of cuDNN's f16 engines turns a result of -inf into 0");
     require(!fusion.addend && fusion.inputs[0] != fusion.inputs[1], "it adds a tensor, or reads one twice");
     const Convolution convolution(op, op.input(0), op.input(1), op.output(0));
     TensorInfo wide = convolution.y;
@@ -142,7 +190,7 @@ std::unique_ptr<Plan> prepare_fused_convolution(const Fusion& fusion) {
     if (op.has_input(2))
         graph.add_pointwise(CUDNN_POINTWISE_ADD, sums, input(2, as_channel_vector(op.input(2), wide.rank())), biased);
     if (fusion.has_relu) graph.add_relu(biased, y);
-    return best_plan(fusion, graph, convolution, is_faulty_forward);
+    return best_plan(fusion, graph, convolution, Pass::forward);
 }
 
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem) {
@@ -154,7 +202,7 @@ std::unique_ptr<Plan> prepare_convolution_backward_data(const Problem& problem) 
     Graph graph(problem);
     graph.add(convolution.operation(backward_data, graph.output(0, convolution.x), graph.input(1, convolution.weight),
                                     graph.input(0, convolution.y)));
-    return best_plan(Fusion::alone(problem), graph, convolution, is_faulty_backward_data);
+    return best_plan(Fusion::alone(problem), graph, convolution, Pass::backward_data);
 }
 
 std::unique_ptr<Plan> prepare_convolution_backward_weight(const Problem& problem) {
@@ -162,7 +210,7 @@ std::unique_ptr<Plan> prepare_convolution_backward_weight(const Problem& problem
     Graph graph(problem);
     graph.add(convolution.operation(backward_weight, graph.input(1, convolution.x), graph.output(0, convolution.weight),
                                     graph.input(0, convolution.y)));
-    return best_plan(Fusion::alone(problem), graph, convolution, is_faulty_backward_weight);
+    return best_plan(Fusion::alone(problem), graph, convolution, Pass::backward_weight);
 }
 
 }  // namespace tenon::cudnn

@@ -23,6 +23,7 @@ struct Fusion {
 };
 
 /// As `fastest`, but declines a relu that does not pass NaN and infinity on, which the libraries do not promise.
-std::unique_ptr<Plan> fastest_fusion(const Fusion& fusion, int limit, const Propose& propose);
+std::unique_ptr<Plan> fastest_fusion(const Fusion& fusion, int limit, const Propose& propose,
+                                     const Judge& is_right = {});
 
 }  // namespace tenon::cudnn

@@ -157,8 +157,8 @@ Candidates Graph::candidates(int count, int first, const Errata& is_faulty) cons
                 auto plan = std::make_unique<GraphPlan>(libraries, configuration, operands_);
                 if (plan->workspace_size() > workspace_limit) continue;
                 result.push_back({rank, std::move(plan)});
-                log(TENON_LOG_DEBUG,
-                    std::string(problem_.op()) + " candidate: engine " + std::to_string(engine->index));
+                log(TENON_LOG_DEBUG, std::string(problem_.op()) + " candidate " + std::to_string(rank) + ": engine " +
+                                         std::to_string(engine->index));
             } catch (const std::runtime_error& error) {  // a heuristic does not check all that its engines need
                 log(TENON_LOG_DEBUG, std::string(problem_.op()) + " skips an engine: " + error.what());
             }

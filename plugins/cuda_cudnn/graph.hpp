@@ -8,8 +8,9 @@
 
 namespace tenon::cudnn {
 
-/// One of cuDNN's implementations of a graph. Each pattern of graph numbers its engines on its own.
+/// One of cuDNN's implementations of a graph.
 struct Engine {
+    /// Only for the log: it means another engine in another version of cuDNN, or for another pattern of graph.
     std::int64_t index;
     bool uses_tensor_cores;
 };

@@ -1,7 +1,6 @@
 #include "timing.hpp"
 
 #include <tenon/plugin/disk_cache.hpp>
-#include <tenon/plugin/element.hpp>
 #include <tenon/plugin/host.hpp>
 
 #include <algorithm>
@@ -13,50 +12,14 @@
 #include <sstream>
 #include <thread>
 
+#include "scratch.hpp"
+
 namespace tenon::cudnn {
 namespace {
 
 using Event = Owned<CUevent, cuEventDestroy>;
 
-void free_memory(void* address) {
-    cuMemFree(reinterpret_cast<CUdeviceptr>(address));
-}
-
-/// Stand-ins for a problem's operands and workspace, in one allocation.
-class Scratch {
-public:
-    /// The default `filling` makes an ordinary number in every floating dtype. Zeros would run faster than real data.
-    Scratch(const Problem& problem, std::size_t workspace_size, CUstream stream, unsigned char filling = 0x3c) {
-        std::size_t bytes = 0;
-        const auto place = [&](const TensorInfo& tensor) {
-            offsets_.push_back(bytes);
-            bytes += (tensor.extent() * size_of(tensor.dtype) + 255) / 256 * 256;
-        };
-        for (int index = 0; index < problem.input_count(); ++index) {
-            place(problem.has_input(index) ? problem.input(index) : TensorInfo{});
-        }
-        for (int index = 0; index < problem.output_count(); ++index) {
-            place(problem.has_output(index) ? problem.output(index) : TensorInfo{});
-        }
-
-        CUdeviceptr address = 0;
-        check(cuMemAlloc(&address, bytes + workspace_size), "cuMemAlloc");
-        memory_.reset(reinterpret_cast<void*>(address));
-        check(cuMemsetD8Async(address, filling, bytes, stream), "cuMemsetD8Async");
-        buffers_.assign(offsets_.size(), memory_.get());
-        launch_ = {sizeof launch_, buffers_.data(), offsets_.data(), memory_.get(), bytes, stream, nullptr};
-    }
-
-    ~Scratch() { cuStreamSynchronize(static_cast<CUstream>(launch_.stream)); }
-
-    const tenon_launch& launch() const { return launch_; }
-
-private:
-    Owned<void*, free_memory> memory_;
-    std::vector<void*> buffers_;
-    std::vector<std::size_t> offsets_;
-    tenon_launch launch_{};
-};
+constexpr float never = std::numeric_limits<float>::infinity();
 
 /// Device milliseconds per run. The stream is held up at first, so that short kernels do not wait for the host.
 float time_runs(const Plan& plan, const Launch& launch, int runs) {
@@ -82,34 +45,47 @@ float time_plan(const Plan& plan, const Launch& launch, float best) {
         const float once = time_runs(plan, launch, 1);
         if (once > long_run || once > 3 * best) return once;
         return std::min(time_runs(plan, launch, 4), time_runs(plan, launch, 4));
-    } catch (const Unsupported&) {
-        return std::numeric_limits<float>::infinity();
+    } catch (const std::runtime_error& error) {  // such as a grid that the GPU refuses
+        log(TENON_LOG_DEBUG, std::string("a candidate does not run: ") + error.what());
+        return never;
     }
 }
 
-std::size_t index_of_fastest(const Problem& problem, const Candidates& candidates) {
+/// Each candidate's milliseconds, or nothing if there is no memory to run them in.
+std::optional<std::vector<float>> times_of(const Problem& problem, const Candidates& candidates) try {
     static std::mutex mutex;  // two timings at once would disturb each other
     const std::lock_guard lock(mutex);
     std::size_t workspace_size = 0;
     for (const Candidate& each : candidates) workspace_size = std::max(workspace_size, each.plan->workspace_size());
-    const Scratch scratch(problem, workspace_size, Libraries::of(problem).own_stream());
-    const Launch launch(scratch.launch(), problem.input_count());
+    const Scratch scratch(problem, workspace_size);
 
-    constexpr float margin = 0.98F;  // within the noise, trust the heuristic
-    float best = std::numeric_limits<float>::infinity();
-    std::size_t winner = 0;
+    std::vector<float> times;
+    float best = never;
     std::string report = std::string(problem.op()) + " candidates, in ns:";
-    for (std::size_t index = 0; index < candidates.size(); ++index) {
-        const float time = time_plan(*candidates[index].plan, launch, best);
-        report += " " + std::to_string(static_cast<long>(std::min(time, 1e6F) * 1e6F));
-        if (time < best * margin) {
-            best = time;
-            winner = index;
-        }
+    for (const Candidate& each : candidates) {
+        times.push_back(time_plan(*each.plan, scratch.launch(), best));
+        best = std::min(best, times.back());
+        report += " " + std::to_string(static_cast<long>(std::min(times.back(), 1e6F) * 1e6F));
     }
     log(TENON_LOG_DEBUG, report);
-    require(std::isfinite(best), "none of the library's algorithms runs");
-    return winner;
+    return times;
+} catch (const std::bad_alloc&) {
+    log(TENON_LOG_DEBUG, std::string(problem.op()) + ": no memory to time candidates in");
+    return std::nullopt;
+}
+
+/// The candidate of the least time that `is_right` accepts, or null. Those that do not run are left out.
+Candidate* fastest_right(Candidates& candidates, std::vector<float> times, const Judge& is_right) {
+    constexpr float margin = 0.98F;  // within the noise, trust the heuristic
+    while (true) {
+        std::size_t winner = 0;
+        for (std::size_t index = 1; index < times.size(); ++index) {
+            if (times[index] < times[winner] * margin) winner = index;
+        }
+        if (times[winner] == never) return nullptr;
+        if (!is_right || is_right(candidates[winner])) return &candidates[winner];
+        times[winner] = never;
+    }
 }
 
 void describe(std::ostream& key, const tenon_tensor* tensor, bool is_exact) {
@@ -164,51 +140,43 @@ int candidate_limit(const Problem& problem, double multiply_adds) {
     return problem.requires_determinism() || multiply_adds < worth_timing ? 1 : 8;
 }
 
-std::unique_ptr<Plan> fastest(const Problem& problem, int limit, const Propose& propose) {
+std::unique_ptr<Plan> fastest(const Problem& problem, int limit, const Propose& propose, const Judge& is_right) {
     const std::filesystem::path folder = limit > 1 ? host->cache_folder() : "";
     const DiskCache choices(folder.empty() ? folder : folder / "cuda_cudnn");
     const std::string key = key_of(problem, true);
     if (const std::optional<std::string> stored = choices.find(key)) {
         const int rank = std::stoi(*stored);
         Candidates same = propose(1, rank);
-        if (!same.empty() && same[0].rank == rank) return std::move(same[0].plan);
+        if (!same.empty() && same[0].rank == rank && (!is_right || is_right(same[0]))) return std::move(same[0].plan);
     }
 
     const bool is_timed = limit > 1 && !is_one_of_many(problem);
-    Candidates candidates = propose(is_timed ? limit : 1, 0);
-    require(!candidates.empty(), "the library has no suitable algorithm");
-    std::size_t winner = 0;
-    try {
-        if (candidates.size() > 1) winner = index_of_fastest(problem, candidates);
-        if (is_timed) choices.store(key, std::to_string(candidates[winner].rank));
-    } catch (const std::bad_alloc&) {
-        log(TENON_LOG_DEBUG, std::string(problem.op()) + ": no memory to time candidates in, so the first is taken");
+    for (int first = 0;;) {
+        Candidates candidates = propose(is_timed ? limit : 1, first);
+        require(!candidates.empty(), "the library has no suitable algorithm");
+        // Without times, they are tried in the heuristic's order.
+        const std::vector<float> equal(candidates.size(), 1);
+        const std::optional<std::vector<float>> times = candidates.size() > 1 ? times_of(problem, candidates) : equal;
+        if (Candidate* winner = fastest_right(candidates, times.value_or(equal), is_right)) {
+            if (is_timed && times) choices.store(key, std::to_string(winner->rank));
+            return std::move(winner->plan);
+        }
+        first = candidates.back().rank + 1;
     }
-    return std::move(candidates[winner].plan);
 }
 
-double first_result(const Problem& problem, const Plan& plan, unsigned char filling) {
-    const CUstream stream = Libraries::of(problem).own_stream();
-    const DType dtype = problem.output(0).dtype;
-    double bytes = 0;
-    try {
-        const Scratch scratch(problem, plan.workspace_size(), stream, filling);
-        const Launch launch(scratch.launch(), problem.input_count());
-        const auto output = reinterpret_cast<CUdeviceptr>(launch.output(0));
-        check(cuMemsetD8Async(output, 0, size_of(dtype), stream), "cuMemsetD8Async");
-        plan.run(launch);
-        check(cuMemcpyDtoHAsync(&bytes, output, size_of(dtype), stream), "cuMemcpyDtoHAsync");
-        check(cuStreamSynchronize(stream), "cuStreamSynchronize");
-    } catch (const std::bad_alloc&) {
-        throw Unsupported("there is no memory to try the plan in");
-    }
-    return load_element<double>(dtype, &bytes);
+double first_result(const Problem& problem, const Plan& plan, unsigned char filling) try {
+    const Scratch scratch(problem, plan.workspace_size(), filling);
+    scratch.fill(problem.input_count(), 0);
+    plan.run(scratch.launch());
+    return scratch.read(problem.input_count(), 0, 1)[0];
+} catch (const std::bad_alloc&) {
+    throw Unsupported("there is no memory to try the plan in");
 }
 
 std::unique_ptr<Plan> rehearsed(const Problem& problem, std::unique_ptr<Plan> plan) {
     try {
-        const Scratch scratch(problem, plan->workspace_size(), Libraries::of(problem).own_stream());
-        plan->run(Launch(scratch.launch(), problem.input_count()));
+        plan->run(Scratch(problem, plan->workspace_size()).launch());
     } catch (const std::bad_alloc&) {
         log(TENON_LOG_DEBUG, std::string(problem.op()) + ": no memory to rehearse the plan in");
     }

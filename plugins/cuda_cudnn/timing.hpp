@@ -18,13 +18,16 @@ using Candidates = std::vector<Candidate>;
 /// Builds the `count` best plans, or as many as there are, from the proposal of rank `first` on.
 using Propose = std::function<Candidates(int count, int first)>;
 
+/// Tells whether a candidate computes what it should. An empty one trusts them all.
+using Judge = std::function<bool(const Candidate&)>;
+
 /// How many candidates are worth building: one if the problem is small or must be deterministic.
 int candidate_limit(const Problem& problem, double multiply_adds);
 
-/// Of `limit` candidates, the one that takes the least device time on scratch memory, or the first if that memory
-/// cannot be had. The choice is kept on disk, so that next time only that one is built. Declines the problem if there
-/// is none.
-std::unique_ptr<Plan> fastest(const Problem& problem, int limit, const Propose& propose);
+/// Of the first `limit` candidates that include a right one, the right one that takes the least device time on scratch
+/// memory, or the first if that memory cannot be had. The choice is kept on disk, so that next time only that one is
+/// built. Declines the problem if there is none.
+std::unique_ptr<Plan> fastest(const Problem& problem, int limit, const Propose& propose, const Judge& is_right);
 
 /// The first element of the first output when all operands consist of the byte `filling`. Declines if it cannot run.
 double first_result(const Problem& problem, const Plan& plan, unsigned char filling);

@@ -103,13 +103,6 @@ private:
 
 const Names all_of_convolution{"convolution", "convolution_backward_data", "convolution_backward_weight"};
 
-/// An f16 engine loses -inf, so that forward convolution is left to cuda_custom.
-Names convolution_ops(DType dtype) {
-    Names ops = all_of_convolution;
-    if (dtype == DType::f16) ops.erase("convolution");
-    return ops;
-}
-
 TEST_F(CudaCudnn, TakesRecurrentLayersBothWays) {
     for (const DType dtype : floating) {
         for (const auto& [gates, is_bidirectional] : {std::pair(4, false), {4, true}, {3, true}, {1, false}}) {
@@ -180,7 +173,7 @@ TEST_F(CudaCudnn, TakesConvolutionWithFewAndManyChannels) {
     for (const DType dtype : floating) {
         for (const std::int64_t channels : {1, 3, 32}) {
             EXPECT_EQ(compare(layer, {signs({4, channels, 12, 12}, dtype), signs({32, channels, 3, 3}, dtype)}),
-                      convolution_ops(dtype));
+                      all_of_convolution);
         }
     }
 }
@@ -189,7 +182,7 @@ TEST_F(CudaCudnn, ConvolutionAddsItsBias) {
     const Function layer = [](const Tensors& in) { return conv2d(in[0], in[1], in[2], {.padding = 1}); };
     for (const DType dtype : floating) {
         const Tensors inputs{signs({4, 32, 12, 12}, dtype), signs({32, 32, 3, 3}, dtype), signs({32}, dtype)};
-        EXPECT_EQ(compare(layer, inputs), convolution_ops(dtype));
+        EXPECT_EQ(compare(layer, inputs), all_of_convolution);
     }
 }
 
@@ -200,7 +193,7 @@ TEST_F(CudaCudnn, ConvolutionKeepsANegativeInfinity) {
     for (const DType dtype : floating) {
         const Tensor x = signs({1, 5, 6, 8}, dtype);
         x.set({0, 2, 2, 4}, -std::numeric_limits<double>::infinity());
-        compare(layer, {x, ones({64, 5, 4, 2}, {.dtype = dtype})});
+        EXPECT_TRUE(compare(layer, {x, ones({64, 5, 4, 2}, {.dtype = dtype})}).contains("convolution"));
     }
 }
 
@@ -239,6 +232,44 @@ TEST_F(CudaCudnn, ConvolutionGradientsRepeatWhenDeterministic) {
     for (std::size_t at = 0; at < first.size(); ++at) {
         EXPECT_TRUE(first[at].to_vector<float>() == second[at].to_vector<float>()) << "result " << at;
     }
+}
+
+/// On dense data, unlike the probe's, with each of cuDNN's proposals in turn until none is left.
+TEST_F(CudaCudnn, EveryEngineThatPassesItsProbeIsAccurate) {
+    const std::pair<Shape, Shape> layers[] = {{{16, 32, 14, 14}, {32, 32, 3, 3}},
+                                              {{16, 5, 20, 20}, {32, 5, 3, 3}},
+                                              {{32, 64, 14, 14}, {64, 64, 1, 1}},
+                                              {{16, 32, 28, 28}, {32, 1, 3, 3}}};
+    const int threads = num_threads();
+    for (const auto& [image, filters] : layers) {
+        const ConvFuncOptions options{.padding = filters[2] / 2, .groups = image[1] / filters[1]};
+        const Function layer = [&](const Tensors& in) { return conv2d(in[0], in[1], {}, options); };
+        for (const auto& [dtype, epsilon] :
+             {std::pair(DType::f32, 0x1p-23), {DType::bf16, 0x1p-7}, {DType::f16, 0x1p-10}}) {
+            const Tensors inputs{randn(image).to(dtype), randn(filters).to(dtype)};
+            Tensors expected;
+            {
+                const BackendScope exact("cuda_custom");
+                expected = with_gradients(layer, {inputs[0].to(DType::f64), inputs[1].to(DType::f64)});
+            }
+            for (int rank = 0; rank < 100; ++rank) {
+                setenv("TENON_MAX_CUDNN_CHOICE", std::to_string(rank).c_str(), 1);
+                set_num_threads(threads + 1 + rank);  // a plan is for one count, so this makes a new one
+                Witness witness;
+                const ObserverScope watching(&witness);
+                const Tensors results = with_gradients(layer, inputs);
+                EXPECT_TRUE(rank > 0 || !witness.ops.empty()) << text_of(dtype, image, filters);
+                if (witness.ops.empty()) break;
+                for (std::size_t at = 0; at < results.size(); ++at) {
+                    const Tensor size = abs(expected[at]);
+                    EXPECT_LE(max((abs(results[at] - expected[at]) - epsilon * size) / max(size)).item(), 1e-5)
+                        << text_of("result ", at, " of ", dtype, image, filters, " from proposal ", rank, " on");
+                }
+            }
+        }
+    }
+    unsetenv("TENON_MAX_CUDNN_CHOICE");
+    set_num_threads(threads);
 }
 
 TEST_F(CudaCudnn, TakesAvgPoolUnlessACountedWindowOverhangsThePadding) {
