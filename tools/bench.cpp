@@ -92,9 +92,10 @@ std::vector<double> distances(const Tensors& tensors, const Tensors& partners) {
     return stack(each).to_vector<double>();
 }
 
-/// A compiled gradient may be twice as far from the f32 one as the eager one is, and a fiftieth of its size. One that
-/// is zero but for rounding, as that of a bias before a norm is, counts as a hundredth of the average size. Logits from
-/// bf16 weights have no finer truth to go by, and get a twentieth.
+/// A compiled gradient may be twice as far from the f32 one as an eager one is, and a fiftieth of its size. The eager
+/// one has nudged inputs, since in a deep network one relu that rounds to the other side can move a gradient by more.
+/// One that is zero but for rounding, as that of a bias before a norm is, counts as a hundredth of the average size.
+/// Logits from bf16 weights have no finer truth to go by, and get a twentieth.
 bool gradients_match(const std::string& name, const BenchArguments& arguments) {
     manual_seed(0);
     const Workload workload = make_workload(name, {.batch = arguments.batch, .size = arguments.size});
@@ -102,15 +103,15 @@ bool gradients_match(const std::string& name, const BenchArguments& arguments) {
     const auto compiled = compile(workload.probe);
     double largest = 0;
     for (int step = 0; step < arguments.gradients; ++step) {
-        const auto take = [&](const auto& probe, bool in_f32) {
+        const auto take = [&](const auto& probe, Precision precision) {
             manual_seed(step);
-            set_tf32_allowed(!in_f32);
-            return probe(in_f32);
+            set_tf32_allowed(precision != Precision::f32);
+            return probe(precision);
         };
-        const Tensors exact = take(workload.probe, true);
+        const Tensors exact = take(workload.probe, Precision::f32);
         const std::vector<double> sizes = distances(exact, Tensors(exact.size(), zeros({})));
-        const std::vector<double> eager = distances(take(workload.probe, false), exact);
-        const std::vector<double> ours = distances(take(compiled, false), exact);
+        const std::vector<double> eager = distances(take(workload.probe, Precision::nudged), exact);
+        const std::vector<double> ours = distances(take(compiled, Precision::own), exact);
         const double least_size = std::reduce(sizes.begin(), sizes.end()) / static_cast<double>(100 * sizes.size());
         for (std::size_t at = 0; at < exact.size(); ++at) {
             const double used = ours[at] / (2 * eager[at] + share * std::max(sizes[at], least_size));

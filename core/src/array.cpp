@@ -161,7 +161,7 @@ Array Array::immediate(std::int64_t value) {
     return array;
 }
 
-void* Array::address() const {
+void* Array::own_address() const {
     if (!storage_) return const_cast<std::uint64_t*>(&offset_);
     forbid_reading_while_recording();
     storage_->require_memory();
@@ -185,7 +185,7 @@ Array Array::view(Shape shape, Strides strides, std::int64_t shift) const {
 Array transfer(const Array& array, Device device) {
     if (array.is_immediate()) {
         Array result = Array::empty(array.layout_ptr(), device);
-        result.upload(array.address());
+        result.upload(array.own_address());
         return result;
     }
     internal::forbid_while_recording("copying a tensor to the host or to another device",
@@ -198,9 +198,9 @@ Array transfer(const Array& array, Device device) {
 
     Array result = Array::empty(array.layout_ptr(), device);
     if (array.device().is_cpu()) {
-        result.upload(array.address());
+        result.upload(array.own_address());
     } else {
-        array.storage()->read(array.offset(), result.address(), array.layout().extent_bytes());
+        array.storage()->read(array.offset(), result.own_address(), array.layout().extent_bytes());
     }
     return result;
 }

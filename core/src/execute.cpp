@@ -55,7 +55,7 @@ void run_on_host(const Op& op, const Call& call) {
         if (!call.outputs[at]) continue;
         const Array& output = *call.outputs[at];
         if (output.layout().is_dense()) {
-            output.upload(outputs[at].address());
+            output.upload(outputs[at].own_address());
         } else {
             if (&op == &base::map_op) fail("no kernel on ", output.device(), " can write a strided output");
             base::copy(transfer(outputs[at], output.device()), output);

@@ -13,7 +13,7 @@ std::size_t Lineage::fingerprint_of(const Array& array) {
         const Entry outside{reinterpret_cast<std::uintptr_t>(storage.get()), true};
         content = entries_.try_emplace(storage, outside).first->second.hash;
     } else {
-        std::memcpy(&content, array.address(), sizeof content);
+        std::memcpy(&content, array.own_address(), sizeof content);
     }
     return mix(mix(content, array.layout().hash()), array.offset());
 }

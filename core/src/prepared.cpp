@@ -172,7 +172,7 @@ Prepared::Places Prepared::places_of(const Call& call) const {
             const bool is_shown = operand && is_visible_to(kernel_, operand->layout());
             buffers.push_back(!is_shown            ? nullptr
                               : operand->storage() ? operand->storage()->buffer()
-                                                   : operand->address());
+                                                   : operand->own_address());
             offsets.push_back(is_shown ? operand->offset() : 0);
         }
     }

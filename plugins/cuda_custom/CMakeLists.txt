@@ -19,7 +19,6 @@ target_link_libraries(tenon_cuda_custom_planning PUBLIC tenon::plugin CUDA::tool
 target_link_libraries(tenon_cuda_custom_planning PRIVATE ${CUDA_nvrtc_LIBRARY})
 
 tenon_add_plugin(cuda_custom plugin.cpp runtime/capture.cpp runtime/device.cpp runtime/loaded_recipe.cpp runtime/queue.cpp)
-target_include_directories(tenon_cuda_custom PRIVATE ${PROJECT_SOURCE_DIR}/api/include) # for sharing.h
 target_link_libraries(tenon_cuda_custom PRIVATE CUDA::cuda_driver tenon_cuda_custom_planning)
 
 if(TENON_TESTS)

@@ -177,7 +177,7 @@ TEST_P(Inference, KeepsNothingThatAPointerCanOutdate) {
     float* early = weights[1].span<float>().data();
     infer(x);
     DLManagedTensor* exported = to_dlpack(weights[2]);
-    float* late = weights[3].span<float>().data();
+    auto* late = static_cast<float*>(weights[3].array().address());
     EXPECT_EQ(weights[4].span<const float>()[0], 1);
     for (float* pointer : {own.data(), early, static_cast<float*>(exported->dl_tensor.data), late}) {
         infer(x);

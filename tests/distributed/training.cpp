@@ -167,6 +167,14 @@ TEST_F(Parallel, KeepsTheBuffersOfRankZero) {
     }
 }
 
+TEST_F(Parallel, RefusesAParameterThatCameLater) {
+    if (size == 1) GTEST_SKIP();
+    Network model = seeded(0);
+    const DataParallel parallel(model);
+    model.head = nn::Linear(7, 1);
+    EXPECT_ERROR(model.loss(ones({2, 5})).backward(), "head.weight", "DataParallel");
+}
+
 TEST_F(Parallel, NamesTheParameterInWhichModelsDiffer) {
     if (size == 1) GTEST_SKIP();
     const auto with = [&](auto change) {

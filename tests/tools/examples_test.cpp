@@ -67,7 +67,7 @@ TEST_F(Examples, ClassifyRanksAndNamesTheClasses) {
     const std::string labels = folder.write("labels", "cat\r\nhot dog\r\nowl\r\n");
     EXPECT_EQ(shell(text_of("./classify ", folder.path(), " ", image, " --labels ", labels)).output,
               "0.7000 1 hot dog\n0.2000 0 cat\n0.1000 2 owl\n");
-    expect_failure(text_of("./classify ", folder.path(), " ", labels), "neither a PNG nor a JPEG");
+    expect_failure(text_of("./classify ", folder.path(), " ", labels), "it is not a PNG, JPEG");
 }
 
 TEST_F(Examples, Gpt2TokenizerMergesByRankAndWithinWords) {

@@ -190,7 +190,7 @@ Array Sampler::tensor(DType dtype, const Shape& shape, const Fill& fill) {
             store_element(dtype, storage.buffer(), at, gap);
     }
     const std::vector<std::int64_t> offsets = differential::element_offsets(shape, array.strides());
-    void* data = array.address();
+    void* data = array.own_address();
     for (const std::int64_t at : offsets) {
         if (is_floating(dtype)) store_element(dtype, data, at, real_element(dtype, fill));
         if (!is_floating(dtype)) store_element(dtype, data, at, integer_element(dtype, fill));
@@ -212,7 +212,7 @@ Array Sampler::positions(const Shape& shape, std::int64_t size, bool may_be_nega
     if (may_fail && !key_.smooth && array.numel() > 0 && chance(0.1)) {
         const std::int64_t wrong = pick({size, size + 1000, -size - 1, std::int64_t{1} << 32});
         const std::int64_t at = differential::element_offsets(shape, array.strides())[between(0, array.numel() - 1)];
-        store_element(i64, array.address(), at, wrong);
+        store_element(i64, array.own_address(), at, wrong);
         call_.raises = true;
     }
     return array;

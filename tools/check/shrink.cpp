@@ -55,8 +55,9 @@ Array copy_in_layout(const Array& array, const LayoutPtr& layout, std::int64_t o
 Array wrap_positions(const Array& array, std::int64_t length, std::int64_t shorter) {
     const Array copy = differential::download({array})[0];
     for (const std::int64_t at : differential::element_offsets(copy.shape(), copy.strides())) {
-        const auto position = load_element<std::int64_t>(DType::i64, copy.address(), at);
-        if (position >= -length && position < length) store_element(DType::i64, copy.address(), at, position % shorter);
+        const auto position = load_element<std::int64_t>(DType::i64, copy.own_address(), at);
+        if (position >= -length && position < length)
+            store_element(DType::i64, copy.own_address(), at, position % shorter);
     }
     return copy;
 }

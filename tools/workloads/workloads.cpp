@@ -32,10 +32,13 @@ Step step_of(const Task& task, bool in_bf16) {
     };
 }
 
-Tensors probe(const Task& task, bool in_bf16) {
-    if (task.update != Update::none) return grad({score(task, task.inputs, task.targets, in_bf16)}, task.parameters);
+Tensors probe(const Task& task, bool in_bf16, Precision precision) {
+    Tensor inputs = task.inputs;
+    if (precision == Precision::nudged && is_floating(inputs.dtype())) inputs = inputs + 1e-5 * sin(1e3 * inputs);
+    if (task.update != Update::none)
+        return grad({score(task, inputs, task.targets, in_bf16 && precision != Precision::f32)}, task.parameters);
     const NoGrad no_grad;
-    return {task.forward(task.inputs)};
+    return {task.forward(inputs)};
 }
 
 struct Recipe {
@@ -83,7 +86,7 @@ Workload make_workload(const std::string& name, const WorkloadOptions& options) 
     Step step = step_of(task, in_bf16);
     if (options.compiles) step = compile(step);
     return {.step = [step, task] { return step(task.inputs, task.targets); },
-            .probe = [task, in_bf16](bool in_f32) { return probe(task, in_bf16 && !in_f32); },
+            .probe = [task, in_bf16](Precision precision) { return probe(task, in_bf16, precision); },
             .trains = task.update != Update::none,
             .is_in_bf16 = in_bf16};
 }

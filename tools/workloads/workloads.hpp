@@ -23,12 +23,15 @@ struct WorkloadOptions {
     bool in_f32 = false;
 };
 
+/// In f32, in the workload's own precision, or in that with real inputs that are off by about 1e-5.
+enum class Precision { f32, own, nudged };
+
 struct Workload {
     /// Takes one step. It returns the loss, or the prediction of a workload that does not train.
     std::function<Tensor()> step;
 
-    /// Returns the gradients that a step would take, or else the logits, with or without the workload's autocast.
-    std::function<Tensors(bool in_f32)> probe;
+    /// Returns the gradients that a step would take, or else the logits.
+    std::function<Tensors(Precision)> probe;
 
     bool trains = true;
     bool is_in_bf16 = false;

@@ -95,7 +95,7 @@ public:
     std::vector<T> to_vector() const {
         const Tensor host = host_copy(dtype_of<T>());
         return visit_dtype(host.dtype(), [&]<class Stored>(Stored) {
-            const auto* elements = static_cast<const Stored*>(host.array().address());
+            const auto* elements = static_cast<const Stored*>(host.array().own_address());
             if constexpr (std::is_convertible_v<Stored, T>) return std::vector<T>(elements, elements + host.numel());
             return std::vector<T>();  // never reached: `host` has T's dtype
         });

@@ -20,9 +20,9 @@ Tensor internal::stack_samples(const Tensors& samples) {
     shape.insert(0, static_cast<std::int64_t>(samples.size()));
     Tensor batch = empty(shape, {.dtype = first.dtype(), .device = Device::cpu()});
     const std::size_t bytes = first.numel() * size_of(first.dtype());
-    auto* target = static_cast<std::byte*>(batch.array().address());
+    auto* target = static_cast<std::byte*>(batch.array().own_address());
     for (const Tensor& sample : samples)
-        target = std::copy_n(static_cast<const std::byte*>(sample.contiguous().array().address()), bytes, target);
+        target = std::copy_n(static_cast<const std::byte*>(sample.contiguous().array().own_address()), bytes, target);
     return batch;
 }
 

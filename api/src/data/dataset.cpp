@@ -43,8 +43,8 @@ Tensor take_samples(const Tensor& tensor, std::span<const std::int64_t> samples,
     shape[0] = static_cast<std::int64_t>(samples.size());
     const Tensor batch = empty(shape, {.dtype = tensor.dtype(), .device = Device::cpu()});
     const std::size_t row_bytes = tensor.numel() / size * size_of(tensor.dtype());
-    const auto* rows = static_cast<const std::byte*>(tensor.array().address());
-    auto* target = static_cast<std::byte*>(batch.array().address());
+    const auto* rows = static_cast<const std::byte*>(tensor.array().own_address());
+    auto* target = static_cast<std::byte*>(batch.array().own_address());
     for (const std::int64_t index : samples) target = std::copy_n(rows + index * row_bytes, row_bytes, target);
     return batch.to(device);
 }

@@ -21,7 +21,7 @@ void check_nothing_is_lost(const Field& data, const Array& stored) {
     const DType dtype = stored.dtype();
     for (std::int64_t at = 0; at < stored.numel() && is_floating(dtype); ++at) {
         const Json& number = data.json[at];
-        const auto kept = load_element<long double>(dtype, stored.address(), at);
+        const auto kept = load_element<long double>(dtype, stored.own_address(), at);
         const bool is_lost =
             number.is_number_integer() ? kept != number.get<long double>() : number.is_number() && !std::isfinite(kept);
         if (is_lost) data.item(at).reject(text_of("a number that ", dtype, " holds"));

@@ -117,11 +117,11 @@ Array read_data(const Field& data, DType dtype) {
     for (std::int64_t at = 0; at < storage.numel(); ++at) {
         const Field element = data.item(at);
         if (is_floating(dtype)) {
-            store_element(dtype, storage.address(), at, element.real());
+            store_element(dtype, storage.own_address(), at, element.real());
         } else if (dtype == DType::boolean && element.json.is_boolean()) {
-            store_element(dtype, storage.address(), at, element.flag());
+            store_element(dtype, storage.own_address(), at, element.flag());
         } else {
-            store_element(dtype, storage.address(), at, element.integer(low, high));
+            store_element(dtype, storage.own_address(), at, element.integer(low, high));
         }
     }
     return storage;

@@ -155,7 +155,7 @@ void write_npy(const Tensor& tensor, const std::string& path) {
         const Tensor host = tensor.detach().to(dtype).contiguous().to(Device::cpu());
         internal::AtomicFile file(path);
         file.write(header_of(host));
-        file.write({static_cast<const char*>(host.array().address()), host.array().layout().extent_bytes()});
+        file.write({static_cast<const char*>(host.array().own_address()), host.array().layout().extent_bytes()});
         file.commit();
     });
 }

@@ -43,7 +43,7 @@ Tensor read_elements(InputFile& file, StoredType type, const Shape& shape) {
     if (is_native) return from_host(bytes.data(), dtype, shape, {.device = Device::cpu()});
 
     Tensor result = empty(shape, {.dtype = dtype, .device = Device::cpu()});
-    void* elements = result.array().address();
+    void* elements = result.array().own_address();
     for (std::size_t at = 0; at < count; ++at)
         store_element(dtype, elements, static_cast<std::int64_t>(at), integer_at(&bytes[at * type.bytes], type));
     return result;

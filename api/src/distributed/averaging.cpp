@@ -154,12 +154,26 @@ Replicas& replicas() {
     return *instance;
 }
 
+/// One that has been added or replaced was never made equal on all ranks, and would go on differently on each.
+void require_no_new_parameters(const Replica& replica, const Leaves& leaves) {
+    const auto model = replica.model.lock();
+    if (!model) return;
+    Leaves known;
+    for (const auto& [name, parameter] : replica.parameters) known.insert(parameter.internal_state().get());
+    for (const auto& [name, parameter] : (*model)->named_parameters()) {
+        const TensorData* leaf = parameter.internal_state().get();
+        if (leaves.contains(leaf) && !known.contains(leaf))
+            fail("backward: ", name, " came into the model after its DataParallel was made; make that again");
+    }
+}
+
 std::unique_ptr<LeafListener> listen(const Leaves& leaves, BackwardOptions options) {
     const auto is_reached = [&](const auto& named) { return leaves.contains(named.second.internal_state().get()); };
     const std::lock_guard lock(replicas().mutex);
     std::unique_ptr<Averaging> averaging;
     for (const std::weak_ptr<Replica>& each : replicas().all) {
         const std::shared_ptr<Replica> replica = each.lock();
+        if (replica) require_no_new_parameters(*replica, leaves);
         if (!replica || std::ranges::none_of(replica->parameters, is_reached) || !averages(*replica)) continue;
         if (options.create_graph) fail("backward: averaged gradients cannot have a history; use grad() or no_sync()");
         if (!averaging) averaging = std::make_unique<Averaging>();

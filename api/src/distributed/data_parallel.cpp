@@ -26,7 +26,7 @@ namespace distributed {
 
 DataParallel::DataParallel(nn::Module& model, const DataParallelOptions& options)
     : replica_(std::make_shared<internal::Replica>(
-          internal::Replica{options, model.named_parameters(), model.named_buffers()})) {
+          internal::Replica{options, model.named_parameters(), model.named_buffers(), nn::Members::watch(model)})) {
     internal::forbid_while_recording("making a DataParallel", "do that before the call");
     if (!internal::world().is_launched) return;
     named("DataParallel", [&] {

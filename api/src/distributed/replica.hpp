@@ -9,6 +9,7 @@ struct Replica {
     distributed::DataParallelOptions options;
     nn::NamedTensors parameters;
     nn::NamedTensors buffers;
+    std::weak_ptr<const nn::Module*> model;
     /// The version of each buffer's storage when all ranks were given the same values.
     std::vector<std::uint64_t> buffer_versions;
     /// False under `no_sync`. Compiled functions watch it.

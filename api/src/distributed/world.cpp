@@ -92,7 +92,7 @@ void connect_ranks(Device device) {
 
     const Array anywhere = Array::empty(Layout::contiguous(DType::u8, {}), device);
     const Array own = transfer(apply(communicator_id_op, {anywhere})[0], Device::cpu());
-    const auto* words = static_cast<const std::int64_t*>(own.address());
+    const auto* words = static_cast<const std::int64_t*>(own.own_address());
     const Shape id = from_first_rank({words, words + own.numel()}, "sharing a communicator's id");
     apply(connect_op, {anywhere}, {{"id", id}, {"rank", world().rank}, {"world_size", world().size}});
 }

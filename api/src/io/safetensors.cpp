@@ -183,7 +183,7 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
         file.write(text);
         for (const StoredTensor& stored : header.tensors) {
             const Tensor host = tensors.at(stored.name).detach().contiguous().cpu();
-            if (host.numel() > 0) file.write(host.array().address(), stored.end - stored.begin);
+            if (host.numel() > 0) file.write(host.array().own_address(), stored.end - stored.begin);
         }
     });
     file.commit();

@@ -96,7 +96,7 @@ Array staged(const Copy& copy, const std::set<const Storage*>& written) {
 void write(const Copy& copy) {
     const auto& [source, target] = copy;
     const bool is_alike = source.dtype() == target.dtype() && source.layout().addresses_like(target.layout());
-    if (source.device().is_cpu() && is_alike && target.layout().is_dense()) return target.upload(source.address());
+    if (source.device().is_cpu() && is_alike && target.layout().is_dense()) return target.upload(source.own_address());
     base::copy(source, target);
 }
 

@@ -58,7 +58,7 @@ Scalar Tensor::scalar_item() const {
     if (numel() != 1) fail("item: a tensor of shape ", shape(), " has ", numel(), " elements, not one");
     std::uint64_t bytes = 0;
     if (array().is_immediate()) {
-        std::memcpy(&bytes, array().address(), sizeof bytes);
+        std::memcpy(&bytes, array().own_address(), sizeof bytes);
     } else {
         array().storage()->read(array().offset(), &bytes, size_of(dtype()));
     }
@@ -93,7 +93,7 @@ void* Tensor::host_address(DType wanted, bool writes) const {
         array().storage()->mark_written();
         array().storage()->mark_exposed();
     }
-    return array().address();
+    return array().own_address();
 }
 
 Tensor Tensor::to(DType wanted) const {

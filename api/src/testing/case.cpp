@@ -24,9 +24,9 @@ Argument::Argument(const Array& value) {
         kind = Kind::tensor;
         tensor = value;
     } else if (is_floating(value.dtype())) {
-        *this = load_element<double>(value.dtype(), value.address());
+        *this = load_element<double>(value.dtype(), value.own_address());
     } else {
-        *this = load_element<std::int64_t>(value.dtype(), value.address());
+        *this = load_element<std::int64_t>(value.dtype(), value.own_address());
     }
 }
 

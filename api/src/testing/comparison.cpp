@@ -19,12 +19,12 @@ Shape position_of(std::int64_t index, const Shape& shape) {
 
 /// A bool is read as the byte that it is, since one left unwritten would pass for true.
 std::int64_t integer_at(const Array& packed, std::int64_t index) {
-    return load_element<std::int64_t>(packed.dtype() == DType::boolean ? DType::u8 : packed.dtype(), packed.address(),
-                                      index);
+    return load_element<std::int64_t>(packed.dtype() == DType::boolean ? DType::u8 : packed.dtype(),
+                                      packed.own_address(), index);
 }
 
 double real_at(const Array& packed, std::int64_t index) {
-    return load_element<double>(packed.dtype(), packed.address(), index);
+    return load_element<double>(packed.dtype(), packed.own_address(), index);
 }
 
 double error_at(const Array& actual, const Array& expected, std::int64_t index) {

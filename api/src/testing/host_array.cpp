@@ -29,14 +29,14 @@ Array host_array(const LayoutPtr& layout, std::int64_t offset) {
 Array host_array(DType dtype, const Shape& shape, const std::vector<double>& values) {
     Array array = host_array(Layout::contiguous(dtype, shape));
     visit_dtype(dtype, [&]<class Stored>(Stored) {
-        std::transform(values.begin(), values.begin() + array.numel(), static_cast<Stored*>(array.address()),
+        std::transform(values.begin(), values.begin() + array.numel(), static_cast<Stored*>(array.own_address()),
                        convert<Stored, double>);
     });
     return array;
 }
 
 std::vector<double> to_doubles(const Array& array) {
-    const void* data = array.address();
+    const void* data = array.own_address();
     if (array.dtype() == DType::f64 && array.layout().is_contiguous()) {
         return {static_cast<const double*>(data), static_cast<const double*>(data) + array.numel()};
     }
@@ -51,8 +51,8 @@ std::vector<double> to_doubles(const Array& array) {
 
 void copy_elements(const Array& source, const Array& destination) {
     if (source.numel() == 0) return;
-    const auto* from = static_cast<const std::byte*>(source.address());
-    auto* to = static_cast<std::byte*>(destination.address());
+    const auto* from = static_cast<const std::byte*>(source.own_address());
+    auto* to = static_cast<std::byte*>(destination.own_address());
     const DType source_dtype = source.dtype();
     const DType dtype = destination.dtype();
     if (source_dtype == dtype && source.layout().is_contiguous() && destination.layout().is_contiguous()) {

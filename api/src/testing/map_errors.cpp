@@ -226,7 +226,7 @@ std::vector<Array> trace(const Instructions& steps, const Shape& results, const 
 
 bool overflows_f32(const Instructions& steps, const std::vector<Array>& values) {
     for (std::size_t at = 0; at < steps.size(); ++at) {
-        const auto* first = static_cast<const double*>(values[at].address());
+        const auto* first = static_cast<const double*>(values[at].own_address());
         const auto overflows = [](double value) { return std::fabs(value) > FLT_MAX && std::isfinite(value); };
         if (steps[at].dtype == DType::f32 && std::any_of(first, first + values[at].numel(), overflows)) return true;
     }
@@ -265,7 +265,7 @@ Estimates estimate_map(const Call& call, const Estimates& inputs) {
     std::vector<std::vector<Ball>> loaded;
     for (const Estimate& input : inputs) loaded.push_back(broadcast_balls(input, shape));
     std::vector<const double*> columns;
-    for (const Array& each : values) columns.push_back(static_cast<const double*>(each.address()));
+    for (const Array& each : values) columns.push_back(static_cast<const double*>(each.own_address()));
     std::vector<Ball> balls(steps.size());
     for (std::int64_t element = 0, count = shape.numel(); element < count; ++element) {
         for (std::size_t at = 0; at < steps.size(); ++at) {
@@ -281,7 +281,7 @@ Estimates estimate_map(const Call& call, const Estimates& inputs) {
             Estimate& output = outputs[at];
             const Ball ball = balls[results[at]];
             const bool is_real = is_floating(output.dtype);
-            if (is_real) static_cast<double*>(output.values.address())[element] = ball.value;
+            if (is_real) static_cast<double*>(output.values.own_address())[element] = ball.value;
             output.bounds[element] =
                 is_real ? ball.bound : conversion_bound(steps[results[at]].dtype, output.dtype, ball);
         }

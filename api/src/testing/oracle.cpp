@@ -18,7 +18,7 @@ std::vector<std::int64_t> places_of(const Array& array) {
 
 /// Charges the rounding with which a kernel stores a floating result.
 void round_to_dtype(Estimate& result) {
-    auto* values = static_cast<double*>(result.values.address());
+    auto* values = static_cast<double*>(result.values.own_address());
     for (std::size_t at = 0; at < result.bounds.size(); ++at) {
         result.bounds[at] = converted_bound(result.dtype, values[at], result.bounds[at]);
         if (result.bounds[at] == 0) values[at] = rounded(result.dtype, values[at]);
@@ -34,7 +34,7 @@ Estimate Oracle::estimate(const Array& array) const {
     if (found == shadows_.end() || found->second.storage.expired()) return result;
     const Shadow& shadow = found->second;
     const std::vector<std::int64_t> places = places_of(array);
-    auto* values = is_floating(array.dtype()) ? static_cast<double*>(result.values.address()) : nullptr;
+    auto* values = is_floating(array.dtype()) ? static_cast<double*>(result.values.own_address()) : nullptr;
     for (std::size_t at = 0; at < places.size(); ++at) {
         result.bounds[at] = shadow.bounds[places[at]];
         if (values != nullptr && result.bounds[at] > 0) values[at] = shadow.values[places[at]];
@@ -65,7 +65,7 @@ void Oracle::store(Estimate result, const Array& output) {
     shadow.bounds.resize(storage->bytes() / size_of(output.dtype()));
     shadow.values.resize(is_real ? shadow.bounds.size() : 0);
     const std::vector<std::int64_t> places = places_of(output);
-    const auto* values = static_cast<const double*>(result.values.address());
+    const auto* values = static_cast<const double*>(result.values.own_address());
     for (std::size_t at = 0; at < places.size(); ++at) {
         shadow.bounds[places[at]] = std::isnan(result.bounds[at]) ? unbounded : result.bounds[at];
         if (is_real) shadow.values[places[at]] = values[at];

@@ -11,7 +11,7 @@ namespace tenon::internal {
 bool is_same_view(const Array& a, const Array& b) {
     if (!a.defined() || !b.defined()) return a.defined() == b.defined();
     if (a.storage() != b.storage() || a.dtype() != b.dtype()) return false;
-    if (a.is_immediate()) return std::memcmp(a.address(), b.address(), size_of(a.dtype())) == 0;
+    if (a.is_immediate()) return std::memcmp(a.own_address(), b.own_address(), size_of(a.dtype())) == 0;
     return a.offset() == b.offset() && a.layout().addresses_like(b.layout());
 }
 

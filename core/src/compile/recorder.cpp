@@ -69,7 +69,7 @@ Array Recorder::stand_in_for(ArrayRef array) {
     std::uint64_t identity = 0;
     Array result = *array;
     if (array->is_immediate()) {
-        std::memcpy(&identity, array->address(), sizeof identity);
+        std::memcpy(&identity, array->own_address(), sizeof identity);
     } else {
         const auto known = numbers_.find(array->storage().get());
         if (known == numbers_.end()) {

@@ -84,7 +84,7 @@ void sample_cached_attention(Sampler& s) {
     const Array mask = s.tensor(dtype, {batch, keys}, {.specials = Specials::none, .writable = true});
     const std::int64_t used = s.between(0, keys);
     for (std::int64_t at = 0; at < mask.numel(); ++at) {
-        if (at % keys >= used) store_element(dtype, mask.address(), at, dtype == DType::f32 ? -INFINITY : 0);
+        if (at % keys >= used) store_element(dtype, mask.own_address(), at, dtype == DType::f32 ? -INFINITY : 0);
     }
     inputs.push_back(s.chance(0.8) ? mask.view({batch, heads, 1, keys}, {keys, 0, 0, 1}) : Array());
     inputs.emplace_back();

@@ -178,7 +178,7 @@ Array attention_mask(Sampler& s, const Shape& shape) {
     const std::vector<std::int64_t> offsets = differential::element_offsets(shape, mask.strides());
     for (std::int64_t at = 0; at < mask.numel(); ++at) {
         if (at % keys < first || at % keys >= end)
-            store_element(mask.dtype(), mask.address(), offsets[at], is_bool ? 0 : -INFINITY);
+            store_element(mask.dtype(), mask.own_address(), offsets[at], is_bool ? 0 : -INFINITY);
     }
     return mask;
 }

@@ -111,6 +111,9 @@ private:
     /// Shared, so that a compiled function can watch it wherever the module moves.
     std::shared_ptr<bool> is_training_ = std::make_shared<bool>(true);
     std::shared_ptr<const Listing> listing_;
+
+    /// It does not move with the module.
+    std::shared_ptr<const Module*> self_ = std::make_shared<const Module*>(this);
 };
 
 /// A table of the modules with their types and tensors, and the number of parameters.
@@ -179,6 +182,9 @@ public:
     };
 
     explicit Members(const Module& root);
+
+    /// Leads to `module` for as long as that object lives.
+    static std::weak_ptr<const Module*> watch(const Module& module) { return module.self_; }
 
     /// A deep copy of anything that can be listed.
     template <class T>

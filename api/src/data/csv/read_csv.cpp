@@ -46,7 +46,7 @@ public:
         for (const Column& column : layout_.chosen) {
             if (!layout_.names.empty()) table.names.push_back(layout_.names[column.place]);
         }
-        void* elements = table.values.array().address();
+        void* elements = table.values.array().own_address();
         std::int64_t at = 0;
         for (RowReader rows(layout_, options_); rows.next(row_);) {
             for (const Column& column : layout_.chosen) {

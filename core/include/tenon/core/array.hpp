@@ -130,8 +130,15 @@ public:
     /// Bytes from the start of the storage to the first element.
     std::size_t offset() const { return storage_ ? offset_ : 0; }
 
-    /// The first element of an immediate, or of an array whose device has addresses.
-    void* address() const;
+    /// The first element of an immediate, or of an array whose device has addresses. Tenon cannot see writes through
+    /// it, and from now on keeps nothing that it has derived from the elements.
+    void* address() const {
+        if (storage_) storage_->mark_exposed();
+        return own_address();
+    }
+
+    /// The same for Tenon's own use, which accounts for its writes.
+    void* own_address() const;
 
     /// Overwrites a dense array with host memory that is laid out as it is.
     void upload(const void* source) const;
