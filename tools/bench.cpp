@@ -92,37 +92,63 @@ std::vector<double> distances(const Tensors& tensors, const Tensors& partners) {
     return stack(each).to_vector<double>();
 }
 
-/// A compiled gradient may be twice as far from the f32 one as an eager one is, and a fiftieth of its size. The eager
-/// one has nudged inputs, since in a deep network one relu that rounds to the other side can move a gradient by more.
-/// One that is zero but for rounding, as that of a bias before a norm is, counts as a hundredth of the average size.
-/// Logits from bf16 weights have no finer truth to go by, and get a twentieth.
+/// For each gradient, the farthest that it has been from the eager one in f32.
+struct Strays {
+    std::vector<double> eager;
+    std::vector<double> compiled;
+};
+
+void keep_larger(std::vector<double>& largest, const std::vector<double>& values) {
+    largest.resize(values.size());
+    for (std::size_t at = 0; at < values.size(); ++at)
+        largest[at] = std::max(largest[at], std::isnan(values[at]) ? HUGE_VAL : values[at]);
+}
+
+/// A compiled gradient may stray twice as far as an eager one does, and by `share` of its size. One that is zero but
+/// for rounding, as that of a bias before a norm is, counts as a hundredth of the average size.
+double share_of_tolerance(const Strays& strays, const std::vector<double>& sizes, double share) {
+    const double least_size = std::reduce(sizes.begin(), sizes.end()) / static_cast<double>(100 * sizes.size());
+    double largest = 0;
+    for (std::size_t at = 0; at < sizes.size(); ++at) {
+        const double tolerance = 2 * strays.eager[at] + share * std::max(sizes[at], least_size);
+        largest = std::max(largest, std::isfinite(tolerance) ? strays.compiled[at] / tolerance : HUGE_VAL);
+    }
+    return largest;
+}
+
+/// Eager steps also run on nudged inputs, since one relu that rounds to the other side can move a deep network's
+/// gradients by a twentieth. In bf16 those of a new MobileNet are mostly noise, so each workload is checked in f32 too.
+/// Logits from bf16 weights have no finer truth to go by, and get a wider share.
 bool gradients_match(const std::string& name, const BenchArguments& arguments) {
     manual_seed(0);
     const Workload workload = make_workload(name, {.batch = arguments.batch, .size = arguments.size});
-    const double share = !workload.trains && workload.is_in_bf16 ? 0.05 : 0.02;
     const auto compiled = compile(workload.probe);
-    double largest = 0;
+    std::vector<double> sizes;
+    Strays in_f32, in_own;
     for (int step = 0; step < arguments.gradients; ++step) {
-        const auto take = [&](const auto& probe, Precision precision) {
+        const auto take = [&](const auto& probe, Precision precision, Inputs inputs) {
             manual_seed(step);
             set_tf32_allowed(precision != Precision::f32);
-            return probe(precision);
+            return probe(precision, inputs);
         };
-        const Tensors exact = take(workload.probe, Precision::f32);
-        const std::vector<double> sizes = distances(exact, Tensors(exact.size(), zeros({})));
-        const std::vector<double> eager = distances(take(workload.probe, Precision::nudged), exact);
-        const std::vector<double> ours = distances(take(compiled, Precision::own), exact);
-        const double least_size = std::reduce(sizes.begin(), sizes.end()) / static_cast<double>(100 * sizes.size());
-        for (std::size_t at = 0; at < exact.size(); ++at) {
-            const double used = ours[at] / (2 * eager[at] + share * std::max(sizes[at], least_size));
-            largest = std::max(largest, std::isnan(used) ? HUGE_VAL : used);
+        const Tensors exact = take(workload.probe, Precision::f32, Inputs::given);
+        keep_larger(sizes, distances(exact, Tensors(exact.size(), zeros({}))));
+        for (const Precision precision : {Precision::f32, Precision::own}) {
+            Strays& strays = precision == Precision::f32 ? in_f32 : in_own;
+            for (const Inputs inputs : {Inputs::given, Inputs::nudged})
+                keep_larger(strays.eager, distances(take(workload.probe, precision, inputs), exact));
+            keep_larger(strays.compiled, distances(take(compiled, precision, Inputs::given), exact));
         }
         workload.step();
     }
-    const nlohmann::ordered_json line{{"workload", name}, {"matches", largest <= 1}, {"share_of_tolerance", largest}};
+    const double share = !workload.trains && workload.is_in_bf16 ? 0.05 : 0.02;
+    const double f32 = share_of_tolerance(in_f32, sizes, share), own = share_of_tolerance(in_own, sizes, share);
+    const bool matches = f32 <= 1 && own <= 1;
+    const nlohmann::ordered_json line{
+        {"workload", name}, {"matches", matches}, {"share_of_tolerance", own}, {"share_of_tolerance_in_f32", f32}};
     std::puts(line.dump().c_str());
     std::fflush(stdout);
-    return largest <= 1;
+    return matches;
 }
 
 }  // namespace

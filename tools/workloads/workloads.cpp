@@ -32,11 +32,10 @@ Step step_of(const Task& task, bool in_bf16) {
     };
 }
 
-Tensors probe(const Task& task, bool in_bf16, Precision precision) {
+Tensors probe(const Task& task, bool in_bf16, Inputs kind) {
     Tensor inputs = task.inputs;
-    if (precision == Precision::nudged && is_floating(inputs.dtype())) inputs = inputs + 1e-5 * sin(1e3 * inputs);
-    if (task.update != Update::none)
-        return grad({score(task, inputs, task.targets, in_bf16 && precision != Precision::f32)}, task.parameters);
+    if (kind == Inputs::nudged && is_floating(inputs.dtype())) inputs = inputs + 1e-5 * sin(1e3 * inputs);
+    if (task.update != Update::none) return grad({score(task, inputs, task.targets, in_bf16)}, task.parameters);
     const NoGrad no_grad;
     return {task.forward(inputs)};
 }
@@ -85,10 +84,12 @@ Workload make_workload(const std::string& name, const WorkloadOptions& options) 
     const bool in_bf16 = on_gpu && recipe->is_in_bf16_on_gpu && !options.in_f32;
     Step step = step_of(task, in_bf16);
     if (options.compiles) step = compile(step);
-    return {.step = [step, task] { return step(task.inputs, task.targets); },
-            .probe = [task, in_bf16](Precision precision) { return probe(task, in_bf16, precision); },
-            .trains = task.update != Update::none,
-            .is_in_bf16 = in_bf16};
+    return {
+        .step = [step, task] { return step(task.inputs, task.targets); },
+        .probe = [task, in_bf16](Precision precision,
+                                 Inputs inputs) { return probe(task, in_bf16 && precision == Precision::own, inputs); },
+        .trains = task.update != Update::none,
+        .is_in_bf16 = in_bf16};
 }
 
 }  // namespace tenon::tools

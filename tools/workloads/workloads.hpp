@@ -23,15 +23,18 @@ struct WorkloadOptions {
     bool in_f32 = false;
 };
 
-/// In f32, in the workload's own precision, or in that with real inputs that are off by about 1e-5.
-enum class Precision { f32, own, nudged };
+/// In f32, or in the workload's own precision.
+enum class Precision { f32, own };
+
+/// Nudged inputs are off by about 1e-5, unless they are integers.
+enum class Inputs { given, nudged };
 
 struct Workload {
     /// Takes one step. It returns the loss, or the prediction of a workload that does not train.
     std::function<Tensor()> step;
 
     /// Returns the gradients that a step would take, or else the logits.
-    std::function<Tensors(Precision)> probe;
+    std::function<Tensors(Precision, Inputs)> probe;
 
     bool trains = true;
     bool is_in_bf16 = false;
