@@ -49,9 +49,9 @@ void Storage::check_twins() const {
     const Twins& twins = *twins_;
     if (twins.seen == *twins.writes) return;
     fail(
-        "this tensor has missed a write: view() had to copy, because layers keep images channels-last in memory, and "
-        "the view or its source has been changed in place since. Call contiguous() first and go on with its result, "
-        "or use reshape() where a copy will do");
+        "this tensor has missed a write: view(), reshape() or flatten() had to copy, because layers keep images "
+        "channels-last in memory, and the copy or its source has been changed in place since. Call contiguous() first, "
+        "and go on with its result");
 }
 
 void Storage::outdate_twins() {

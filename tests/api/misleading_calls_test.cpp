@@ -66,6 +66,27 @@ TEST_P(MisleadingCalls, NoWriteIsLostWhereAViewHadToCopy) {
     EXPECT_ERROR(write_then_read(), "missed a write");
 }
 
+TEST_P(MisleadingCalls, AnImageSharesMemoryWhereItWouldInPyTorch) {
+    const auto image = [] { return avg_pool2d(ones({2, 3, 2, 2}), 1); };
+    const Tensor flattened = image(), reshaped = image();
+    flattened.flatten(1).mul_(2);
+    reshaped.reshape({6, 4}).mul_(2);
+    EXPECT_ERROR(flattened.sum(), "missed a write");
+    EXPECT_ERROR(reshaped.sum(), "missed a write");
+
+    const Tensor kept = image();
+    kept.permute({0, 2, 3, 1}).contiguous().add_(1);
+    kept.permute({0, 2, 3, 1}).reshape({8, 3}).add_(1);
+    kept.flatten(2).transpose(1, 2).contiguous().add_(1);
+    kept.transpose(2, 3).reshape({2, 12}).add_(1);
+    EXPECT_CLOSE(kept.sum(), 24) << "all of these copy";
+    kept.flatten(2).transpose(1, 2).add_(1);
+    kept.permute({0, 2, 3, 1}).reshape({2, 4, 3}).add_(1);
+    EXPECT_CLOSE(kept.sum(), 72) << "and these do not";
+    kept[kept > 0] = 2;
+    EXPECT_CLOSE(kept.sum(), 48);
+}
+
 TEST_P(MisleadingCalls, MovingBorrowedMemoryCopiesOnEveryDevice) {
     float buffer[] = {1, 2};
     const Tensor shared = from_blob(buffer, 2), moved = shared.to(current_device());

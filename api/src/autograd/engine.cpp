@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "../compile/host_state.hpp"
+#include "../tensor/image_order.hpp"
 #include "graph.hpp"
 #include "leaf_listener.hpp"
 
@@ -181,6 +182,7 @@ private:
             if (grads[at].defined() || !is_floating(layout->dtype())) continue;
             grads[at] = zeros({}, {.dtype = layout->dtype(), .device = device}).expand(layout->shape());
         }
+        const internal::OwnImageOrder as_they_lie;
         const GradMode mode(options_.create_graph && !node.once_differentiable);
         Grads results = node.backward(Saved(node, needed), grads);
         if (results.size() != node.inputs.size()) {

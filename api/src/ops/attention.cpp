@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "../tensor/axes.hpp"
+#include "../tensor/image_order.hpp"
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
 
@@ -242,7 +243,7 @@ Tensor as_heads(const Tensor& matrices, Shape batch, std::int64_t rows, std::int
     const Shape merged{batch.empty() ? 1 : batch.part(0, batch.size() - 1).numel(), heads, rows, columns};
     batch.append(Shape(rows, columns));
     const Tensor whole = matrices.shape() == batch ? matrices : matrices.expand(batch);
-    return batch == merged ? whole : whole.reshape(merged);
+    return batch == merged ? whole : internal::regrouped(whole, merged);
 }
 
 Tensor checked_mask(const Tensor& mask, const Tensor& query, const Shape& batch, std::int64_t keys) {

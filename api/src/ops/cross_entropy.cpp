@@ -4,6 +4,7 @@
 #include <tenon/pointwise.hpp>
 
 #include "../tensor/axes.hpp"
+#include "../tensor/image_order.hpp"
 #include "../tensor/promotion.hpp"
 #include "along_axis.hpp"
 #include "composite.hpp"
@@ -132,8 +133,8 @@ public:
 
     Tensor rows(const Tensor& scores) const {
         if (scores.dim() == 2) return scores;
-        return scores.permute(moving_axis(scores.dim(), class_axis_, scores.dim() - 1))
-            .reshape({shape_.numel(), classes_});
+        return internal::regrouped(scores.permute(moving_axis(scores.dim(), class_axis_, scores.dim() - 1)),
+                                   {shape_.numel(), classes_});
     }
 
     Tensor labels(const Tensor& target) const {

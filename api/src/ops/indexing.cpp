@@ -4,6 +4,7 @@
 
 #include "../autograd/graph.hpp"
 #include "../tensor/axes.hpp"
+#include "../tensor/image_order.hpp"
 #include "../tensor/promotion.hpp"
 #include "along_axis.hpp"
 
@@ -62,7 +63,7 @@ public:
         }
         internal::write_along(base, positions, source, {first_, true}, accumulate);
         // Axes that strides cannot merge were merged in a copy.
-        if (base.array().storage() != view_.array().storage()) view_.copy_(base.reshape(view_.shape()));
+        if (base.array().storage() != view_.array().storage()) view_.copy_(internal::regrouped(base, view_.shape()));
     }
 
 private:
@@ -116,7 +117,10 @@ private:
     }
 
     std::int64_t last() const { return first_ + static_cast<std::int64_t>(axes_.size()) - 1; }
-    Tensor merged_view() const { return view_.flatten(first_, last()); }
+    Tensor merged_view() const {
+        const internal::OwnImageOrder as_it_lies;
+        return view_.flatten(first_, last());
+    }
     Tensor positions_for(const Tensor& merged, const Tensor& index) const {
         return internal::slice_index(index, merged.shape(), first_);
     }

@@ -3,6 +3,7 @@
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
+#include "../tensor/image_order.hpp"
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
 
@@ -111,7 +112,7 @@ template <class Function>
 Tensor over_rows(const Tensor& input, Function&& function) {
     if (input.dim() == 2) return function(input);
     Shape shape = input.shape().part(0, input.dim() - 1);
-    const Tensor rows = function(input.reshape({shape.numel(), input.size(-1)}));
+    const Tensor rows = function(internal::regrouped(input, {shape.numel(), input.size(-1)}));
     shape.push_back(rows.size(1));
     return rows.reshape(shape);
 }

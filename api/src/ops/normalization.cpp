@@ -8,6 +8,7 @@
 
 #include "../autograd/recomputation.hpp"
 #include "../tensor/axes.hpp"
+#include "../tensor/image_order.hpp"
 #include "../tensor/promotion.hpp"
 #include "composite.hpp"
 #include "pivots.hpp"
@@ -256,7 +257,7 @@ Tensor normalise_rows(const char* name, const Tensor& input, const Shape& shape,
         if (shape.empty()) fail("normalized_shape is empty");
         if (leading < 0 || x.shape().part(leading, x.dim()) != shape)
             fail("input ", x.shape(), " does not end in normalized_shape ", shape);
-        const Tensor rows = x.reshape({x.shape().part(0, leading).numel(), shape.numel()});
+        const Tensor rows = internal::regrouped(x, {x.shape().part(0, leading).numel(), shape.numel()});
         return normalise(name, row_norm, rows, as_vector("weight", options.weight, shape, x),
                          as_vector("bias", options.bias, shape, x), {{"eps", options.eps}, {"centred", is_centred}})
             .reshape(x.shape());

@@ -4,6 +4,7 @@
 
 #include "../autograd/graph.hpp"
 #include "../tensor/axes.hpp"
+#include "../tensor/image_order.hpp"
 #include "view_strides.hpp"
 
 namespace tenon {
@@ -42,6 +43,15 @@ Array sliced(const Array& array, std::int64_t axis, std::int64_t start, std::int
     return array.view(std::move(shape), std::move(strides), start * array.strides()[axis]);
 }
 
+Tensor reshaped_view(const Tensor& input, Shape shape, Strides strides) {
+    return record_view("reshape", input.array().view(std::move(shape), std::move(strides)), input, restore_shape);
+}
+
+Tensor reshaped_copy(const Tensor& input, const Shape& shape) {
+    const Tensor copy = input.is_contiguous() ? input.clone() : input.contiguous();
+    return reshaped_view(copy, shape, Layout::contiguous(input.dtype(), shape)->strides());
+}
+
 Tensor zeros_for(const Tensor& grad, const Shape& shape) {
     return zeros(shape, {.dtype = grad.dtype(), .device = grad.device()});
 }
@@ -50,14 +60,17 @@ Tensor zeros_for(const Tensor& grad, const Shape& shape) {
 
 Tensor reshape(const Tensor& input, const Shape& shape) {
     Shape sizes = resolve_wildcard("reshape", shape, input.shape());
+    const std::optional<Layout> row_major = internal::layout_if_row_major(input);
+    if (row_major && view_strides(*row_major, sizes)) return view(input, sizes);
+    if (row_major) return reshaped_copy(input, sizes);
     std::optional<Strides> strides = view_strides(input.array().layout(), sizes);
-    if (!strides) return reshape(input.contiguous(), sizes);
-    return record_view("reshape", input.array().view(std::move(sizes), std::move(*strides)), input, restore_shape);
+    return strides ? reshaped_view(input, std::move(sizes), std::move(*strides)) : reshaped_copy(input, sizes);
 }
 
 Tensor view(const Tensor& input, const Shape& shape) {
-    if (view_strides(input.array().layout(), resolve_wildcard("view", shape, input.shape())))
-        return reshape(input, shape);
+    Shape sizes = resolve_wildcard("view", shape, input.shape());
+    if (std::optional<Strides> strides = view_strides(input.array().layout(), sizes))
+        return reshaped_view(input, std::move(sizes), std::move(*strides));
 
     // PyTorch would refuse too where the program itself has turned or cut a matrix. Any other order may be an image's.
     const Tensor& base = internal::impl_of(input).base;
@@ -65,7 +78,7 @@ Tensor view(const Tensor& input, const Shape& shape) {
         fail("view: shape ", input.shape(), " with strides ", input.strides(), " has no view as ", shape,
              "; use reshape");
     }
-    Tensor copy = reshape(input, shape);
+    Tensor copy = reshaped_copy(input, sizes);
     Storage::make_twins(input.array().storage(), copy.array().storage());
     return copy;
 }

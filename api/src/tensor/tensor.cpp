@@ -7,6 +7,7 @@
 #include "../autograd/graph.hpp"
 #include "axes.hpp"
 #include "compile/recorder.hpp"
+#include "image_order.hpp"
 
 namespace tenon {
 namespace {
@@ -107,7 +108,9 @@ Tensor Tensor::to(Device wanted) const {
 }
 
 Tensor Tensor::contiguous() const {
-    return is_contiguous() ? *this : copy_as("contiguous", *this, Layout::contiguous(dtype(), shape()));
+    const std::optional<Layout> row_major = is_contiguous() ? internal::layout_if_row_major(*this) : std::nullopt;
+    const bool is_shared = row_major ? row_major->is_contiguous() : is_contiguous();
+    return is_shared ? *this : copy_as("contiguous", *this, Layout::contiguous(dtype(), shape()));
 }
 
 Tensor Tensor::channels_last() const {
