@@ -37,6 +37,19 @@ TEST(UnlistedMembers, OfEachKindAreErrorsThatNameTheStruct) {
     EXPECT_ERROR(map.parameters(), "Forgetful has a map");
 }
 
+struct Stage : nn::Module {
+    std::vector<nn::Linear> layers;
+    TENON_MEMBERS()
+
+    Stage() { nn::init::normal_(layers.emplace_back(2, 2).weights()[0]); }
+    Tensor operator()(const Tensor& x) const { return layers[0](x); }
+};
+
+TEST(UnlistedMembers, AreFoundInAVectorThatWasInitialisedOrHasMoved) {
+    EXPECT_ERROR(Stage().parameters(), "Stage has a vector");
+    EXPECT_ERROR(nn::Sequential(Stage()).parameters(), "Stage has a vector");
+}
+
 struct WithoutMacro : nn::Module {
     nn::Linear only{2, 2};
     Tensor operator()(const Tensor& x) const { return only(x); }
@@ -58,6 +71,7 @@ struct Distilling : nn::Module {
     std::vector<nn::Linear> critics;
     const nn::Linear* borrowed = nullptr;
     Tensor plain = ones(2);
+    Tensors found_early = parameters();
     TENON_MEMBERS(student)
     TENON_UNLISTED(teacher, critics)
 };

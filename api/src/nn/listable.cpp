@@ -13,7 +13,7 @@ namespace {
 /// Every Listable, by its address.
 struct Census {
     struct Entry {
-        /// Rises as they are made.
+        /// Rises as they are made, and goes along when one is moved.
         std::uint64_t birth = 0;
         bool was_listed = false;
     };
@@ -46,6 +46,11 @@ std::vector<Bytes> gaps_in(Bytes object, List<Bytes> accounted) {
 Listable::Listable() noexcept {
     const std::lock_guard lock(census().mutex);
     census().entries[bytes_of(*this).begin] = {++census().count};
+}
+
+Listable::Listable(const Listable& other) noexcept {
+    const std::lock_guard lock(census().mutex);
+    census().entries[bytes_of(*this).begin] = {census().entries[bytes_of(other).begin].birth};
 }
 
 Listable::~Listable() {

@@ -191,10 +191,11 @@ void Members::add_module(std::string_view name, const Module& module, std::size_
     auto outer_claims = std::exchange(claimed_, {});
     const auto start = reinterpret_cast<std::uintptr_t>(dynamic_cast<const void*>(&module));
     Extent outer_extent = std::exchange(extent_, {&module, {start, start + size}, {internal::bytes_of(module)}});
-    internal::mark_listed(module);
+    if (modules.size() > 1) internal::mark_listed(module);
     module.list_members(*this);
     follow(module.listing_.get(), module);
     module.tenon_list_latest(*this);
+    module.tenon_leave_out_latest(*this);
     if (!std::string_view(typeid(module).name()).starts_with("N5tenon2nn")) finished_.push_back(std::move(extent_));
     extent_ = std::move(outer_extent);
     claimed_ = std::move(outer_claims);

@@ -54,7 +54,8 @@ bool StandIns::others_are_unchanged() const {
 void StandIns::fail_for_unlisted_member() {
     fail(
         "clone: a module has a member that TENON_MEMBERS does not list and that owns memory. List it if it is a "
-        "module, make it an nn::Buffer if it is a tensor, and declare it const if it is a string, vector or function");
+        "module, or hold it by a plain pointer if the copies are to share it, make it an nn::Buffer if it is a tensor, "
+        "and declare it const if it is a string, vector or function");
 }
 
 }  // namespace tenon::internal

@@ -15,7 +15,7 @@ namespace tenon::internal {
 class Listable {
 public:
     Listable() noexcept;
-    Listable(const Listable&) noexcept : Listable() {}
+    Listable(const Listable& other) noexcept;
     Listable& operator=(const Listable&) = default;
     ~Listable();
 };
@@ -37,7 +37,7 @@ inline Bytes joined(Bytes a, Bytes b) {
     return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
 }
 
-/// Notes that some walk has reached it.
+/// Notes that some module lists it.
 void mark_listed(const Listable& listable);
 
 /// Whether a Listable lies within `owner`, which takes up `object`, and outside the members that are `accounted` for.

@@ -51,7 +51,7 @@ class Members;
 class Module : internal::Listable {
 public:
     Module() = default;
-    Module(Module&& other) noexcept : is_training_(other.is_training_), listing_(other.listing_) {}
+    Module(Module&& other) noexcept : Listable(other), is_training_(other.is_training_), listing_(other.listing_) {}
     Module& operator=(Module&& other) noexcept;
     virtual ~Module();
 
@@ -98,9 +98,10 @@ private:
     /// Override it, and call `Members::add`, for names that are made at run time. They come before TENON_MEMBERS' own.
     virtual void list_members(Members& /*members*/) const {}
 
-    /// The most derived TENON_MEMBERS, which this reaches even from a member's initialiser, before it has been
-    /// enrolled.
+    /// The most derived TENON_MEMBERS and TENON_UNLISTED, which these reach even from a member's initialiser, before
+    /// they have been enrolled.
     virtual void tenon_list_latest(Members& /*members*/) const {}
+    virtual void tenon_leave_out_latest(Members& /*members*/) const {}
 
     /// The TENON_MEMBERS of one class, and those of its bases.
     struct Listing {
@@ -164,9 +165,9 @@ public:
 
     /// `names` is the macro's argument list, as text.
     template <class Class, class... Each>
-    void add_all(const Class& owner, std::string_view names, const Each&... members) {
+    void add_all(const Class& owner, [[maybe_unused]] std::string_view names, const Each&... members) {
         extent_.known = internal::joined(extent_.known, internal::bytes_of(owner));
-        const auto add_once = [&](std::string_view name, const auto& member) {
+        [[maybe_unused]] const auto add_once = [&](std::string_view name, const auto& member) {
             if (claim(name, std::addressof(member))) add(name, member);
         };
         (add_once(take_name(names), members), ...);
@@ -291,9 +292,12 @@ Model clone(Model& module) {
 
 /// Names members that are left out on purpose, such as a frozen teacher: they are not trained, moved, saved, or
 /// switched by `eval()`.
-#define TENON_UNLISTED(...)                                           \
-    void tenon_leave_out(::tenon::nn::Members& tenon_members) const { \
-        tenon_members.leave_out(__VA_ARGS__);                         \
-    }                                                                 \
-    bool tenon_unlisted_are_enrolled =                                \
+#define TENON_UNLISTED(...)                                                           \
+    void tenon_leave_out(::tenon::nn::Members& tenon_members) const {                 \
+        tenon_members.leave_out(__VA_ARGS__);                                         \
+    }                                                                                 \
+    void tenon_leave_out_latest(::tenon::nn::Members& tenon_members) const override { \
+        tenon_leave_out(tenon_members);                                               \
+    }                                                                                 \
+    bool tenon_unlisted_are_enrolled =                                                \
         ::tenon::nn::Members::enroll<&std::remove_pointer_t<decltype(this)>::tenon_leave_out>(this);
