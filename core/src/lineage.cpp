@@ -12,6 +12,11 @@ std::size_t Lineage::fingerprint_of(const Array& array) {
     if (const std::shared_ptr<Storage>& storage = array.storage()) {
         const Entry outside{reinterpret_cast<std::uintptr_t>(storage.get()), true};
         content = entries_.try_emplace(storage, outside).first->second.hash;
+        // Nothing tells what has been written through a pointer, but the bytes.
+        if (storage->is_exposed() && storage->device().is_cpu()) {
+            const auto* bytes = static_cast<const char*>(array.own_address());
+            content = std::hash<std::string_view>()({bytes, array.layout().extent_bytes()});
+        }
     } else {
         std::memcpy(&content, array.own_address(), sizeof content);
     }

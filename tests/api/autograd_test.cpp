@@ -229,6 +229,11 @@ TEST_P(Autograd, CheckpointingNoticesOtherTensorsNumbersAndOps) {
         [&](const Tensor& h) { return h + run; },
         [&](const Tensor& h) { return h + floats(run); },
         [&](const Tensor& h) { return h + x.detach()[run]; },
+        [&](const Tensor& h) {
+            const Tensor filled = empty(1, {.device = "cpu"});
+            filled.span<float>()[0] = static_cast<float>(run);
+            return h + filled.to(h.device());
+        },
         [&](const Tensor& h) { return run == 0 ? sin(h) : cos(h); },
         [&](const Tensor& h) { return softmax(h, run); },
     };

@@ -73,7 +73,8 @@ Generator::State next_draw_within(Run* run, Generator& generator) {
 [[noreturn]] void fail_to_repeat() {
     fail(
         "a checkpointed function did other work on its second run than on its first, or used other tensors or "
-        "numbers. Let the function of a checkpoint capture by value whatever changes before backward");
+        "numbers. Let the function of a checkpoint capture by value whatever changes before backward, and freeze "
+        "modules or switch their mode only after it");
 }
 
 void recompute(Checkpoint& checkpoint) {
