@@ -228,6 +228,15 @@ TEST(Csv, SkipsTextOrNumbersItsClasses) {
     EXPECT_CLOSE(read("# note\npet\ndog\ncat", {.header = true, .class_columns = {0}}).column("pet"), {1, 0});
 }
 
+TEST(Csv, FindsTheSeparatorOfTextAlone) {
+    const data::Table table = read("id;label\nx1;b\nx2;a\n", {.skip_columns = {"id"}, .class_columns = {"label"}});
+    EXPECT_CLOSE(table.values.flatten(), {1, 0});
+}
+
+TEST(Csv, TakesNanForAMissingValue) {
+    EXPECT_CLOSE(read("x,y\nNaN,1\n2,nan\n", {.missing = -1}).values, {{-1, 1}, {2, -1}});
+}
+
 TEST(Csv, NumbersClassesAsAnotherTableDoes) {
     const data::Table training = read("1,ant\n2,bee\n3,cat", {.class_columns = {1}});
     const data::CsvOptions alike{.class_columns = {1}, .classes = training.classes};

@@ -23,7 +23,8 @@ struct CsvOptions {
     std::optional<char> decimal = {};
     /// Lines at the top that are ignored, whatever they hold.
     std::int64_t skip_lines = 0;
-    /// The value of a cell that is empty, or says "NA" or the like. Without it, such a cell is an error.
+    /// The value of a cell that is empty, or says "NA" or the like. Without it, such a cell is an error, but "NaN" is
+    /// NaN.
     std::optional<double> missing = {};
     /// A number that it cannot hold is an error. Decimals may round, but no digit before the decimal mark may change.
     DType dtype = DType::f32;

@@ -162,6 +162,7 @@ private:
         const std::string_view cell = row_.cells[column];
         const char decimal = decimal_.value_or('.');
         if (const std::optional<Scalar> number = parse_number(cell, decimal, layout_.separator)) {
+            if (options_.missing && std::isnan(number->as<double>())) return *options_.missing;
             if (!is_in_range(*number, options_.dtype)) fail(quote(column), " does not fit in ", options_.dtype);
             if (!keeps_whole_part(cell, *number, options_.dtype)) reject_rounding(column, *number);
             return *number;

@@ -62,6 +62,12 @@ Lines sample(RecordReader reader, char separator, const data::CsvOptions& option
 
 char find_separator(std::string_view text, const data::CsvOptions& options) {
     const char for_one_column = options.decimal == ',' ? ';' : ',';
+    const auto names_a_class_column = [&](std::string_view cell) {
+        return std::ranges::any_of(options.class_columns, [&](const data::CsvColumn& column) {
+            const auto* name = std::get_if<std::string>(&column);
+            return name != nullptr && *name == text_in(cell);
+        });
+    };
     char best = ',';
     int best_score = 0;
     for (const char separator : {'\t', ';', '|', ',', ' '}) {
@@ -69,6 +75,8 @@ char find_separator(std::string_view text, const data::CsvOptions& options) {
         for (const Line& line : sample({text, separator, 1, options.comments != false}, separator, options)) {
             if (line.is_comment || (line.cells.size() == 1 && separator != for_one_column)) continue;
             score += (line.numbers > 0 ? 1 : 0) + (line.is_row() ? 1 : 0);
+            // A table of text alone has only its names to go by.
+            score += std::ranges::any_of(line.cells, names_a_class_column) ? 1 : 0;
         }
         if (score <= best_score) continue;
         best = separator;
