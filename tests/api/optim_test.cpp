@@ -145,6 +145,13 @@ TEST(Schedules, ComposeAsPyTorchsDo) {
     EXPECT_CLOSE(tensor(rates), tensor(pytorch_results.at("chained_rates")), {.relative = 1e-11, .absolute = 0});
 }
 
+TEST(Schedules, StartFromTheFirstRateOfAnEarlierCycle) {
+    optim::SGD optimizer({ones(1, {.requires_grad = true})}, {.lr = 0.1, .momentum = 0.9});
+    const optim::OneCycleLR cycle(optimizer, 0.5, 40);
+    const optim::LambdaLR halved(optimizer, [](std::int64_t) { return 0.5; });
+    EXPECT_NEAR(optimizer.learning_rate(), 0.01, 1e-15);
+}
+
 TEST_P(Optimizers, ShareALossScaler) {
     const Tensor a = leaf({1}), b = leaf({1});
     SGD first({a}, {.lr = 0.125}), second({b}, {.lr = 0.125});

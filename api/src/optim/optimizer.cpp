@@ -132,9 +132,10 @@ double Optimizer::option(const std::string& name) const {
     return found->second;
 }
 
-std::vector<double> Optimizer::initial_rates() {
+std::vector<double> Optimizer::initial_rates(const std::vector<double>& replacements) {
     std::vector<double> rates;
     for (State::Group& group : state_->groups) {
+        if (!replacements.empty()) group.initial_lr = replacements[rates.size()];
         if (!group.initial_lr) group.initial_lr = group.lr.value();
         rates.push_back(*group.initial_lr);
     }

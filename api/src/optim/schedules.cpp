@@ -118,7 +118,10 @@ Schedule::Schedule(Optimizer& optimizer, Rate rate, Momentum momentum, std::vect
       rate_(std::move(rate)),
       momentum_(std::move(momentum)),
       initial_(optimizer.initial_rates()) {
-    if (!initial.empty()) initial_ = std::move(initial);
+    if (!initial.empty()) {
+        initial_ = std::move(initial);
+        optimizer.initial_rates(rates_on_curve(0, initial_));
+    }
     go_to(0, next_rates(0));
 }
 

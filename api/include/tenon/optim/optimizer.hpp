@@ -110,8 +110,8 @@ protected:
 private:
     friend class Schedule;
 
-    /// Each group's rate before any schedule changed it. The first schedule to ask fixes them.
-    std::vector<double> initial_rates();
+    /// Each group's rate before any schedule changed it. The first schedule to ask fixes them, until one replaces them.
+    std::vector<double> initial_rates(const std::vector<double>& replacements = {});
 
     struct [[gnu::visibility("hidden")]] State;
     std::unique_ptr<State> state_;
