@@ -72,7 +72,12 @@ def make_step(workload: str, mode: str, arguments: argparse.Namespace) -> Callab
     # Left to itself, it takes a second workload for a change of sizes, and makes slower code that serves any.
     forward = torch.compile(score, dynamic=False) if mode == "compile" else score
     if task.optimizer is None:
-        return torch.no_grad()(lambda: forward(inputs, targets))
+
+        def predict() -> object:
+            with torch.no_grad():
+                return forward(inputs, targets)
+
+        return predict
 
     optimizer = task.optimizer(model.parameters())
     for group in optimizer.param_groups:
