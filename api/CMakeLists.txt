@@ -6,15 +6,15 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # What the library shares with the tools and tests. It is not exported, so each links a copy.
-file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/gzip_stream.cpp src/data/input_file.cpp
-     src/data/image/formats.cpp src/data/json_form.cpp src/io/atomic_file.cpp)
+file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/files/gzip_stream.cpp src/data/files/input_file.cpp
+     src/data/image/formats.cpp src/data/arrays/json_form.cpp src/io/atomic_file.cpp)
 list(FILTER shared_sources EXCLUDE REGEX "/verify\\.cpp$")
 add_library(tenon_internals STATIC ${shared_sources})
 tenon_library_part(tenon_internals)
 target_include_directories(tenon_internals PUBLIC include src)
 target_link_libraries(tenon_internals PRIVATE tenon::plugin nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/*/*.cpp src/data/*/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM sources ${shared_sources})
 add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)

@@ -9,13 +9,14 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/compile/*.cpp src/tuning/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(tenon_core OBJECT ${sources})
 tenon_library_part(tenon_core)
+target_include_directories(tenon_core PRIVATE src)
 target_link_libraries(tenon_core PUBLIC tenon::plugin Threads::Threads PRIVATE Boost::headers ${CMAKE_DL_LIBS})
-set_source_files_properties(src/log.cpp src/plugin_loader.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+set_source_files_properties(src/process/log.cpp src/backends/plugin_loader.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
                                                                          $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(src/plugin_loader.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
+set_source_files_properties(src/backends/plugin_loader.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
 
 # spdlog and fmt are compiled in, so that libtenon.so depends on neither's version.
 target_link_libraries(tenon_core PRIVATE $<BUILD_INTERFACE:tenon_spdlog>)

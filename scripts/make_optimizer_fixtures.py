@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites tests/api/optim_expected.hpp with what PyTorch's optimizers, schedules and clipping give in f64."""
+"""Rewrites tests/api/training/optim_expected.hpp with what PyTorch's optimizers, schedules and clipping give in f64."""
 
 import math
 from collections.abc import Callable
@@ -135,7 +135,7 @@ def main() -> None:
         "};",
         "// clang-format on\n",
     ]
-    (Path(__file__).resolve().parent.parent / "tests/api/optim_expected.hpp").write_text("\n".join(lines))
+    (Path(__file__).resolve().parent.parent / "tests/api/training/optim_expected.hpp").write_text("\n".join(lines))
 
 
 if __name__ == "__main__":

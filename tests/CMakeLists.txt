@@ -5,9 +5,9 @@ add_library(tenon_test_support STATIC support/testing.cpp)
 target_include_directories(tenon_test_support PUBLIC support)
 target_link_libraries(tenon_test_support PUBLIC tenon::tenon GTest::gtest GTest::gtest_main)
 
-# tenon_add_tests(FOLDER) builds FOLDER/*_test.cpp into the program FOLDER_tests.
+# tenon_add_tests(FOLDER) builds each *_test.cpp below FOLDER into the program FOLDER_tests.
 function(tenon_add_tests folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(sources)
     add_executable(${folder}_tests ${sources})
     target_link_libraries(${folder}_tests PRIVATE tenon_test_support)
@@ -19,7 +19,7 @@ endfunction()
 add_subdirectory(core/plugins)
 
 if(TENON_SANITIZE STREQUAL thread)
-  add_executable(thread_tests api/autograd_test.cpp api/compile_test.cpp api/inference_test.cpp api/loader_test.cpp
+  add_executable(thread_tests api/autograd_test.cpp api/compile/compile_test.cpp api/compile/inference_test.cpp api/data/loader_test.cpp
                               api/long_runs_test.cpp core/backlog_test.cpp core/dispatch_test.cpp)
   target_link_libraries(thread_tests PRIVATE tenon_test_support)
   tenon_precompile(thread_tests <filesystem> <fstream> <gtest/gtest.h>)
@@ -29,7 +29,7 @@ if(TENON_SANITIZE STREQUAL thread)
 endif()
 
 tenon_add_tests(core)
-target_sources(core_tests PRIVATE ../core/src/compile/arena.cpp) # which the library does not export
+target_sources(core_tests PRIVATE ../core/src/passes/arena.cpp) # which the library does not export
 
 tenon_add_tests(api)
 find_package(ZLIB REQUIRED)
@@ -46,12 +46,12 @@ endforeach()
 add_subdirectory(distributed)
 
 tenon_add_tests(fuzz)
-set_source_files_properties(api/file_formats_test.cpp api/image_folder_test.cpp api/image_test.cpp
-                            api/released_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
+set_source_files_properties(api/data/file_formats_test.cpp api/data/image_folder_test.cpp api/data/image_test.cpp
+                            api/training/released_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
 tenon_add_tests(plugins)
-target_sources(plugins_tests PRIVATE ../plugins/cuda_cudnn/probe.cpp) # which needs neither cuDNN nor a GPU
+target_sources(plugins_tests PRIVATE ../plugins/cuda_cudnn/runtime/probe.cpp) # which needs neither cuDNN nor a GPU
 target_link_libraries(plugins_tests PRIVATE tenon_internals tenon::tenon)
 # cpu_onednn again on each lower instruction set, and on each with the variants that otherwise run only by winning.
 foreach(simd avx512 avx2 baseline)

@@ -12,9 +12,9 @@
 
 #include <filesystem>
 
+#include "data/files/input_file.hpp"
+#include "data/files/letter_case.hpp"
 #include "data/image/formats.hpp"
-#include "data/input_file.hpp"
-#include "data/letter_case.hpp"
 
 namespace tenon::tools {
 namespace {

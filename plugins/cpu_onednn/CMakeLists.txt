@@ -32,17 +32,8 @@ if(missing)
   return()
 endif()
 
-tenon_add_plugin(cpu_onednn
-  attention.cpp attention_one_query.cpp batch_norm.cpp block_map.cpp convolution.cpp convolution_by_panels.cpp
-  convolution_few_channels.cpp convolution_weight_gradient.cpp convolution_winograd.cpp epilogue.cpp gemm.cpp
-  group_norm.cpp indexing.cpp interpolate.cpp layer_norm.cpp map.cpp map_loop.cpp map_reduce.cpp map_reduce_stages.cpp
-  matmul.cpp matmul_bf16.cpp neighbours.cpp norm_regions.cpp packed_direct.cpp packed_layer.cpp packed_winograd.cpp panel_gemm.cpp
-  patches.cpp plugin.cpp pooling.cpp rectified_norm.cpp recurrent.cpp recurrent_backward.cpp reduce.cpp region_parts.cpp
-  softmax.cpp threads.cpp tile_graph.cpp tile_program.cpp winograd_repair.cpp
-  simd/arithmetic.cpp simd/blend.cpp simd/block_copy.cpp simd/block_reduce.cpp simd/cache_rows.cpp
-  simd/channel_passes.cpp simd/conversion.cpp simd/norm_rows.cpp simd/outer_products.cpp simd/packed_products.cpp
-  simd/panel_products.cpp simd/pool_lines.cpp simd/positions.cpp simd/rectified_passes.cpp simd/recurrent_cells.cpp
-  simd/score_rows.cpp simd/softmax_rows.cpp simd/winograd_transforms.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+tenon_add_plugin(cpu_onednn ${sources})
 target_include_directories(tenon_cpu_onednn PRIVATE .)
 target_include_directories(tenon_cpu_onednn SYSTEM PRIVATE ${TENON_DNNL_INCLUDE} ${TENON_OPENBLAS_INCLUDE})
 target_link_libraries(tenon_cpu_onednn PRIVATE ${TENON_DNNL_LIBRARY} ${TENON_OPENBLAS_LIBRARY} hwy::hwy

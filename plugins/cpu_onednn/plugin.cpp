@@ -4,11 +4,11 @@
 
 #include <cstdlib>
 
-#include "attention_one_query.hpp"
-#include "gemm.hpp"
-#include "kernels.hpp"
-#include "neighbours.hpp"
-#include "packed_layer.hpp"
+#include "attention/attention_one_query.hpp"
+#include "matmul/gemm.hpp"
+#include "packed/packed_layer.hpp"
+#include "runtime/kernels.hpp"
+#include "runtime/neighbours.hpp"
 
 namespace tenon::onednn {
 namespace {

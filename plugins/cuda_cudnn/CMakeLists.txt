@@ -13,9 +13,9 @@ if(NOT TARGET CUDA::cublasLt OR NOT TARGET CUDA::cuda_driver)
   return()
 endif()
 
-tenon_add_plugin(cuda_cudnn
-  plugin.cpp status.cpp libraries.cpp timing.cpp descriptor.cpp graph.cpp image.cpp probe.cpp scratch.cpp
-  epilogue.cpp region.cpp matmul.cpp convolution.cpp pooling.cpp recurrent.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/attention\\.cpp$")
+tenon_add_plugin(cuda_cudnn ${sources})
 target_include_directories(tenon_cuda_cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 # The driver comes first, so that it is the library that the loader names on a machine without one.
 target_link_libraries(tenon_cuda_cudnn PRIVATE CUDA::cuda_driver CUDA::cublasLt ${CUDNN_LIBRARY})

@@ -2,8 +2,8 @@
 // builds them. That library is slow to compile, and no other file includes it.
 #include <cudnn_frontend.h>
 
-#include "image.hpp"
 #include "kernels.hpp"
+#include "runtime/image.hpp"
 
 namespace tenon::cudnn {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstdlib>
 
 #include "epilogue.hpp"
-#include "graph.hpp"
-#include "image.hpp"
 #include "kernels.hpp"
-#include "scratch.hpp"
+#include "runtime/graph.hpp"
+#include "runtime/image.hpp"
+#include "runtime/scratch.hpp"
 
 namespace tenon::cudnn {
 namespace {

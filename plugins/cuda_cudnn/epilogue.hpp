@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "timing.hpp"
+#include "runtime/timing.hpp"
 
 namespace tenon::cudnn {
 

@@ -1,7 +1,7 @@
 // The plugin's kernels. Each returns a plan, or declines by throwing Unsupported.
 #pragma once
 
-#include "libraries.hpp"
+#include "runtime/libraries.hpp"
 
 namespace tenon::cudnn {
 

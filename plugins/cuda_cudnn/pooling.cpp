@@ -5,9 +5,9 @@
 // API has only engines that are compiled at run time, and they gave wrong values too.
 #include <algorithm>
 
-#include "image.hpp"
 #include "kernels.hpp"
-#include "timing.hpp"
+#include "runtime/image.hpp"
+#include "runtime/timing.hpp"
 
 namespace tenon::cudnn {
 namespace {

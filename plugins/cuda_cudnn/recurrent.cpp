@@ -1,7 +1,7 @@
 // One recurrent layer through cuDNN. cuDNN wants all parameters in one buffer, so forward packs them, and in training
 // keeps them in its opaque output, followed by cuDNN's reserve space.
-#include "image.hpp"
 #include "kernels.hpp"
+#include "runtime/image.hpp"
 
 namespace tenon::cudnn {
 namespace {

@@ -4,8 +4,8 @@
 // Only runtime/, which loads and launches them, calls the driver.
 #include <tenon/plugin/plugin.hpp>
 
-#include "ops/limits.hpp"
-#include "ops/planners.hpp"
+#include "planning/limits.hpp"
+#include "planning/planners.hpp"
 #include "runtime/loaded_recipe.hpp"
 
 namespace tenon::cuda_custom {

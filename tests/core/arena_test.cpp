@@ -1,4 +1,4 @@
-#include "../../core/src/compile/arena.hpp"
+#include "../../core/src/passes/arena.hpp"
 
 #include <random>
 

@@ -1,4 +1,4 @@
-#include "../../core/src/cpu_quota.hpp"
+#include "../../core/src/process/cpu_quota.hpp"
 
 #include <map>
 

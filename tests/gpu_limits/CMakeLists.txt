@@ -9,6 +9,6 @@ add_executable(gpu_limits_tests cubin.cpp limits_test.cpp problems.cpp selection
 target_link_libraries(gpu_limits_tests PRIVATE tenon_planned tenon_check tenon_workloads GTest::gtest)
 target_compile_definitions(gpu_limits_tests PRIVATE PLUGIN_FOLDER="${plugin_folder}"
                                                     KERNEL_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels"
-                                                    KERNEL_FOLDER="${PROJECT_SOURCE_DIR}/plugins/cuda_custom/kernels")
+                                                    KERNEL_FOLDER="${PROJECT_SOURCE_DIR}/plugins/cuda_custom")
 add_dependencies(gpu_limits_tests tenon_cpu_reference)
 add_test(NAME gpu_limits_tests COMMAND gpu_limits_tests)

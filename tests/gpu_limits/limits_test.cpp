@@ -13,7 +13,7 @@
 
 #include "compiler/compiler.hpp"
 #include "cubin.hpp"
-#include "ops/limits.hpp"
+#include "planning/limits.hpp"
 #include "problems.hpp"
 #include "selection.hpp"
 
@@ -90,7 +90,7 @@ TEST(GpuLimits, NoPlannerAsksForMoreThanACardHas) {
 
 TEST(GpuLimits, TheProblemsReachEveryKernelFile) {
     std::set<std::string> files;
-    for (const auto& entry : std::filesystem::directory_iterator(KERNEL_FOLDER)) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(KERNEL_FOLDER)) {
         if (entry.path().extension() == ".cu") files.insert(entry.path().filename());
     }
     ASSERT_FALSE(files.empty());

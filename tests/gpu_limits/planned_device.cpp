@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "compiler/compiler.hpp"
-#include "ops/planners.hpp"
+#include "planning/planners.hpp"
 
 namespace tenon::gpu_limits {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cards.hpp"
-#include "ops/recipe.hpp"
+#include "planning/recipe.hpp"
 
 namespace tenon::gpu_limits {
 

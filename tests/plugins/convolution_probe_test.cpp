@@ -1,5 +1,5 @@
 // cuda_cudnn's probe of engines, with cpu_reference in the part of a sound engine and of faulty ones.
-#include "../../plugins/cuda_cudnn/probe.hpp"
+#include "../../plugins/cuda_cudnn/runtime/probe.hpp"
 #include "testing.hpp"
 
 namespace tenon::cudnn {

@@ -5,9 +5,9 @@
 
 #include <map>
 
-#include "../compile/host_state.hpp"
+#include "array/lineage.hpp"
+#include "compile/host_state.hpp"
 #include "graph.hpp"
-#include "lineage.hpp"
 #include "recomputation.hpp"
 
 namespace tenon {

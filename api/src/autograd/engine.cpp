@@ -8,10 +8,10 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "../compile/host_state.hpp"
-#include "../tensor/image_order.hpp"
+#include "compile/host_state.hpp"
 #include "graph.hpp"
 #include "leaf_listener.hpp"
+#include "tensor/image_order.hpp"
 
 namespace tenon {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "../compile/host_state.hpp"
+#include "compile/host_state.hpp"
 #include "recomputation.hpp"
 
 namespace tenon {

@@ -5,7 +5,7 @@
 #include <tenon/ops/create.hpp>
 #include <tenon/ops/reduce.hpp>
 
-#include "../compile/host_state.hpp"
+#include "compile/host_state.hpp"
 #include "graph.hpp"
 
 namespace tenon::internal {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "../autograd/graph.hpp"
+#include "autograd/graph.hpp"
 #include "compile/recorder.hpp"
 
 namespace tenon::internal {

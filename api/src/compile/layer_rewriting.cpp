@@ -4,12 +4,12 @@
 
 #include <optional>
 
-#include "../ops/convolution.hpp"
-#include "../ops/packed_layer.hpp"
-#include "../tensor/axes.hpp"
-#include "compile/group.hpp"
-#include "program_words.hpp"
-#include "view_strides.hpp"
+#include "array/view_strides.hpp"
+#include "ops/convolution/convolution.hpp"
+#include "ops/convolution/packed_layer.hpp"
+#include "ops/program_words.hpp"
+#include "passes/group.hpp"
+#include "tensor/axes.hpp"
 
 namespace tenon::internal {
 namespace {

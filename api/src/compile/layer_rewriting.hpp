@@ -1,7 +1,7 @@
 // What compile() does to linear layers and convolutions whose weights are the same in every call.
 #pragma once
 
-#include "compile/fixed_work.hpp"
+#include "passes/fixed_work.hpp"
 
 namespace tenon::internal {
 

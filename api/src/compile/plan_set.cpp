@@ -5,11 +5,11 @@
 
 #include <list>
 
-#include "../autograd/recomputation.hpp"
+#include "autograd/recomputation.hpp"
 #include "compile/stages.hpp"
 #include "host_state.hpp"
 #include "layer_rewriting.hpp"
-#include "log.hpp"
+#include "process/log.hpp"
 
 namespace tenon::internal {
 namespace {

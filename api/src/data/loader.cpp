@@ -3,12 +3,12 @@
 #include <tenon/core/backend.hpp>
 #include <tenon/data/loader.hpp>
 
-#include "../distributed/world.hpp"
-#include "../ops/generator_scope.hpp"
-#include "backend.hpp"
+#include "backends/backend.hpp"
+#include "distributed/world.hpp"
 #include "draws.hpp"
+#include "ops/random/generator_scope.hpp"
 #include "prefetcher.hpp"
-#include "serial_scope.hpp"
+#include "process/serial_scope.hpp"
 
 namespace tenon::internal {
 namespace {

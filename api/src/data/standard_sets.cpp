@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "input_file.hpp"
-#include "letter_case.hpp"
+#include "data/files/input_file.hpp"
+#include "data/files/letter_case.hpp"
 
 namespace tenon::data {
 namespace {

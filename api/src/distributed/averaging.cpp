@@ -4,11 +4,11 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "../autograd/leaf_listener.hpp"
-#include "../compile/host_state.hpp"
+#include "autograd/leaf_listener.hpp"
 #include "bucket.hpp"
 #include "collective_ops.hpp"
-#include "collectives.hpp"
+#include "compile/host_state.hpp"
+#include "dispatch/collectives.hpp"
 #include "replica.hpp"
 #include "world.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "../tensor/map_batch.hpp"
+#include "tensor/map_batch.hpp"
 
 namespace tenon::internal {
 namespace {

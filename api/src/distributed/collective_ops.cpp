@@ -2,8 +2,8 @@
 
 #include <tenon/core/error.hpp>
 
-#include "backend.hpp"
-#include "registry.hpp"
+#include "backends/backend.hpp"
+#include "backends/registry.hpp"
 
 namespace tenon::internal {
 namespace {

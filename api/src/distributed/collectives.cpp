@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "../compile/host_state.hpp"
 #include "collective_ops.hpp"
+#include "compile/host_state.hpp"
 #include "world.hpp"
 
 namespace tenon::distributed {

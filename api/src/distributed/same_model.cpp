@@ -1,8 +1,8 @@
 // Finding where the ranks' models differ. Each describes its own, in a line for each tensor.
 #include <map>
 
+#include "process/split.hpp"
 #include "replica.hpp"
-#include "split.hpp"
 #include "world.hpp"
 
 namespace tenon::internal {

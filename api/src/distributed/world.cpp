@@ -11,12 +11,12 @@
 #include <mutex>
 #include <set>
 
+#include "backends/registry.hpp"
 #include "collective_ops.hpp"
-#include "collectives.hpp"
 #include "compile/recorder.hpp"
-#include "cpu_share.hpp"
-#include "environment.hpp"
-#include "registry.hpp"
+#include "dispatch/collectives.hpp"
+#include "process/cpu_share.hpp"
+#include "process/environment.hpp"
 
 namespace tenon::internal {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <charconv>
 
-#include "../distributed/world.hpp"
-#include "../nn/ties.hpp"
+#include "distributed/world.hpp"
+#include "nn/ties.hpp"
 
 namespace tenon {
 namespace {

@@ -5,11 +5,11 @@
 #include <bit>
 #include <cstring>
 
-#include "../nn/ties.hpp"
-#include "../nn/type_name.hpp"
 #include "atomic_file.hpp"
 #include "compile/recorder.hpp"
 #include "mapped_file.hpp"
+#include "nn/ties.hpp"
+#include "nn/type_name.hpp"
 #include "safetensors_header.hpp"
 
 namespace tenon {

@@ -1,7 +1,7 @@
 #include <tenon/nn/convolution.hpp>
 
-#include "../ops/window.hpp"
 #include "initial_values.hpp"
+#include "ops/window.hpp"
 
 namespace tenon::nn {
 namespace {

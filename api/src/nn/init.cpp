@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "../tensor/axes.hpp"
+#include "tensor/axes.hpp"
 
 namespace tenon::nn::init {
 namespace {

@@ -1,6 +1,6 @@
 #include <tenon/nn/moving_average.hpp>
 
-#include "../tensor/map_batch.hpp"
+#include "tensor/map_batch.hpp"
 
 namespace tenon::nn {
 namespace {

@@ -3,8 +3,8 @@
 #include <tenon/ops/normalization.hpp>
 #include <tenon/pointwise.hpp>
 
-#include "../autograd/recomputation.hpp"
-#include "../ops/window.hpp"
+#include "autograd/recomputation.hpp"
+#include "ops/window.hpp"
 
 namespace tenon::nn {
 namespace {

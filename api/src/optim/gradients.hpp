@@ -3,7 +3,7 @@
 
 #include <tenon/tensor.hpp>
 
-#include "../tensor/map_batch.hpp"
+#include "tensor/map_batch.hpp"
 
 namespace tenon::internal {
 

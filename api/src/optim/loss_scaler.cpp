@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "../autograd/graph.hpp"
+#include "autograd/graph.hpp"
 #include "gradients.hpp"
 
 namespace tenon::optim {

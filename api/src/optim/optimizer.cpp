@@ -3,10 +3,10 @@
 
 #include <unordered_map>
 
-#include "../compile/host_state.hpp"
-#include "../tensor/map_batch.hpp"
+#include "compile/host_state.hpp"
 #include "optimizer_state.hpp"
 #include "require_range.hpp"
+#include "tensor/map_batch.hpp"
 
 namespace tenon::internal {
 

@@ -2,9 +2,9 @@
 #include <tenon/dlpack.hpp>
 #include <tenon/ops.hpp>
 
-#include "device_state.hpp"
+#include "backends/device_state.hpp"
 #include "dlpack_versioned.hpp"
-#include "log.hpp"
+#include "process/log.hpp"
 
 namespace tenon {
 namespace {

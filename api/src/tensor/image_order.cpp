@@ -2,7 +2,7 @@
 
 #include <tenon/core/op.hpp>
 
-#include "../autograd/graph.hpp"
+#include "autograd/graph.hpp"
 
 namespace tenon::internal {
 namespace {

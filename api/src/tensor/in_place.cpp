@@ -3,7 +3,7 @@
 #include <tenon/ops/math.hpp>
 #include <tenon/pointwise.hpp>
 
-#include "../autograd/graph.hpp"
+#include "autograd/graph.hpp"
 #include "promotion.hpp"
 
 namespace tenon {

@@ -1,5 +1,5 @@
 #include "map_batch.hpp"
-#include "core_ops.hpp"
+#include "ops/core_ops.hpp"
 
 namespace tenon::internal {
 

@@ -4,7 +4,7 @@
 #include <tenon/ops/reduce.hpp>
 #include <tenon/ops/shape.hpp>
 
-#include "../autograd/graph.hpp"
+#include "autograd/graph.hpp"
 #include "axes.hpp"
 #include "compile/recorder.hpp"
 #include "image_order.hpp"

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <map>
 
-#include "../data/json_form.hpp"
+#include "data/arrays/json_form.hpp"
 #include "rounding.hpp"
 
 namespace tenon::differential {

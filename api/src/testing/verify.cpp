@@ -1,9 +1,9 @@
 #include <tenon/core/settings.hpp>
 #include <tenon/verify.hpp>
 #include "case.hpp"
-#include "core_ops.hpp"
 #include "host_array.hpp"
 #include "memory_guard.hpp"
+#include "ops/core_ops.hpp"
 #include "oracle.hpp"
 #include "winograd_bound.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <tenon/core/error.hpp>
 
-#include "../execute.hpp"
+#include "dispatch/execute.hpp"
 #include "instance.hpp"
 
 namespace tenon::internal {

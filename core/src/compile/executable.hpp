@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "memory_plan.hpp"
+#include "passes/memory_plan.hpp"
 
 namespace tenon::internal {
 

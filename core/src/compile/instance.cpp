@@ -4,10 +4,10 @@
 #include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
 
-#include "../device_state.hpp"
-#include "../execute.hpp"
-#include "../log.hpp"
-#include "../profile.hpp"
+#include "backends/device_state.hpp"
+#include "dispatch/execute.hpp"
+#include "dispatch/profile.hpp"
+#include "process/log.hpp"
 
 namespace tenon::internal {
 namespace {

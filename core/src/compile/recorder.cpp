@@ -6,8 +6,8 @@
 
 #include <cstring>
 
-#include "../device_state.hpp"
-#include "../hash.hpp"
+#include "backends/device_state.hpp"
+#include "process/hash.hpp"
 
 namespace tenon::internal {
 namespace {

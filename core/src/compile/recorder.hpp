@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "graph.hpp"
+#include "graph/graph.hpp"
 
 namespace tenon::internal {
 

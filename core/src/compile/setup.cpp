@@ -2,8 +2,8 @@
 
 #include <tenon/core/error.hpp>
 
-#include "fixed_work.hpp"
 #include "instance.hpp"
+#include "passes/fixed_work.hpp"
 
 namespace tenon::internal {
 namespace {

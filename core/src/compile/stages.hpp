@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "fixed_work.hpp"
+#include "passes/fixed_work.hpp"
 #include "setup.hpp"
 
 namespace tenon::internal {

@@ -1,7 +1,7 @@
 // All steps are captured on one stream. Before each, the nodes that the stream's next launch will depend on are
 // replaced by the last nodes of the steps that it waits for. That is safe because a kernel's only scratch memory is its
 // workspace.
-#include "runtime/capture.hpp"
+#include "capture.hpp"
 
 #include <algorithm>
 #include <vector>

@@ -3,7 +3,7 @@
 
 #include <tenon/plugin/abi.h>
 
-#include "runtime/driver.hpp"
+#include "driver.hpp"
 
 namespace tenon::cuda_custom {
 

@@ -1,4 +1,4 @@
-#include "runtime/device.hpp"
+#include "device.hpp"
 
 #include <tenon/plugin/sharing.h>
 

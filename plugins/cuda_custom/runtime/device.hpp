@@ -5,10 +5,10 @@
 
 #include <unordered_map>
 
+#include "capture.hpp"
 #include "compiler/compiler.hpp"
-#include "ops/recipe.hpp"
-#include "runtime/capture.hpp"
-#include "runtime/queue.hpp"
+#include "planning/recipe.hpp"
+#include "queue.hpp"
 
 namespace tenon::cuda_custom {
 

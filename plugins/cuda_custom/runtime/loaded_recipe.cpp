@@ -1,4 +1,4 @@
-#include "runtime/loaded_recipe.hpp"
+#include "loaded_recipe.hpp"
 
 namespace tenon::cuda_custom {
 namespace {

@@ -1,7 +1,7 @@
 // The one kind of plan that this plugin has.
 #pragma once
 
-#include "runtime/device.hpp"
+#include "device.hpp"
 
 namespace tenon::cuda_custom {
 

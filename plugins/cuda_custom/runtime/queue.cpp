@@ -1,4 +1,4 @@
-#include "runtime/queue.hpp"
+#include "queue.hpp"
 
 #include <tenon/plugin/kernel.hpp>
 

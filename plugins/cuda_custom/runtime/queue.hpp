@@ -4,7 +4,7 @@
 #include <array>
 #include <mutex>
 
-#include "runtime/driver.hpp"
+#include "driver.hpp"
 
 namespace tenon::cuda_custom {
 

@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "compiler/compiler.hpp"
-#include "ops/geometry.hpp"
-#include "ops/planners.hpp"
+#include "planning/geometry.hpp"
+#include "planning/planners.hpp"
 
 namespace tenon::cuda_custom {
 

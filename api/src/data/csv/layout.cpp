@@ -5,9 +5,9 @@
 #include <map>
 #include <unordered_set>
 
-#include "../letter_case.hpp"
 #include "ambiguity.hpp"
 #include "column_names.hpp"
+#include "data/files/letter_case.hpp"
 
 namespace tenon::internal::csv {
 namespace {

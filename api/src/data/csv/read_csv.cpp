@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "../input_file.hpp"
 #include "column_names.hpp"
+#include "data/files/input_file.hpp"
 #include "encoding.hpp"
 #include "numbers.hpp"
 #include "rows.hpp"

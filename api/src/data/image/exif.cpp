@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "../system_library.hpp"
 #include "codecs.hpp"
+#include "data/files/system_library.hpp"
 
 #define EXIF(function) TENON_SYSTEM_FUNCTION(TENON_EXIF_SONAME, function)
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "../letter_case.hpp"
+#include "data/files/letter_case.hpp"
 
 namespace tenon::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "../input_file.hpp"
+#include "data/files/input_file.hpp"
 #include "formats.hpp"
 #include "read_image.hpp"
 

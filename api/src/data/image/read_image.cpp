@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "../../io/atomic_file.hpp"
-#include "../input_file.hpp"
 #include "codecs.hpp"
+#include "data/files/input_file.hpp"
 #include "formats.hpp"
+#include "io/atomic_file.hpp"
 
 namespace tenon {
 namespace {

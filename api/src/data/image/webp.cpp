@@ -6,8 +6,8 @@
 #include <cmath>
 #include <memory>
 
-#include "../system_library.hpp"
 #include "codecs.hpp"
+#include "data/files/system_library.hpp"
 
 // libwebpdemux brings libwebp along.
 #define WEBP(function) TENON_SYSTEM_FUNCTION(TENON_WEBPDEMUX_SONAME, function)

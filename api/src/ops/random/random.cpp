@@ -1,0 +1,240 @@
+#include <tenon/core/settings.hpp>
+#include <tenon/ops.hpp>
+#include <tenon/pointwise.hpp>
+
+#include <cmath>
+#include <numbers>
+#include <random>
+#include <utility>
+
+#include "autograd/recomputation.hpp"
+#include "compile/host_state.hpp"
+#include "generator_scope.hpp"
+#include "tensor/axes.hpp"
+#include "tensor/promotion.hpp"
+
+namespace tenon {
+namespace {
+
+using expression::working_type;
+
+thread_local Generator* scoped_generator = nullptr;
+
+/// The seed and counter of one draw, as the inputs of a map.
+struct Key {
+    Key(Generator* generator, Device device) {
+        const Generator::State draw = internal::next_draw(generator);
+        internal::HostWatcher* watcher = internal::HostWatcher::active();
+        std::tie(seed, counter) = watcher != nullptr ? std::pair<Operand, Operand>(watcher->key_of(draw, device))
+                                                     : std::pair<Operand, Operand>(draw.seed, draw.counter);
+    }
+
+    Operand seed;
+    Operand counter;
+};
+
+/// Fills `target` with `formula(seed, counter, a, b)`.
+template <class Formula>
+void draw_into(const Tensor& target, DType dtype, Generator* generator, Scalar a, Scalar b, Formula formula) {
+    const Key key(generator, target.device());
+    const bool is_recorded = needs_recording({target});
+    const Tensor destination = is_recorded ? empty_like(target) : target;
+    map_elements(dtype, {key.seed.tensor(), key.counter.tensor(), a.immediate(), b.immediate()}, formula,
+                 {destination});
+    if (is_recorded) target.copy_(destination);
+}
+
+/// Uniform on multiples of 2^-Bits, so that rounding to a 16-bit float cannot reach the upper end of [0, 1).
+template <int Bits>
+constexpr auto coarse_uniform = [](Value seed, Value counter, Value low, Value width) {
+    return low + width * floor(random(seed, counter, DType::f32) * (1 << Bits)) * (1.0 / (1 << Bits));
+};
+
+Tensor uninitialised(const Shape& shape, const RandomOptions& options, DType otherwise = DType::f32) {
+    return empty(shape, {.dtype = options.dtype.value_or(otherwise), .device = options.device});
+}
+
+Tensor uninitialised_like(const Tensor& model, const RandomOptions& options) {
+    return empty_like(model, {.dtype = options.dtype, .device = options.device});
+}
+
+/// For each of `targets`, the first position in its row of `ascending` whose value exceeds it.
+Tensor search_rows(const Tensor& ascending, const Tensor& targets) {
+    const std::int64_t size = ascending.size(-1);
+    Tensor found = zeros_like(targets, {.dtype = DType::i64});
+    for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
+        const Tensor probe = gather(ascending, -1, minimum(found + (step - 1), size - 1));
+        found = where(probe <= targets, found + step, found);
+    }
+    return minimum(found, size - 1);
+}
+
+/// Dropout is linear and its own adjoint, so its gradient is itself with the same key, and no mask is stored.
+Tensor drop(const Tensor& input, const Tensor& seed, const Tensor& counter, double p) {
+    const double scale = p < 1 ? 1 / (1 - p) : 0;
+    Tensor result(map_elements(input.dtype(), {input, seed, counter, Array::immediate(p), Array::immediate(scale)},
+                               [](Value x, Value key, Value count, Value rate, Value factor) {
+                                   return x * where(random(key, count, DType::f32) < rate.as(DType::f32), 0, factor);
+                               })[0]);
+    return record(std::move(result), {.name = "dropout", .inputs = {input}, .saved = {seed, counter}},
+                  [p](const Saved& saved, const Tensor& grad) { return Grads{drop(grad, saved[0], saved[1], p)}; });
+}
+
+}  // namespace
+
+Generator::Generator(std::uint64_t seed) : data_(std::make_shared<internal::GeneratorState>(seed, 0)) {}
+
+Generator::State Generator::state() const {
+    internal::forbid_while_recording("reading a generator's state", "do that before or after the call");
+    return {data_->seed, data_->counter};
+}
+
+void Generator::set_state(State state) {
+    internal::forbid_while_recording("seeding a generator", "do that before the call");
+    data_->seed = state.seed;
+    data_->counter = state.counter;
+}
+
+Generator::State Generator::next() {
+    internal::forbid_while_recording("drawing on the host", "use rand() and its kin");
+    return {data_->seed, data_->counter++};
+}
+
+internal::GeneratorScope::GeneratorScope(Generator& generator) : outer_(std::exchange(scoped_generator, &generator)) {}
+
+internal::GeneratorScope::~GeneratorScope() {
+    scoped_generator = outer_;
+}
+
+Generator& default_generator() {
+    if (scoped_generator != nullptr) return *scoped_generator;
+    static auto* const generator = [] {
+        std::random_device entropy;
+        return new Generator(deterministic() ? 0 : std::uint64_t{entropy()} << 32 | entropy());
+    }();
+    return *generator;
+}
+
+void manual_seed(std::uint64_t seed) {
+    default_generator().manual_seed(seed);
+}
+
+const Tensor& Tensor::uniform_(double low, double high, Generator* generator) const {
+    internal::require_floating("uniform", *this, "tensor");
+    if (!(low <= high) || !std::isfinite(high - low)) fail("uniform: [", low, ", ", high, ") is not a finite range");
+    if (dtype() == DType::bf16) {
+        draw_into(*this, dtype(), generator, low, high - low, coarse_uniform<8>);
+    } else if (dtype() == DType::f16) {
+        draw_into(*this, dtype(), generator, low, high - low, coarse_uniform<11>);
+    } else {
+        draw_into(*this, dtype(), generator, low, high - low, [](Value seed, Value counter, Value start, Value width) {
+            return start + width * random(seed, counter, working_type());
+        });
+    }
+    return *this;
+}
+
+const Tensor& Tensor::normal_(double mean, double deviation, Generator* generator) const {
+    internal::require_floating("normal", *this, "tensor");
+    if (!(deviation >= 0)) fail("normal: the standard deviation is ", deviation);
+    // Box and Muller's transform. The second uniform comes from a counter that no generator reaches.
+    draw_into(*this, dtype(), generator, mean, deviation, [](Value seed, Value counter, Value centre, Value spread) {
+        const Value radius = expression::sqrt(-2 * expression::log(1 - random(seed, counter, working_type())));
+        const Value turn = random(seed, counter.as(DType::i64) + 0x1p62, working_type());
+        return centre + spread * radius * sin((turn - 0.5) * std::numbers::pi);
+    });
+    return *this;
+}
+
+Tensor rand(const Shape& shape, const RandomOptions& options) {
+    return uniform(0, 1, shape, options);
+}
+
+Tensor rand_like(const Tensor& model, const RandomOptions& options) {
+    return uninitialised_like(model, options).uniform_(0, 1, options.generator).requires_grad_(options.requires_grad);
+}
+
+Tensor randn(const Shape& shape, const RandomOptions& options) {
+    return normal(0, 1, shape, options);
+}
+
+Tensor randn_like(const Tensor& model, const RandomOptions& options) {
+    return uninitialised_like(model, options).normal_(0, 1, options.generator).requires_grad_(options.requires_grad);
+}
+
+Tensor uniform(double low, double high, const Shape& shape, const RandomOptions& options) {
+    return uninitialised(shape, options).uniform_(low, high, options.generator).requires_grad_(options.requires_grad);
+}
+
+Tensor normal(double mean, double deviation, const Shape& shape, const RandomOptions& options) {
+    return uninitialised(shape, options)
+        .normal_(mean, deviation, options.generator)
+        .requires_grad_(options.requires_grad);
+}
+
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options) {
+    return named("randint", [&] {
+        std::int64_t range = 0;
+        if (low >= high || __builtin_sub_overflow(high, low, &range)) fail("cannot draw from [", low, ", ", high, ")");
+        const Tensor result = uninitialised(shape, options, DType::i64);
+        internal::require_representable(low, result.dtype());
+        internal::require_representable(high - 1, result.dtype());
+        draw_into(result, DType::i64, options.generator, low, range,
+                  [](Value seed, Value counter, Value start, Value count) {
+                      return start + fmod(random(seed, counter, DType::i64), count);
+                  });
+        return result.requires_grad_(options.requires_grad);
+    });
+}
+
+Tensor randperm(std::int64_t n, const RandomOptions& options) {
+    return named("randperm", [&] {
+        const DType dtype = options.dtype.value_or(DType::i64);
+        internal::require_representable(std::max<std::int64_t>(n - 1, 0), dtype);
+        const Tensor keys = randint(0, INT64_MAX, n, {.device = options.device, .generator = options.generator});
+        return argsort(keys).to(dtype).requires_grad_(options.requires_grad);
+    });
+}
+
+Tensor bernoulli(const Tensor& probabilities, Generator* generator) {
+    internal::require_floating("bernoulli", probabilities);
+    if (!all((probabilities >= 0) & (probabilities <= 1)).item<bool>())
+        fail("bernoulli: a probability is outside [0, 1]");
+    const Key key(generator, probabilities.device());
+    return Tensor(map_elements(
+        probabilities.dtype(), {probabilities, key.seed.tensor(), key.counter.tensor()},
+        [](Value p, Value seed, Value counter) { return where(random(seed, counter, working_type()) < p, 1, 0); })[0]);
+}
+
+Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const MultinomialOptions& options) {
+    internal::require_floating("multinomial", weights, "weights");
+    return named("multinomial", [&] {
+        if (weights.dim() < 1 || weights.dim() > 2) fail("the weights must be [n] or [rows, n], not ", weights.shape());
+        if (num_samples < 1) fail("num_samples is ", num_samples);
+        const Tensor wide = weights.detach().to(DType::f64);
+        const std::int64_t needed = options.replacement ? 1 : num_samples;
+        if (!all((wide >= 0) & isfinite(wide)).item<bool>()) fail("a weight is negative, infinite or NaN");
+        if (!all(sum(wide > 0, -1) >= needed).item<bool>()) fail("a row has fewer than ", needed, " positive weights");
+
+        const RandomOptions draws{.dtype = DType::f64, .device = wide.device(), .generator = options.generator};
+        if (!options.replacement) {
+            // Each index waits an exponential time at the rate of its weight, and the first to finish are drawn.
+            const Tensor waits = where(wide > 0, log(-log1p(-rand(wide.shape(), draws))) - log(wide), INFINITY);
+            return topk(waits, num_samples, -1, false).indices;
+        }
+        Shape shape = wide.shape();
+        shape.back() = num_samples;
+        const Tensor totals = cumsum(wide, -1);
+        return search_rows(totals, rand(shape, draws) * totals.slice(-1, -1));
+    });
+}
+
+Tensor dropout(const Tensor& input, double p, bool training) {
+    if (!(p >= 0 && p <= 1)) fail("dropout: p must be in [0, 1], but is ", p);
+    if (!training || p == 0) return input;
+    internal::require_floating("dropout", input);
+    const Key key(nullptr, input.device());
+    return drop(input, key.seed.tensor(), key.counter.tensor(), p);
+}
+
+}  // namespace tenon

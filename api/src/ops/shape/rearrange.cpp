@@ -1,0 +1,164 @@
+// The ops that copy elements into a new arrangement.
+#include <tenon/ops.hpp>
+#include <tenon/pointwise.hpp>
+
+#include "tensor/axes.hpp"
+
+namespace tenon {
+namespace {
+
+/// Channels-last if the inputs are, else row-major.
+LayoutPtr joined_layout(const Tensors& tensors, DType dtype, const Shape& shape) {
+    const auto is_image = [](const Tensor& tensor) { return tensor.array().layout().is_channels_last(); };
+    const auto is_plain = [](const Tensor& tensor) { return tensor.is_contiguous(); };
+    const bool are_images =
+        std::all_of(tensors.begin(), tensors.end(), is_image) && !std::all_of(tensors.begin(), tensors.end(), is_plain);
+    return are_images ? Layout::channels_last(dtype, shape) : Layout::contiguous(dtype, shape);
+}
+
+Tensor pad_with_constant(const Tensor& input, const Shape& padding, Scalar value) {
+    Shape shape = input.shape();
+    Tensor kept = input.detach();
+    for (std::size_t pair = 0; pair < padding.size() / 2; ++pair) {
+        const auto axis = static_cast<std::int64_t>(shape.size() - 1 - pair);
+        const std::int64_t cut_before = std::max<std::int64_t>(-padding[2 * pair], 0);
+        const std::int64_t length = shape[axis] - cut_before - std::max<std::int64_t>(-padding[2 * pair + 1], 0);
+        if (length < 0) fail("padding ", padding, " crops more than all of shape ", input.shape());
+        kept = narrow(kept, axis, cut_before, length);
+        shape[axis] += padding[2 * pair] + padding[2 * pair + 1];
+    }
+
+    Tensor result(Array::empty(Layout::ordered_like(input.dtype(), shape, input.array().layout()), input.device()));
+    Tensor interior = result.fill_(value);
+    for (std::size_t pair = 0; pair < padding.size() / 2; ++pair) {
+        const auto axis = static_cast<std::int64_t>(shape.size() - 1 - pair);
+        interior = narrow(interior, axis, std::max<std::int64_t>(padding[2 * pair], 0), kept.size(axis));
+    }
+    interior.copy_(kept);
+
+    Shape opposite = padding;
+    for (std::int64_t& amount : opposite) amount = -amount;
+    return record(std::move(result), {.name = "pad", .inputs = {input}},
+                  [opposite](const Saved&, const Tensor& grad) { return Grads{pad_with_constant(grad, opposite, 0)}; });
+}
+
+Tensor pad_by_reflection(const Tensor& input, const Shape& padding) {
+    Tensor result = input;
+    for (std::size_t pair = 0; pair < padding.size() / 2; ++pair) {
+        const auto axis = static_cast<std::int64_t>(input.dim() - 1 - pair);
+        const std::int64_t size = input.size(axis);
+        const std::int64_t before = padding[2 * pair];
+        const std::int64_t after = padding[2 * pair + 1];
+        if (std::max(before, after) >= size || before + size + after < 1) {
+            fail("padding ", padding, " cannot be reflected within shape ", input.shape());
+        }
+        const Tensor positions = arange(-before, size + after, {.device = input.device()});
+        result = index_select(result, axis, (size - 1) - abs((size - 1) - abs(positions)));
+    }
+    return padding.empty() ? input.clone() : result;
+}
+
+Tensor triangle(const char* name, const Tensor& input, std::int64_t diagonal, bool lower) {
+    if (input.dim() < 2) fail(name, ": shape ", input.shape(), " has fewer than 2 axes");
+    const TensorOptions here{.device = input.device()};
+    const Tensor offsets = arange(input.size(-1), here) - arange(input.size(-2), here).unsqueeze(1);
+    return masked_fill(input, lower ? offsets > diagonal : offsets < diagonal, 0);
+}
+
+}  // namespace
+
+Tensor cat(const Tensors& tensors, std::int64_t dim) {
+    if (tensors.empty()) fail("cat: there are no tensors to join");
+    if (tensors[0].dim() == 0) fail("cat: 0-d tensors have no axis to join along; use stack");
+    const std::int64_t axis = internal::wrap_axis("cat", dim, tensors[0].shape());
+    Shape shape = tensors[0].shape();
+    Shape sizes;
+    DType dtype = tensors[0].dtype();
+    std::int64_t total = 0;
+    for (const Tensor& tensor : tensors) {
+        if (tensor.dim() == tensors[0].dim()) shape[axis] = tensor.shape()[axis];
+        if (shape != tensor.shape())
+            fail("cat: shapes ", tensors[0].shape(), " and ", tensor.shape(), " differ off axis ", axis);
+        dtype = promote_types(dtype, tensor.dtype());
+        sizes.push_back(shape[axis]);
+        total += shape[axis];
+    }
+    shape[axis] = total;
+
+    Tensor result(Array::empty(joined_layout(tensors, dtype, shape), tensors[0].device()));
+    const Tensors places = split(result, sizes, axis);
+    named("cat", [&] {
+        for (std::size_t at = 0; at < tensors.size(); ++at) base::copy(tensors[at].array(), places[at].array());
+    });
+    const std::vector<TensorRef> inputs(tensors.begin(), tensors.end());
+    return record(std::move(result), {.name = "cat", .inputs = inputs},
+                  [sizes, axis](const Saved&, const Tensor& grad) {
+                      Grads grads;
+                      grads.append(split(grad, sizes, axis));
+                      return grads;
+                  });
+}
+
+Tensor stack(const Tensors& tensors, std::int64_t dim) {
+    if (tensors.empty()) fail("stack: there are no tensors to join");
+    const std::int64_t axis = internal::wrap_axis("stack", dim, tensors[0].shape(), 1);
+    Tensors slabs;
+    for (const Tensor& tensor : tensors) {
+        if (tensor.shape() != tensors[0].shape())
+            fail("stack: shapes ", tensors[0].shape(), " and ", tensor.shape(), " differ");
+        slabs.push_back(tensor.unsqueeze(axis));
+    }
+    return named("stack", [&] { return cat(slabs, axis); });
+}
+
+Tensor repeat(const Tensor& input, const Shape& repeats) {
+    const auto is_negative = [](std::int64_t count) { return count < 0; };
+    if (repeats.size() < input.shape().size() || std::any_of(repeats.begin(), repeats.end(), is_negative)) {
+        fail("repeat: shape ", input.shape(), " cannot be repeated ", repeats, " times");
+    }
+    const std::size_t added = repeats.size() - input.shape().size();
+    Shape single;
+    Shape tiled;
+    Shape merged;
+    for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
+        const std::int64_t size = axis < added ? 1 : input.shape()[axis - added];
+        single.append(Shape(1, size));
+        tiled.append(Shape(repeats[axis], size));
+        merged.push_back(Shape(repeats[axis], size).numel());
+    }
+    return empty(tiled, {.dtype = input.dtype(), .device = input.device()})
+        .copy_(input.reshape(single))
+        .reshape(merged);
+}
+
+Tensor pad(const Tensor& input, const Shape& padding, const PadOptions& options) {
+    return named("pad", [&] {
+        if (padding.size() % 2 != 0 || padding.size() > 2 * input.shape().size()) {
+            fail("padding ", padding, " is not a pair for each of the last axes of shape ", input.shape());
+        }
+        if (options.mode == PadMode::constant) return pad_with_constant(input, padding, options.value);
+        if (options.value.as<double>() != 0) fail("reflection takes no value, but got ", options.value);
+        return pad_by_reflection(input, padding);
+    });
+}
+
+Tensor flip(const Tensor& input, const Axes& dims) {
+    if (dims.empty()) return input.clone();
+    const Axes axes = internal::wrap_axes("flip", dims, input.shape());
+    Tensor result = input.detach();
+    for (const std::int64_t axis : axes) {
+        result = index_select(result, axis, arange(input.size(axis) - 1, -1, -1, {.device = input.device()}));
+    }
+    return record(axes.empty() ? result.clone() : result, {.name = "flip", .inputs = {input}},
+                  [axes](const Saved&, const Tensor& grad) { return Grads{flip(grad, axes)}; });
+}
+
+Tensor tril(const Tensor& input, std::int64_t diagonal) {
+    return triangle("tril", input, diagonal, true);
+}
+
+Tensor triu(const Tensor& input, std::int64_t diagonal) {
+    return triangle("triu", input, diagonal, false);
+}
+
+}  // namespace tenon

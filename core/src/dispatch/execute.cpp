@@ -1,0 +1,103 @@
+#include "execute.hpp"
+
+#include <tenon/core/error.hpp>
+#include <tenon/core/observer.hpp>
+#include "kernel_choice.hpp"
+#include "ops/core_ops.hpp"
+
+#include "backends/device_state.hpp"
+#include "process/log.hpp"
+#include "profile.hpp"
+
+namespace tenon {
+namespace {
+
+using internal::Plan;
+using internal::Prepared;
+
+thread_local int decomposition_depth = 0;
+
+void run_rule(void (*rule)(const Call&), const Call& call) {
+    const DecompositionScope scope;
+    rule(call);
+}
+
+void run_kernel(const Op& op, const Plan& plan, const Call& call, const Array& workspace) {
+    Observer* observer = ObserverScope::current();
+    if (observer == nullptr && !plan.device().is_cpu() && !internal::is_profiling())
+        return plan.device().state().backlog().submit(op, plan, call, workspace);
+
+    const Prepared& prepared = plan.prepared();
+    const auto launch = [&] {
+        if (!internal::is_profiling()) return prepared.launch(call, workspace);
+        profile_kernel(op, call, prepared, plan.device(), [&] { prepared.launch(call, workspace); });
+    };
+    if (observer == nullptr) return launch();
+    const ObserverScope unobserved(nullptr);
+    observer->run(op, call, prepared.kernel().info, launch);
+}
+
+void run_on_host(const Op& op, const Call& call) {
+    std::vector<Array> inputs;
+    for (const ArrayRef input : call.inputs) {
+        inputs.push_back(!input ? Array() : input->is_immediate() ? *input : transfer(*input, Device::cpu()));
+    }
+    std::vector<Array> outputs;
+    for (const ArrayRef output : call.outputs) {
+        outputs.push_back(
+            output
+                ? Array::empty(Layout::ordered_like(output->dtype(), output->shape(), output->layout()), Device::cpu())
+                : Array());
+    }
+    apply(op, std::vector<ArrayRef>(inputs.begin(), inputs.end()), call.attributes,
+          std::vector<ArrayRef>(outputs.begin(), outputs.end()));
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+        if (!call.outputs[at]) continue;
+        const Array& output = *call.outputs[at];
+        if (output.layout().is_dense()) {
+            output.upload(outputs[at].own_address());
+        } else {
+            if (&op == &base::map_op) fail("no kernel on ", output.device(), " can write a strided output");
+            base::copy(transfer(outputs[at], output.device()), output);
+        }
+    }
+}
+
+}  // namespace
+
+DecompositionScope::DecompositionScope() {
+    ++decomposition_depth;
+}
+
+DecompositionScope::~DecompositionScope() {
+    --decomposition_depth;
+}
+
+bool is_decomposing() {
+    return decomposition_depth > 0;
+}
+
+std::string internal::title_of(const Op& op, const Attributes& attributes) {
+    return &op == &base::region_op ? text_of(op.name, "[", attributes.text("ops"), "]") : op.name;
+}
+
+std::string internal::describe_call(const Op& op, const Plan& plan, const Call& call) {
+    std::string how = plan.action() == Plan::Action::run_on_host ? "on the host" : "decomposed";
+    if (plan.action() == Plan::Action::kernel) how = plan.prepared().kernel().name();
+    return text_of(title_of(op, call.attributes), "(", describe(call.inputs), ") -> ", describe(call.outputs), ": ",
+                   how);
+}
+
+void internal::execute(const Op& op, const Plan& plan, const Call& call, const Array& workspace) {
+    if (plan.action() != Plan::Action::nothing && logs(TENON_LOG_DEBUG))
+        log(TENON_LOG_DEBUG, describe_call(op, plan, call));
+    switch (plan.action()) {
+        case Plan::Action::nothing: return;
+        case Plan::Action::kernel: return run_kernel(op, plan, call, workspace);
+        case Plan::Action::empty_rule: return run_rule(op.empty_rule, call);
+        case Plan::Action::decompose: return run_rule(op.decompose, call);
+        case Plan::Action::run_on_host: return run_on_host(op, call);
+    }
+}
+
+}  // namespace tenon

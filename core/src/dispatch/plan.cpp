@@ -1,0 +1,106 @@
+#include "plan.hpp"
+
+#include <tenon/core/error.hpp>
+#include <tenon/core/settings.hpp>
+
+#include <set>
+
+#include "collectives.hpp"
+#include "process/log.hpp"
+#include "selection.hpp"
+
+namespace tenon::internal {
+namespace {
+
+void warn_of_host_fallback(const Op& op, Device device) {
+    static auto* const mutex = new std::mutex;
+    static auto* const warned = new std::set<std::pair<const Op*, std::string>>;
+    const std::lock_guard lock(*mutex);
+    if (warned->emplace(&op, device.kind()).second) {
+        log(TENON_LOG_WARNING, text_of(op.name, " has no kernel on ", device, ", so it runs on the CPU"));
+    }
+}
+
+}  // namespace
+
+Dispatch Dispatch::on(const Backend& backend) {
+    const std::uint32_t flags =
+        (tf32_allowed() ? TENON_ALLOW_TF32 : 0) | (deterministic() ? TENON_REQUIRE_DETERMINISM : 0);
+    return {&backend, flags, num_threads(), tuning_enabled() && !deterministic()};
+}
+
+std::string describe(List<ArrayRef> operands) {
+    std::string text;
+    for (const ArrayRef operand : operands) {
+        if (!text.empty()) text += ", ";
+        text += !operand ? "none" : operand->is_immediate() ? "number" : to_string(operand->layout());
+    }
+    return text;
+}
+
+Plan::Plan(const Request& request)
+    : device_(request.dispatch.backend->device()), outputs_(request.op.shape_rule(request.signature)) {
+    const Op& op = request.op;
+    const List<ArrayRef> inputs = request.signature.inputs;
+    if (op.is_collective) outputs_.push_back(order_token(device_).layout_ptr());
+    adopt_destinations(request);
+
+    bool has_work = op.opaque_output == 0 && outputs_.size() == 1;  // only a kernel knows that output's size
+    bool has_empty = false;
+    for (const LayoutPtr& output : outputs_) {
+        if (output) (output->numel() > 0 ? has_work : has_empty) = true;
+    }
+    for (const ArrayRef input : inputs) {
+        if (input && input->is_immediate() && !op.accepts_immediates) fail("it takes tensors, not plain numbers");
+        has_empty |= input && input->numel() == 0;
+    }
+
+    if (!has_work) {
+        action_ = Action::nothing;
+    } else if (has_empty && op.empty_rule != nullptr) {
+        action_ = Action::empty_rule;
+    } else if (!has_empty && (request.dispatch.is_provisional || choose_kernel(request))) {
+        action_ = Action::kernel;
+    } else if (op.decompose != nullptr) {
+        action_ = Action::decompose;
+    } else if (!has_empty && !device_.is_cpu()) {
+        action_ = Action::run_on_host;
+        warn_of_host_fallback(op, device_);
+    } else {
+        fail("no kernel on ", device_, " takes ", describe(inputs));
+    }
+}
+
+void Plan::adopt_destinations(const Request& request) {
+    const List<ArrayRef> destinations = request.signature.destinations;
+    for (std::size_t at = 0; at < destinations.size(); ++at) {
+        if (!destinations[at] || at == request.op.opaque_output) continue;
+        const Layout& given = destinations[at]->layout();
+        if (at >= outputs_.size() || !outputs_[at]) fail("there is no output for destination ", at);
+        if (given.shape() != outputs_[at]->shape() || given.dtype() != outputs_[at]->dtype()) {
+            fail("the result is ", *outputs_[at], ", but its destination is ", given);
+        }
+        if (given.may_overlap()) {
+            fail("cannot write to shape ", given.shape(), " with strides ", given.strides(),
+                 ", whose elements overlap in memory; clone() it first");
+        }
+        outputs_[at] = destinations[at]->layout_ptr();
+    }
+}
+
+bool Plan::choose_kernel(const Request& request) {
+    Choice choice = select_kernel(request, outputs_);
+    prepared_ = std::move(choice.kernel);
+    is_tentative_ = choice.is_tentative;
+    if (!prepared_) return false;
+    workspace_ = prepared_->workspace();
+    const std::size_t at = request.op.opaque_output;
+    if (at >= outputs_.size()) return true;
+    outputs_[at] = prepared_->opaque_output();
+    const List<ArrayRef> destinations = request.signature.destinations;
+    if (at < destinations.size() && destinations[at] && (!outputs_[at] || *outputs_[at] != destinations[at]->layout()))
+        fail("its opaque output was made for another kernel");
+    return true;
+}
+
+}  // namespace tenon::internal

@@ -1,0 +1,200 @@
+#include "prepared.hpp"
+
+#include <tenon/core/error.hpp>
+
+#include <future>
+#include <thread>
+
+#include "backends/device_state.hpp"
+#include "process/exit.hpp"
+#include "process/log.hpp"
+
+namespace tenon::internal {
+namespace {
+
+/// A request in the structs of the C ABI.
+class Problem {
+public:
+    Problem(const Kernel& kernel, const Request& request, const Layouts& outputs) {
+        const Signature& signature = request.signature;
+        tensors_.reserve(signature.inputs.size() + outputs.size());
+        for (const ArrayRef input : signature.inputs) {
+            const bool is_shown = input && is_visible_to(kernel, input->layout());
+            add(is_shown ? &input->layout() : nullptr, is_shown ? alignment_of(*input) : 0, -1);
+        }
+        for (std::size_t at = 0; at < outputs.size(); ++at) {
+            const bool is_given = at < signature.destinations.size() && signature.destinations[at];
+            add(outputs[at].get(), is_given ? alignment_of(*signature.destinations[at]) : 16,
+                is_given ? request.aliases[at] : -1);
+        }
+        attributes_.reserve(signature.attributes.all().size());
+        for (const Attribute& attribute : signature.attributes.all()) add(attribute);
+
+        const DeviceState& device = request.dispatch.backend->device().state();
+        raw_ = {.struct_size = sizeof(tenon_problem),
+                .op = request.op.name,
+                .device = device.handle(),
+                .device_index = device.index(),
+                .flags = request.dispatch.flags,
+                .thread_count = request.dispatch.thread_count,
+                .input_count = static_cast<std::int32_t>(signature.inputs.size()),
+                .output_count = static_cast<std::int32_t>(outputs.size()),
+                .attribute_count = static_cast<std::int32_t>(attributes_.size()),
+                .inputs = tensor_list_.data(),
+                .outputs = tensor_list_.data() + signature.inputs.size(),
+                .attributes = attribute_list_.data(),
+                .opaque_size = request.op.opaque_output >= 0 ? &opaque_size_ : nullptr};
+    }
+
+    const tenon_problem* raw() const { return &raw_; }
+    tenon_dtype first_dtype() const { return tensors_[0].dtype; }
+    std::size_t opaque_size() const { return opaque_size_; }
+
+private:
+    void add(const Layout* layout, int alignment, int alias) {
+        if (layout == nullptr) return tensor_list_.push_back(nullptr);
+        tensors_.push_back({.struct_size = sizeof(tenon_tensor),
+                            .dtype = static_cast<tenon_dtype>(layout->dtype()),
+                            .rank = static_cast<std::int32_t>(layout->rank()),
+                            .shape = layout->shape().data(),
+                            .strides = layout->strides().data(),
+                            .alignment = alignment != 0 ? alignment : 8,
+                            .alias = alias,
+                            .is_immediate = alignment == 0});
+        tensor_list_.push_back(&tensors_.back());
+    }
+
+    void add(const Attribute& attribute) {
+        const std::size_t count = attribute.type == TENON_INTEGERS ? attribute.integers.size() : 1;
+        attributes_.push_back({.struct_size = sizeof(tenon_attribute),
+                               .name = attribute.name.c_str(),
+                               .type = attribute.type,
+                               .count = static_cast<std::int32_t>(count),
+                               .integers = attribute.integers.data(),
+                               .reals = &attribute.real,
+                               .text = attribute.text.c_str()});
+        attribute_list_.push_back(&attributes_.back());
+    }
+
+    std::vector<tenon_tensor> tensors_;
+    std::vector<const tenon_tensor*> tensor_list_;
+    std::vector<tenon_attribute> attributes_;
+    std::vector<const tenon_attribute*> attribute_list_;
+    std::size_t opaque_size_ = 0;
+    tenon_problem raw_{};
+};
+
+}  // namespace
+
+bool is_visible_to(const Kernel& kernel, const Layout& layout) {
+    const auto* writer = static_cast<const Kernel*>(layout.writer());
+    return writer == nullptr ||
+           (writer->info.plugin == kernel.info.plugin && writer->info.variant == kernel.info.variant);
+}
+
+std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& request, const Layouts& outputs) {
+    const tenon_kernel& table = kernel.table;
+    if ((request.dispatch.flags & TENON_REQUIRE_DETERMINISM) != 0 && !kernel.info.deterministic) return nullptr;
+    Problem problem(kernel, request, outputs);  // NOLINT(misc-const-correctness): the kernel writes its opaque size
+    if ((table.dtypes >> problem.first_dtype() & 1) == 0) return nullptr;
+
+    const bool is_replaceable = ReferenceCall::can_replace(kernel, request.op);
+    std::optional<ExitDelay> delay;
+    if (is_replaceable) delay.emplace();
+    if (is_replaceable && is_exiting()) return nullptr;
+
+    const Device device = request.dispatch.backend->device();
+    device.state().activate();
+    void* handle = nullptr;
+    std::size_t workspace_size = 0;
+    tenon_status status = table.prepare(table.context, problem.raw(), &handle, &workspace_size);
+    if (status == TENON_OUT_OF_MEMORY) {
+        empty_cache(device);
+        status = table.prepare(table.context, problem.raw(), &handle, &workspace_size);
+    }
+    if (status == TENON_OK || status == TENON_UNSUPPORTED) forget_reported_error();
+    if (status == TENON_UNSUPPORTED) return nullptr;
+    check_status(status, kernel.info.plugin);
+
+    auto prepared = std::make_unique<Prepared>(kernel, device, handle);
+    if (is_replaceable) prepared->replacement_.emplace(request, outputs);
+    if (workspace_size > 0) prepared->workspace_ = Layout::contiguous(DType::u8, workspace_size);
+    if (problem.opaque_size() > 0) prepared->opaque_output_ = Layout::opaque(problem.opaque_size(), &kernel);
+    return prepared;
+}
+
+template <class Body>
+bool Prepared::call_plugin(Body&& body) const {
+    std::optional<ExitDelay> delay;
+    if (replacement_) delay.emplace();
+    if (replacement_ && is_exiting()) return false;
+    device_.state().activate();
+    body();
+    return true;
+}
+
+Prepared::~Prepared() {
+    if (kernel_.table.destroy == nullptr) return;
+    try {
+        call_plugin([&] { kernel_.table.destroy(handle_); });
+    } catch (const Error& error) {
+        log(TENON_LOG_ERROR, error.what());
+    }
+}
+
+void Prepared::load() const {
+    const std::lock_guard lock(load_mutex_);
+    if (!is_loaded_ && kernel_.table.load != nullptr) {
+        call_plugin([&] { check_status(kernel_.table.load(handle_), kernel_.info.plugin); });
+    }
+    is_loaded_.store(true, std::memory_order_release);
+}
+
+void load_all(const std::vector<const Prepared*>& kernels) {
+    constexpr std::size_t most_threads = 16;
+    std::atomic<std::size_t> next = 0;
+    const auto work = [&] {
+        for (std::size_t at = next++; at < kernels.size(); at = next++) kernels[at]->load();
+    };
+    const std::size_t count =
+        std::min({kernels.size(), most_threads, std::size_t{std::thread::hardware_concurrency()}});
+    std::vector<std::future<void>> others;
+    for (std::size_t at = 1; at < count; ++at) others.push_back(std::async(std::launch::async, work));
+    work();
+    for (std::future<void>& other : others) other.get();
+}
+
+Prepared::Places Prepared::places_of(const Call& call) const {
+    Places places;
+    auto& [buffers, offsets] = places;
+    for (const List<ArrayRef>& operands : {call.inputs, call.outputs}) {
+        for (const ArrayRef operand : operands) {
+            const bool is_shown = operand && is_visible_to(kernel_, operand->layout());
+            buffers.push_back(!is_shown            ? nullptr
+                              : operand->storage() ? operand->storage()->buffer()
+                                                   : operand->own_address());
+            offsets.push_back(is_shown ? operand->offset() : 0);
+        }
+    }
+    return places;
+}
+
+void Prepared::launch(const Call& call, const Array& workspace, void* stream) const {
+    launch(places_of(call), workspace, stream);
+}
+
+void Prepared::launch(const Places& places, const Array& workspace, void* stream) const {
+    if (!is_loaded_.load(std::memory_order_acquire)) load();
+    const DeviceState& device = device_.state();
+    const tenon_launch launch{.struct_size = sizeof(tenon_launch),
+                              .buffers = places.buffers.data(),
+                              .offsets = places.offsets.data(),
+                              .workspace = workspace.defined() ? workspace.storage()->buffer() : nullptr,
+                              .workspace_offset = workspace.offset(),
+                              .stream = stream != nullptr ? stream : device.stream(),
+                              .error_record = device.error_record()};
+    if (!call_plugin([&] { check_status(kernel_.table.run(handle_, &launch), kernel_.info.plugin); }))
+        replacement_->run(places.buffers, places.offsets);
+}
+
+}  // namespace tenon::internal

@@ -1,0 +1,97 @@
+// The pass that makes one `map_each` of many small maps with one program: the casts of a model's weights and of their
+// gradients, or the counters of its norms. Each would otherwise cost a launch.
+#include "ops/core_ops.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <list>
+
+#include "memory_plan.hpp"
+
+namespace tenon::internal {
+namespace {
+
+/// Fewer maps do better on branches of their own, and larger ones hardly notice their launch.
+constexpr std::size_t fewest_maps = 8;
+constexpr std::int64_t most_elements = 1 << 22;
+
+/// Nodes by position, in the order in which a sweep met them. They all move to the last one's place.
+using Batch = std::vector<std::size_t>;
+
+/// Whether the node at a position may join a batch, which is empty if the node would be its first.
+using Admits = std::function<bool(std::size_t, const Batch&)>;
+
+/// Replaces the batch by one node if it is large enough and the backend takes that.
+void merge(Graph& graph, const Batch& batch) {
+    if (batch.size() < fewest_maps) return;
+    const GraphNode& last = graph.nodes[batch.back()];
+    GraphNode merged{&base::map_each_op, last.attributes.with({"count", batch.size()}), {}, {}, last.dispatch};
+    for (const std::size_t at : batch) {
+        std::ranges::copy(graph.nodes[at].inputs, std::back_inserter(merged.inputs));
+        std::ranges::copy(graph.nodes[at].outputs, std::back_inserter(merged.outputs));
+    }
+    if (kernel_for(merged) == nullptr) return;
+    for (const std::size_t at : batch) graph.nodes[at] = GraphNode();
+    graph.nodes[batch.back()] = std::move(merged);
+}
+
+/// Whether a map streams through operands that are laid out alike, as `map_each` wants them.
+bool is_small_flat_map(const GraphNode& node) {
+    if (node.op != &base::map_op || node.outputs[0].numel() > most_elements) return false;
+    const Layout& first = node.outputs[0].layout();
+    const auto is_flat = [&](const Array& array) { return array.numel() == 1 || array.layout().addresses_like(first); };
+    return first.is_dense() && std::ranges::all_of(node.inputs, is_flat) && std::ranges::all_of(node.outputs, is_flat);
+}
+
+/// Carries maps along, forwards or backwards, until a node is in the way.
+void sweep(Graph& graph, bool goes_forwards, const Admits& admits) {
+    std::vector<GraphNode>& nodes = graph.nodes;
+    std::list<Batch> open;
+    for (std::size_t turn = 0; turn < nodes.size(); ++turn) {
+        const std::size_t at = goes_forwards ? turn : nodes.size() - 1 - turn;
+        const GraphNode& node = nodes[at];
+        open.remove_if([&](const Batch& batch) {
+            const auto stops = [&](std::size_t member) { return are_ordered(graph, nodes[member], node); };
+            const bool is_closed = std::ranges::any_of(batch, stops);
+            if (is_closed) merge(graph, batch);
+            return is_closed;
+        });
+        if (!is_small_flat_map(node) || !admits(at, {})) continue;
+        const auto alike = std::ranges::find_if(open, [&](const Batch& batch) {
+            const GraphNode& first = nodes[batch[0]];
+            return first.attributes == node.attributes && first.dispatch == node.dispatch && admits(at, batch);
+        });
+        (alike != open.end() ? *alike : open.emplace_back()).push_back(at);
+    }
+    for (const Batch& batch : open) merge(graph, batch);
+    std::erase_if(nodes, [](const GraphNode& node) { return node.op == nullptr; });
+}
+
+}  // namespace
+
+void gather_maps(Graph& graph) {
+    std::vector<Lifetime> lifetimes = arena_lifetimes(graph, {});
+    const auto lifetime_of = [&](const Array& array) {
+        return array.storage() ? lifetimes[graph.number_of(array)] : Lifetime();
+    };
+
+    // A map may run later if that frees as much memory as it holds on to.
+    sweep(graph, true, [&](std::size_t at, const Batch&) {
+        std::size_t held = 0;
+        std::size_t freed = 0;
+        for (const Array& input : graph.nodes[at].inputs) held += lifetime_of(input).bytes;
+        for (const Array& output : graph.nodes[at].outputs)
+            freed += lifetime_of(output).first == at ? lifetime_of(output).bytes : 0;
+        return held <= freed;
+    });
+
+    // It may run earlier if its results would all be alive together anyway.
+    lifetimes = arena_lifetimes(graph, {});
+    sweep(graph, false, [&](std::size_t at, const Batch& batch) {
+        const auto outlives = [&](const Array& output) { return lifetime_of(output).last > batch[0]; };
+        return batch.empty() || std::ranges::all_of(graph.nodes[at].outputs, outlives);
+    });
+}
+
+}  // namespace tenon::internal

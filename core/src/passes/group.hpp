@@ -1,0 +1,45 @@
+// Making one node of several. These decide what is correct; fuse_groups.cpp decides what is tried.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "graph/graph.hpp"
+#include "ops/region.hpp"
+
+namespace tenon::internal {
+
+/// Nodes that could run one straight after the other.
+struct Group {
+    const Graph& graph;
+    std::vector<GraphNode> nodes;
+    /// Whether anything outside the group may read an output.
+    std::function<bool(const Array&)> is_needed;
+};
+
+/// A group's operands as numbered values: its inputs, then its outputs, then those that need no memory.
+struct Wiring {
+    std::vector<Array> values;
+    std::size_t input_count = 0;
+    std::size_t output_count = 0;
+    std::vector<RegionStep> steps;
+
+    std::vector<Array> inputs() const { return {values.data(), values.data() + input_count}; }
+    std::vector<Array> outputs() const {
+        return {values.data() + input_count, values.data() + input_count + output_count};
+    }
+};
+
+/// Nothing if a node sees what another has written through a different view.
+std::optional<Wiring> wire(const Group& group);
+
+/// The same map over the shape of `target`, which its operand `link` becomes. All operands get that shape, by
+/// broadcasting if need be. Nothing if no strides do that.
+std::optional<GraphNode> reshape_map(const GraphNode& map, const Array& link, const Array& target);
+
+/// A group of maps and reductions as one `map` or `map_reduce`.
+std::optional<GraphNode> as_map_reduce(Group group);
+
+std::optional<GraphNode> as_region(Group group);
+
+}  // namespace tenon::internal

@@ -1,0 +1,154 @@
+// Maps and reductions as one program. Each node is first rewritten as a map over the shape that the first reduction
+// reads, where whatever is reduced has strides of 0 along the reduced axes.
+#include "ops/core_ops.hpp"
+
+#include "array/view_strides.hpp"
+#include "group.hpp"
+#include "merged_map.hpp"
+
+namespace tenon::internal {
+namespace {
+
+/// A reduction as a map whose output repeats along its axes.
+std::optional<GraphNode> as_map(const GraphNode& reduce) {
+    const Array& input = reduce.inputs[0];
+    const auto* kind = std::ranges::find(reduction_kinds, reduce.attributes.text("kind"));
+    if (kind == std::end(reduction_kinds) || !is_floating(input.dtype())) return std::nullopt;
+    const auto type = static_cast<int>(compute_type(input.dtype()));
+    const Shape words(int{TENON_OP_INPUT}, type, 0, 0, 0, TENON_OP_REDUCE_SUM + (kind - reduction_kinds), type, 0, 0,
+                      0);
+    return GraphNode{&base::map_op,
+                     {{"program", words}, {"results", 1}},
+                     {input},
+                     {broadcast_to(reduce.outputs[0], input.shape())},
+                     reduce.dispatch};
+}
+
+/// The axes along which `array` repeats.
+Axes repeating_axes(const Array& array) {
+    Axes axes;
+    for (std::size_t axis = 0; axis < array.shape().size(); ++axis) {
+        if (array.shape()[axis] > 1 && array.strides()[axis] == 0) axes.push_back(static_cast<std::int64_t>(axis));
+    }
+    return axes;
+}
+
+class Placement {
+public:
+    /// The node at `first` gives the shape and the axes.
+    Placement(std::vector<GraphNode>& maps, std::size_t first)
+        : maps_(maps),
+          is_placed_(maps.size()),
+          shape_(maps[first].outputs[0].shape()),
+          groups_(shape_),
+          axes_(repeating_axes(maps[first].outputs[0])) {
+        for (const std::int64_t axis : axes_) groups_[axis] = 1;
+        adopt(first, maps[first]);
+    }
+
+    const Shape& shape() const { return shape_; }
+    const Axes& axes() const { return axes_; }
+
+    /// Places each node by an operand that it shares with one that has been placed. Any pairing of elements is right
+    /// for a node by itself; `wire` checks that the nodes agree on what passes between them.
+    bool place_all() {
+        for (std::size_t known = 0; known < operands_.size(); ++known) {
+            for (std::size_t at = 0; at < maps_.size(); ++at) {
+                if (!is_placed_[at]) place(at, Array(operands_[known]));
+            }
+        }
+        return std::ranges::find(is_placed_, false) == is_placed_.end();
+    }
+
+private:
+    void place(std::size_t at, Array target) {
+        const GraphNode& map = maps_[at];
+        const bool is_reduced = map.outputs[0].numel() != shape_.numel();
+        if (is_reduced) {
+            const Axes repeating = repeating_axes(target);
+            if (!std::ranges::includes(repeating, axes_) || is_positional(map)) return;
+            target = target.view(groups_, target.strides());
+        }
+        for (const std::vector<Array>* operands : {&map.outputs, &map.inputs}) {
+            for (const Array& link : *operands) {
+                if (link.storage() != target.storage()) continue;
+                if (const std::optional<GraphNode> reshaped = reshape_map(map, link, target))
+                    return adopt(at, *reshaped);
+            }
+        }
+    }
+
+    void adopt(std::size_t at, GraphNode map) {
+        for (std::vector<Array>* operands : {&map.outputs, &map.inputs}) {
+            for (Array& operand : *operands) {
+                if (operand.storage()) operands_.push_back(operand = broadcast_to(operand, shape_));
+            }
+        }
+        maps_[at] = std::move(map);
+        is_placed_[at] = true;
+    }
+
+    std::vector<GraphNode>& maps_;
+    std::vector<bool> is_placed_;
+    Shape shape_;
+    Shape groups_;
+    Axes axes_;
+    /// Those of the nodes that have been placed.
+    std::vector<Array> operands_;
+};
+
+bool merge(const Group& group, const Wiring& wiring, GraphNode& node) {
+    MergedMap merged;
+    std::vector<Array> written;
+    Shape stored;
+    for (const GraphNode& map : group.nodes) {
+        const Shape results = merged.append(map, written, stored);
+        for (std::size_t at = 0; at < results.size(); ++at) {
+            // The latest first, since it hides what it has overwritten.
+            written.insert(written.begin(), map.outputs[at]);
+            stored.insert(0, results[at]);
+        }
+    }
+    for (const Array& output : wiring.outputs()) merged.store(output, stored[find_view(written, output)]);
+    return merged.replace(node);
+}
+
+}  // namespace
+
+std::optional<GraphNode> as_map_reduce(Group group) {
+    std::vector<std::size_t> reductions;
+    for (std::size_t at = 0; at < group.nodes.size(); ++at) {
+        if (group.nodes[at].op != &base::reduce_op) continue;
+        std::optional<GraphNode> map = as_map(group.nodes[at]);
+        if (!map) return std::nullopt;
+        // One that reads another's result would be taken for a map over the groups.
+        if (!reductions.empty() && map->inputs[0].numel() != group.nodes[reductions[0]].inputs[0].numel())
+            return std::nullopt;
+        group.nodes[at] = std::move(*map);
+        reductions.push_back(at);
+    }
+    Placement placement(group.nodes, reductions.empty() ? 0 : reductions[0]);
+    if (!placement.place_all()) return std::nullopt;
+    for (const std::size_t at : reductions) {
+        const GraphNode& reduction = group.nodes[at];
+        if (placement.axes().empty() || repeating_axes(reduction.outputs[0]) != placement.axes()) return std::nullopt;
+    }
+
+    const std::optional<Wiring> wiring = wire(group);
+    GraphNode node{.op = reductions.empty() ? &base::map_op : &base::map_reduce_op,
+                   .dispatch = group.nodes[0].dispatch};
+    if (!wiring || !merge(group, *wiring, node)) return std::nullopt;
+    Shape reduced;
+    for (Array& input : node.inputs) input = input.storage() ? without_repeats(input) : input;
+    for (Array& output : node.outputs) {
+        output = without_repeats(output);
+        reduced.push_back(output.shape() != placement.shape() ? 1 : 0);
+    }
+    if (!reductions.empty())
+        node.attributes = node.attributes.with({"shape", placement.shape()})
+                              .with({"axes", placement.axes()})
+                              .with({"reduced", reduced});
+    return node;
+}
+
+}  // namespace tenon::internal

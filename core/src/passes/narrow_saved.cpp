@@ -1,0 +1,179 @@
+// The pass that shrinks what a forward region leaves for a backward one. Nothing changes unless the backend takes both
+// of the new regions.
+#include "ops/core_ops.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+
+#include "group.hpp"
+#include "ops/program_words.hpp"
+#include "ops/region.hpp"
+
+namespace tenon::internal {
+namespace {
+
+using Nodes = std::vector<GraphNode>;
+using plugin::Instruction;
+
+/// The position of the one instruction that reads input `slot`, if that compares it with a constant.
+std::optional<std::size_t> sole_comparison(const std::vector<Instruction>& steps, const Shape& results,
+                                           std::size_t slot) {
+    const auto is_slot = [&](std::int64_t at) {
+        return steps[at].opcode == TENON_OP_INPUT && steps[at].a == static_cast<std::int64_t>(slot);
+    };
+    if (std::any_of(results.begin(), results.end(), is_slot)) return std::nullopt;
+    std::optional<std::size_t> found;
+    for (std::size_t at = 0; at < steps.size(); ++at) {
+        const Instruction& step = steps[at];
+        const std::int64_t operands[] = {step.a, step.b, step.c};
+        if (std::none_of(operands, operands + step.arity(), is_slot)) continue;
+        if (found || step.opcode < TENON_OP_EQ || step.opcode > TENON_OP_LE ||
+            steps[is_slot(step.a) ? step.b : step.a].opcode != TENON_OP_CONSTANT) {
+            return std::nullopt;
+        }
+        found = at;
+    }
+    return found;
+}
+
+/// Gives `map` the part of `steps` that `results` need, and those of its inputs that they read.
+void set_program(GraphNode& map, const std::vector<Instruction>& steps, Shape results) {
+    Axes used;
+    const Shape words = encode_program(steps, results, used);
+    map.attributes = {{"program", words}, {"results", results}};
+    std::vector<Array> inputs;
+    for (const std::int64_t slot : used) inputs.push_back(map.inputs[slot]);
+    map.inputs = std::move(inputs);
+}
+
+/// Rewrites one pair of regions, the first of which stores `saved` for the second.
+class Narrower {
+public:
+    Narrower(Graph& graph, GraphNode& writer, GraphNode& reader, Array saved)
+        : graph_(graph), writer_(writer), reader_(reader), saved_(std::move(saved)) {}
+
+    void use_winners() {
+        constexpr std::int64_t byte_values = 256;
+        Nodes backward = steps_of(reader_);
+        const auto step = std::ranges::find_if(backward, [&](const GraphNode& each) {
+            return std::string_view(each.op->name) == "max_pool_backward" && is_same_view(each.inputs[1], saved_);
+        });
+        if (step == backward.end() || step->attributes.integers("window").numel() > byte_values) return;
+        const GraphNode search = node_of("max_pool_winners", saved_, step->attributes);
+        step->op = find_op("max_unpool");
+        step->attributes = step->attributes.with({"shape", saved_.shape()});
+        step->inputs = {step->inputs[0], search.outputs[0]};
+        replace({search}, std::move(backward));
+    }
+
+    void use_bits() {
+        constexpr std::int64_t word_bits = 32;
+        if (saved_.shape().size() < 2 || saved_.shape()[1] % word_bits != 0) return;
+        Nodes backward = steps_of(reader_);
+        const auto reads = [&](const GraphNode& each) { return holds(each.inputs, saved_); };
+        const auto map = std::ranges::find_if(backward, reads);
+        if (std::ranges::count_if(backward, reads) != 1 || map->op != &base::map_op) return;
+        const std::size_t slot = find_view(map->inputs, saved_);
+        std::vector<Instruction> steps = decode_program(map->attributes.integers("program"));
+        const Shape results = map->attributes.integers("results");
+        const std::optional<std::size_t> comparison = sole_comparison(steps, results, slot);
+        if (!comparison) return;
+
+        GraphNode test = *map;
+        test.outputs = {temporary(Layout::channels_last(DType::boolean, saved_.shape()))};
+        set_program(test, steps, static_cast<std::int64_t>(*comparison));
+        const GraphNode pack = node_of("pack_bits", test.outputs[0]);
+        const GraphNode unpack = node_of("unpack_bits", pack.outputs[0]);
+        steps[*comparison] = {TENON_OP_INPUT, DType::boolean, static_cast<std::int64_t>(slot)};
+        map->inputs[slot] = unpack.outputs[0];
+        set_program(*map, steps, results);
+        backward.insert(backward.begin(), unpack);
+        replace({test, pack}, std::move(backward));
+    }
+
+private:
+    Array temporary(const LayoutPtr& layout) { return add_temporary(graph_, layout, saved_.device()); }
+
+    GraphNode node_of(const char* name, const Array& input, const Attributes& attributes = {}) {
+        const Op* op = find_op(name);
+        const ArrayRef inputs[] = {input};
+        return {
+            op, attributes, {input}, {temporary(op->shape_rule({{inputs, 1}, attributes, {}})[0])}, reader_.dispatch};
+    }
+
+    Nodes steps_of(const GraphNode& region) {
+        const auto arrays = [](List<ArrayRef> operands) {
+            std::vector<Array> all;
+            for (const ArrayRef operand : operands) all.push_back(operand ? *operand : Array());
+            return all;
+        };
+        const std::vector<ArrayRef> inputs(region.inputs.begin(), region.inputs.end());
+        const std::vector<ArrayRef> outputs(region.outputs.begin(), region.outputs.end());
+        Nodes steps;
+        for_each_step(
+            {inputs, region.attributes, outputs}, [&](const LayoutPtr& layout) { return temporary(layout); },
+            [&](const Op& op, const Call& call) {
+                steps.push_back({&op, call.attributes, arrays(call.inputs), arrays(call.outputs), region.dispatch});
+            });
+        return steps;
+    }
+
+    /// A region of `steps`, if the backend takes it. Its outputs are what `is_needed`.
+    std::optional<GraphNode> join(Nodes steps, const std::function<bool(const Array&)>& is_needed) const {
+        std::optional<GraphNode> region = as_region({graph_, std::move(steps), is_needed});
+        return region && kernel_for(*region) != nullptr ? region : std::nullopt;
+    }
+
+    /// Appends `answer` to the writer, and makes `backward` the reader.
+    void replace(const Nodes& answer, Nodes backward) {
+        std::optional<GraphNode> reader =
+            join(std::move(backward), [&](const Array& output) { return holds(reader_.outputs, output); });
+        if (!reader) return;
+        const bool is_still_read =
+            holds(graph_.results, saved_) || std::ranges::any_of(graph_.nodes, [&](const GraphNode& node) {
+                return holds(&node == &reader_ ? reader->inputs : node.inputs, saved_);
+            });
+        Nodes forward = steps_of(writer_);
+        forward.insert(forward.end(), answer.begin(), answer.end());
+        std::optional<GraphNode> writer = join(std::move(forward), [&](const Array& output) {
+            if (output.storage() == saved_.storage()) return is_still_read;
+            return holds(writer_.outputs, output) || holds(answer.back().outputs, output);
+        });
+        if (!writer) return;
+        writer_ = std::move(*writer);
+        reader_ = std::move(*reader);
+    }
+
+    Graph& graph_;
+    GraphNode& writer_;
+    GraphNode& reader_;
+    Array saved_;
+};
+
+/// The node that writes a temporary, if no other does and it is a region that has that very view as an output.
+GraphNode* sole_writer(Graph& graph, const Array& array) {
+    if (!array.storage() || graph.buffer_of(array).kind != GraphBuffer::Kind::temporary) return nullptr;
+    const auto writes = [&](const GraphNode& node) { return holds(node.outputs, array); };
+    if (std::ranges::count_if(graph.nodes, writes) != 1) return nullptr;
+    GraphNode& node = *std::ranges::find_if(graph.nodes, writes);
+    return node.op == &base::region_op && find_view(node.outputs, array) < node.outputs.size() ? &node : nullptr;
+}
+
+}  // namespace
+
+void narrow_saved(Graph& graph) {
+    for (GraphNode& reader : graph.nodes) {
+        if (reader.op != &base::region_op) continue;
+        // A copy, since narrowing replaces the list.
+        for (const Array& input : std::vector(reader.inputs)) {
+            GraphNode* writer = sole_writer(graph, input);
+            if (writer == nullptr || writer >= &reader || writer->dispatch != reader.dispatch) continue;
+            Narrower narrower(graph, *writer, reader, input);
+            narrower.use_winners();
+            narrower.use_bits();
+        }
+    }
+}
+
+}  // namespace tenon::internal

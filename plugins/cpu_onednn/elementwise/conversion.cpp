@@ -1,0 +1,127 @@
+// Conversions between dtypes and fills, one pass over a tile each.
+#include <tenon/plugin/element.hpp>
+
+#include <cmath>
+
+#include "simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "elementwise/conversion.cpp"
+#include <hwy/foreach_target.h>
+
+#include "lanewise-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::onednn::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class To, class From>
+HWY_INLINE To convert_number(From value) {
+    if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && std::is_floating_point_v<From>) {
+        // Out of range any result will do, but C++ leaves the conversion undefined.
+        using Whole = std::conditional_t<sizeof(To) == 8, std::int64_t, std::int32_t>;
+        constexpr auto lowest = static_cast<From>(std::numeric_limits<Whole>::min());
+        return static_cast<To>(static_cast<Whole>(std::fabs(value) < -lowest ? value : lowest));
+    } else {
+        return static_cast<To>(value);
+    }
+}
+
+template <class From>
+TileFunction number_conversion(DType to) {
+    switch (to) {
+        case DType::f32: return lanewise([](From a) { return convert_number<float>(a); });
+        case DType::f64: return lanewise([](From a) { return convert_number<double>(a); });
+        case DType::i64: return lanewise([](From a) { return convert_number<std::int64_t>(a); });
+        case DType::i32: return lanewise([](From a) { return convert_number<std::int32_t>(a); });
+        case DType::u8: return lanewise([](From a) { return convert_number<std::uint8_t>(a); });
+        case DType::boolean: return lanewise([](From a) { return convert_number<bool>(a); });
+        default: return nullptr;
+    }
+}
+
+// Only x86's instructions are used for f16, because Highway's portable conversion neither rounds nor keeps NaN.
+void widen_f16(void* result, const void* a, const void*, const void*, const void*, std::int64_t count) {
+    auto* to = static_cast<float*>(result);
+    std::int64_t at = 0;
+#if HWY_TARGET <= HWY_AVX2
+    const hn::ScalableTag<float> d;
+    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
+    for (; at + hn::Lanes(d) <= count; at += hn::Lanes(d)) {
+        hn::StoreU(hn::PromoteTo(d, hn::LoadU(halves, static_cast<const hwy::float16_t*>(a) + at)), d, to + at);
+    }
+#endif
+    for (; at < count; ++at) to[at] = static_cast<float>(static_cast<const Float16*>(a)[at]);
+}
+
+void narrow_to_f16(void* result, const void* a, const void*, const void*, const void*, std::int64_t count) {
+    const auto* from = static_cast<const float*>(a);
+    std::int64_t at = 0;
+#if HWY_TARGET <= HWY_AVX2
+    const hn::ScalableTag<float> d;
+    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
+    for (; at + hn::Lanes(d) <= count; at += hn::Lanes(d)) {
+        hn::StoreU(hn::DemoteTo(halves, hn::LoadU(d, from + at)), halves, static_cast<hwy::float16_t*>(result) + at);
+    }
+#endif
+    for (; at < count; ++at) static_cast<Float16*>(result)[at] = Float16(from[at]);
+}
+
+template <class T>
+void fill_tile(void* result, const void* a, const void*, const void*, const void*, std::int64_t count) {
+    const T value = *static_cast<const T*>(a);
+#pragma omp simd
+    for (std::int64_t at = 0; at < count; ++at) static_cast<T*>(result)[at] = value;
+}
+
+template <class T>
+TileFunction bit_copy(bool fills) {
+    return fills ? fill_tile<T> : lanewise([](T a) { return a; });
+}
+
+TileFunction find_bit_copy(DType dtype, bool fills) {
+    switch (size_of(dtype)) {
+        case 1: return bit_copy<std::uint8_t>(fills);
+        case 2: return bit_copy<std::uint16_t>(fills);
+        case 4: return bit_copy<std::uint32_t>(fills);
+        default: return bit_copy<std::uint64_t>(fills);
+    }
+}
+
+TileFunction find_conversion(DType to, DType from) {
+    if (to == from) return find_bit_copy(to, false);
+    if (to == DType::f16) return narrow_to_f16;
+    if (to == DType::bf16) return lanewise([](float a) { return BFloat16(a).bits; });
+    switch (from) {
+        case DType::f16: return widen_f16;
+        case DType::bf16: return lanewise([](std::uint16_t a) { return std::uint32_t{a} << 16; });
+        case DType::f32: return number_conversion<float>(to);
+        case DType::f64: return number_conversion<double>(to);
+        case DType::i64: return number_conversion<std::int64_t>(to);
+        case DType::i32: return number_conversion<std::int32_t>(to);
+        default: return number_conversion<std::uint8_t>(to);
+    }
+}
+
+}  // namespace
+}  // namespace tenon::onednn::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tenon::onednn {
+
+HWY_EXPORT(find_conversion);
+HWY_EXPORT(find_bit_copy);
+
+TileFunction conversion_function(DType to, DType from) {
+    return HWY_DYNAMIC_DISPATCH(find_conversion)(to, from);
+}
+
+TileFunction fill_function(DType dtype) {
+    return HWY_DYNAMIC_DISPATCH(find_bit_copy)(dtype, true);
+}
+
+}  // namespace tenon::onednn
+#endif

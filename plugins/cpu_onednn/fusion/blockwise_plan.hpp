@@ -1,0 +1,32 @@
+// Matmuls and convolutions that hand over each block of their result while it is still in the cache.
+#pragma once
+
+#include <tenon/plugin/kernel.hpp>
+
+#include <functional>
+#include <optional>
+
+#include "runtime/threads.hpp"
+
+namespace tenon::onednn {
+
+/// The result is seen as a dense matrix, whose columns are a matmul's own or a convolution's channels.
+class BlockwisePlan : public plugin::Plan {
+public:
+    /// Called once for each block, by the thread numbered `part` that has written it.
+    using Finished = std::function<void(int part, Range rows, Range columns)>;
+
+    virtual int threads() const = 0;
+    virtual void run_blocks(const plugin::Launch& launch, const Finished& finished) const = 0;
+
+    void run(const plugin::Launch& launch) const override { run_blocks(launch, nullptr); }
+};
+
+enum class GemmLibrary;
+
+/// Each returns null for a problem that it cannot run in that way, or for a `library` that is not worth timing.
+std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const plugin::Problem& problem,
+                                                        std::optional<GemmLibrary> library);
+std::unique_ptr<BlockwisePlan> prepare_blockwise_convolution(const plugin::Problem& problem);
+
+}  // namespace tenon::onednn

@@ -1,0 +1,100 @@
+// A matmul or convolution and the map after it, which runs on each block of the result while that is in the cache, and
+// in place where it can. Only a tensor that is added to a convolution can be oneDNN's post-op instead: those know few
+// programs, and their relu loses NaN.
+#include "blockwise_plan.hpp"
+#include "region_parts.hpp"
+#include "runtime/kernels.hpp"
+#include "step_formula.hpp"
+
+namespace tenon::onednn {
+namespace {
+
+class EpiloguePlan : public Plan {
+public:
+    /// `memory` has a place for every value.
+    EpiloguePlan(const Region& region, std::unique_ptr<BlockwisePlan> product, int column_axis, RegionMemory memory)
+        : memory_(std::move(memory)),
+          product_(std::move(product)),
+          operands_(region.steps()[0], *product_, memory_),
+          map_(region.steps()[1], column_axis, product_->threads(), memory_) {}
+
+    std::size_t workspace_size() const override { return memory_.workspace_size(); }
+
+    void run(const Launch& launch) const override {
+        for (int part = 0; part < product_->threads(); ++part) map_.start(launch, part);
+        product_->run_blocks(StepLaunch(operands_, memory_, launch),
+                             [&](int part, Range rows, Range columns) { map_.run(launch, part, rows, columns); });
+    }
+
+private:
+    RegionMemory memory_;
+    std::unique_ptr<BlockwisePlan> product_;
+    StepOperands operands_;
+    StepMap map_;
+};
+
+class PostOpPlan : public Plan {
+public:
+    PostOpPlan(const Problem& region, const Region::Step& step, std::unique_ptr<Plan> convolution)
+        : memory_(region), convolution_(std::move(convolution)), operands_(step, *convolution_, memory_) {}
+
+    std::size_t workspace_size() const override { return memory_.workspace_size(); }
+    void run(const Launch& launch) const override { convolution_->run(StepLaunch(operands_, memory_, launch)); }
+
+private:
+    RegionMemory memory_;
+    std::unique_ptr<Plan> convolution_;
+    StepOperands operands_;
+};
+
+std::unique_ptr<Plan> plan_epilogue(const Problem& problem, std::optional<GemmLibrary> library) {
+    const std::string_view ops = problem.text("ops");
+    const bool convolves = ops == "convolution,map" && !library;
+    if (!convolves && ops != "matmul,map" && ops != "matmul_bias,map") return nullptr;
+    const Region region(problem);
+    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
+    const TensorInfo result = first.problem().output(0);
+    const int column_axis = convolves ? 1 : result.rank() - 1;
+    if (!StepMap::suits(region, map, first.outputs[0], result.shape, column_axis)) return nullptr;
+    auto product =
+        convolves ? prepare_blockwise_convolution(first.problem()) : prepare_blockwise_matmul(first.problem(), library);
+    if (!product) return nullptr;
+
+    RegionMemory memory(problem);
+    memory.place_outputs(map);
+    memory.share_with_output(first.outputs[0], result, map);
+    memory.place_outputs(first);
+    return std::make_unique<EpiloguePlan>(region, std::move(product), column_axis, std::move(memory));
+}
+
+}  // namespace
+
+std::unique_ptr<Plan> prepare_post_op(const Problem& problem) {
+    if (problem.text("ops") != "convolution,map" || problem.output_count() != 1 || problem.output(0).alias >= 0)
+        return nullptr;
+    const Region region(problem);
+    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
+    const StepFormula formula(map);
+    if (formula.result(TENON_OP_ADD) == nullptr || problem.output(0).dtype != DType::f32) return nullptr;
+    std::int64_t result = formula.input(formula.result(TENON_OP_ADD)->a),
+                 addend = formula.input(formula.result(TENON_OP_ADD)->b);
+    if (addend == first.outputs[0]) std::swap(result, addend);
+    if (result != first.outputs[0] || !region.is_internal(result) || !region.is_input(addend) ||
+        !has_images_of(first.problem().output(0).shape, map))
+        return nullptr;
+    std::unique_ptr<Plan> convolution = prepare_convolution_with_addend(first.problem());
+    if (!convolution) return nullptr;
+    Region::Step both = first;
+    both.outputs = {map.outputs[0], addend};
+    return std::make_unique<PostOpPlan>(problem, both, std::move(convolution));
+}
+
+std::unique_ptr<Plan> prepare_epilogue(const Problem& problem) {
+    return plan_epilogue(problem, std::nullopt);
+}
+
+std::unique_ptr<Plan> prepare_epilogue_by(const Problem& problem, GemmLibrary library) {
+    return plan_epilogue(problem, library);
+}
+
+}  // namespace tenon::onednn

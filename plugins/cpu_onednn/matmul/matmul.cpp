@@ -1,0 +1,231 @@
+// `matmul` and `matmul_bias`. Threads share the batch, or else cut each product into a grid of blocks, and every block
+// is a single-threaded GEMM. An operand that GEMM cannot take as it is, for its strides or its dtype, goes through the
+// workspace.
+#include <utility>
+
+#include "elementwise/map_loop.hpp"
+#include "fusion/blockwise_plan.hpp"
+#include "gemm.hpp"
+#include "panel_gemm.hpp"
+#include "runtime/cursor.hpp"
+#include "runtime/kernels.hpp"
+
+namespace tenon::onednn {
+namespace {
+
+/// An operand as GEMM sees it.
+struct Matrix {
+    TensorInfo tensor;
+    int launch_index = 0;
+    /// If the operand goes through the workspace: the copy from launch operand 0 to 1, and the place.
+    std::optional<MapLoop> copy;
+    std::size_t workspace_offset = 0;
+
+    std::int64_t rows() const { return tensor.shape.end()[-2]; }
+    std::int64_t columns() const { return tensor.shape.back(); }
+    Steps steps() const { return {tensor.strides.end()[-2], tensor.strides.back()}; }
+    std::optional<MatrixLayout> layout() const { return MatrixLayout::of(rows(), columns(), steps()); }
+
+    void transpose() {
+        std::swap(tensor.shape.end()[-2], tensor.shape.back());
+        std::swap(tensor.strides.end()[-2], tensor.strides.back());
+    }
+
+    std::byte* data(const Launch& launch) const {
+        return copy ? launch.workspace() + workspace_offset : launch.operand(launch_index);
+    }
+};
+
+class MatmulPlan : public BlockwisePlan {
+public:
+    explicit MatmulPlan(const Problem& problem)
+        : type_(compute_type(problem.output(0).dtype)),
+          left_{problem.input(0), 0},
+          right_{problem.input(1), 1},
+          output_{problem.output(0), problem.input_count()},
+          available_threads_(problem.thread_count()),
+          copy_bias_(block_copier(size_of(type_))) {
+        for (Matrix* matrix : {&left_, &right_, &output_}) {
+            if (matrix->tensor.dtype != type_ || !matrix->layout()) pack(*matrix);
+        }
+        if (problem.has_input(2)) {
+            bias_ = Matrix{problem.input(2), 2};
+            if (bias_->tensor.dtype != type_) pack(*bias_);
+            bias_steps_ = {0, bias_->tensor.strides[0]};
+        }
+        if (output_.layout()->is_transposed) {
+            std::swap(left_, right_);
+            for (Matrix* matrix : {&left_, &right_, &output_}) matrix->transpose();
+            bias_steps_ = bias_steps_.transposed();
+        }
+        gemm_ = {type_,           output_.rows(),   output_.columns(), left_.columns(),
+                 *left_.layout(), *right_.layout(), *output_.layout()};
+        find_batch();
+        share_among_threads();
+        gemm_.library = likely_fastest(gemm_);
+    }
+
+    /// Returns false if that is no change, or the product is too small to be worth timing.
+    bool switch_to(GemmLibrary library) {
+        const bool is_change = std::exchange(gemm_.library, library) != library;
+        const bool is_large = static_cast<double>(output_.tensor.numel() * gemm_.k) >= 1 << 18;
+        return type_ == DType::f32 && ((is_change && is_large) || has_preferred_variant());
+    }
+
+    int threads() const override { return threads_; }
+
+    std::size_t workspace_size() const override { return workspace_size_; }
+
+    void run_blocks(const Launch& launch, const Finished& finished) const override {
+        for (const Matrix* input : {&left_, &right_, bias_ ? &*bias_ : nullptr}) {
+            if (input != nullptr && input->copy)
+                run_copy(*input->copy, launch.operand(input->launch_index), input->data(launch));
+        }
+        parallel(threads_, [&](int part) { run_part(launch, part, finished); });
+        if (output_.copy) run_copy(*output_.copy, output_.data(launch), launch.output(0));
+    }
+
+private:
+    /// Gives the matrix a row-major twin of the computing type, in which a broadcast batch stays broadcast.
+    void pack(Matrix& matrix) {
+        TensorInfo original = matrix.tensor;
+        for (int axis = 0; axis + 2 < original.rank(); ++axis) {
+            if (original.strides[axis] == 0) original.shape[axis] = 1;
+        }
+        const TensorInfo packed{type_, original.shape, row_major_strides(original.shape)};
+        matrix.copy =
+            &matrix == &output_ ? MapLoop::copy({packed, 0}, {original, 1}) : MapLoop::copy({original, 0}, {packed, 1});
+        matrix.workspace_offset = workspace_size_;
+        workspace_size_ += round_up(packed.numel() * size_of(type_), 64);
+        matrix.tensor.strides = broadcast_strides(packed, matrix.tensor.shape);
+    }
+
+    void run_copy(const MapLoop& copy, void* from, void* to) const {
+        void* const buffers[] = {from, to};
+        const std::size_t offsets[] = {0, 0};
+        const tenon_launch raw{.struct_size = sizeof(tenon_launch), .buffers = buffers, .offsets = offsets};
+        const int threads = threads_for(copy.work(), available_threads_);
+        parallel(threads, [&](int part) { copy.run(Launch(raw, 1), share(copy.tile_count(), part, threads)); });
+    }
+
+    /// Where the right matrix is shared and the left ones lie one after another, they become one taller product.
+    void find_batch() {
+        const int rank = output_.tensor.rank();
+        Loop loop{output_.tensor.shape, {left_.tensor.strides, right_.tensor.strides, output_.tensor.strides}};
+        batch_ = loop.without({rank - 2, rank - 1}).coalesced();
+        loop.strides[1][rank - 2] = 0;
+        const Loop stacked = loop.without({rank - 1}).coalesced();
+        const std::int64_t rows = stacked.shape.back();
+        const auto left = MatrixLayout::of(rows, gemm_.k, {stacked.strides[0].back(), left_.steps().column});
+        const auto output = MatrixLayout::of(rows, gemm_.n, {stacked.strides[2].back(), output_.steps().column});
+        if (rows == gemm_.m || stacked.strides[1].back() != 0 || !left || !output || output->is_transposed) return;
+        gemm_.m = rows;
+        gemm_.a = *left;
+        gemm_.c = *output;
+        batch_ = stacked.without({stacked.rank() - 1}).coalesced();
+    }
+
+    void share_among_threads() {
+        const auto m = static_cast<double>(gemm_.m), n = static_cast<double>(gemm_.n), k = static_cast<double>(gemm_.k);
+        const double multiply_adds_per_byte = is_floating(type_) ? 1 : 0.1;
+        const double work =
+            m * n * k / multiply_adds_per_byte + (m * k + k * n + m * n) * static_cast<double>(size_of(type_));
+        // Operands that pass to another core's cache, and back when their memory is reused, cost about this much work.
+        constexpr double hand_over = 512 << 10;
+        threads_ = threads_for(work * static_cast<double>(batch_.count()) - hand_over, available_threads_);
+        if (type_ == DType::f64 && has_rival_pool()) threads_ = 1;
+        if (batch_.count() >= 4 * threads_) return;
+        // Each block packs its rows of one matrix and its columns of the other, so square ones pack the least. Whole
+        // rows are favoured, as the ops before and after a product share out rows.
+        const std::int64_t blocks = threads_ / std::gcd(batch_.count(), threads_);
+        const auto cost = [&](std::int64_t row_parts) {
+            return 2 * divide_up(gemm_.m, row_parts) +
+                   round_up(divide_up(gemm_.n, blocks / row_parts), column_multiple);
+        };
+        for (std::int64_t row_parts = 2; row_parts <= std::min(blocks, gemm_.m); ++row_parts) {
+            if (blocks % row_parts == 0 && cost(row_parts) <= cost(row_parts_)) row_parts_ = row_parts;
+        }
+        column_parts_ = blocks / row_parts_;
+    }
+
+    void run_part(const Launch& launch, int part, const Finished& finished) const {
+        const std::int64_t blocks = row_parts_ * column_parts_;
+        const Range tasks = share(batch_.count() * blocks, part, threads_);
+        Cursor<3> cursor(batch_, tasks.begin / blocks);
+        for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
+            const std::int64_t block = task % blocks;
+            const Range rows = share(gemm_.m, block / column_parts_, row_parts_);
+            const Range columns = share(gemm_.n, block % column_parts_, column_parts_, column_multiple);
+            const auto report = [&](Range done_rows, Range done_columns) {
+                finished(part, done_rows.shifted(task / blocks * gemm_.m + rows.begin),
+                         done_columns.shifted(columns.begin));
+            };
+            run_block(launch, cursor, rows, columns, finished ? FinishedBlock(std::cref(report)) : nullptr);
+            if (block + 1 == blocks) cursor.advance();
+        }
+    }
+
+    void run_block(const Launch& launch, const Cursor<3>& cursor, Range rows, Range columns,
+                   const FinishedBlock& finished) const {
+        if (rows.size() == 0 || columns.size() == 0) return;
+        const auto address = [&](const Matrix& matrix, std::int64_t offset) {
+            return matrix.data(launch) + offset * size_of(type_);
+        };
+        void* output = address(output_, cursor.offset(2) + rows.begin * gemm_.c.leading + columns.begin);
+        const void* left = address(left_, cursor.offset(0) + rows.begin * gemm_.a.steps().row);
+        const void* right = address(right_, cursor.offset(1) + columns.begin * gemm_.b.steps().column);
+        const void* bias =
+            bias_ ? address(*bias_, rows.begin * bias_steps_.row + columns.begin * bias_steps_.column) : nullptr;
+        const bool is_ours = type_ == DType::f32 && gemm_.library == GemmLibrary::panels;
+        Gemm block = gemm_;
+        block.m = rows.size();
+        block.n = columns.size();
+        block.accumulates = bias_ && !(is_ours && bias_steps_.column == 1);
+        if (block.accumulates) copy_bias_(output, gemm_.c.steps(), bias, bias_steps_, block.m, block.n);
+        if (is_ours) {
+            return panel_gemm(block, static_cast<const float*>(left), static_cast<const float*>(right),
+                              static_cast<float*>(output),
+                              {block.accumulates ? nullptr : static_cast<const float*>(bias), finished});
+        }
+        multiply(block, left, right, output);
+        if (finished) finished({0, block.m}, {0, block.n});
+    }
+
+    static constexpr std::int64_t column_multiple = 16;
+
+    DType type_;
+    Matrix left_;
+    Matrix right_;
+    Matrix output_;
+    int available_threads_;
+    CopyBlock copy_bias_;
+    std::optional<Matrix> bias_;
+    Steps bias_steps_;
+    std::size_t workspace_size_ = 0;
+    Gemm gemm_;
+    /// Over the left matrix, the right one and the output.
+    Loop batch_;
+    int threads_ = 1;
+    std::int64_t row_parts_ = 1;
+    std::int64_t column_parts_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> prepare_matmul(const Problem& problem) {
+    return prepare_as<MatmulPlan>(problem);
+}
+
+std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary library) {
+    auto plan = std::make_unique<MatmulPlan>(problem);
+    return plan->switch_to(library) ? std::move(plan) : nullptr;
+}
+
+std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const Problem& problem, std::optional<GemmLibrary> library) {
+    const TensorInfo output = problem.output(0);
+    if (output.dtype != compute_type(output.dtype) || !output.is_contiguous()) return nullptr;
+    auto plan = std::make_unique<MatmulPlan>(problem);
+    return !library || plan->switch_to(*library) ? std::move(plan) : nullptr;
+}
+
+}  // namespace tenon::onednn

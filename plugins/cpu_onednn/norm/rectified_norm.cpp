@@ -1,0 +1,265 @@
+// The commonest regions around batch norm: with a relu, perhaps after a residual and before a max pooling whose windows
+// tile the image, and the same backwards. Bound by memory. Nothing is stored that the region does not put out, so the
+// gradient's second pass works out the slopes again. Any other map is left to norm_regions.cpp.
+#include "batch_norm.hpp"
+#include "fusion/region_parts.hpp"
+#include "fusion/step_formula.hpp"
+#include "rectified_passes.hpp"
+#include "runtime/kernels.hpp"
+
+namespace tenon::onednn {
+namespace {
+
+/// Hands out the steps of a region by their op.
+class StepList {
+public:
+    explicit StepList(const Region& region) {
+        for (const Region::Step& step : region.steps()) left_.push_back(&step);
+    }
+
+    /// The first one left, or null.
+    const Region::Step* take(std::string_view op) {
+        const auto found = std::ranges::find(left_, op, &Region::Step::op);
+        if (found == left_.end()) return nullptr;
+        const Region::Step* step = *found;
+        left_.erase(found);
+        return step;
+    }
+
+    bool is_empty() const { return left_.empty(); }
+
+private:
+    std::vector<const Region::Step*> left_;
+};
+
+/// The window of a step whose windows tile two-dimensional images; else nothing.
+Dims tiling_window(const Dims& image, const Region::Step& pool) {
+    const Problem problem = pool.problem();
+    const Dims window = problem.integers("window");
+    const bool tiles = image.size() == 4 && window == problem.integers("stride") &&
+                       problem.integers("padding") == Dims{0, 0} && problem.integers("dilation") == Dims{1, 1} &&
+                       image[2] % window[0] == 0 && image[3] % window[1] == 0;
+    return tiles && std::ranges::all_of(problem.operands(), &TensorInfo::is_channels_last) ? window : Dims{};
+}
+
+/// What both directions share. `Norm` is the plan of the norm's own step.
+template <class Norm>
+class RectifiedPlan : public Norm {
+public:
+    std::size_t workspace_size() const override { return memory_.workspace_size(); }
+
+protected:
+    RectifiedPlan(const Problem& problem, const Region::Step& norm, const Dims& window, std::int64_t unstored)
+        : Norm(norm.problem()), memory_(problem), operand_count_(problem.input_count() + problem.output_count()) {
+        Region::Step stored = norm;
+        std::ranges::replace(stored.inputs, unstored, none);
+        std::ranges::replace(stored.outputs, unstored, none);
+        norm_operands_ = {stored, Norm(norm.problem()), memory_};
+        memory_.place_outputs(stored);
+        if (window.empty()) return;
+        const std::int64_t width = norm.problem().output(0).shape[3];
+        sites_ = {this->channels_, this->pixels_, width / window[1], window[1], window[0] * width};
+        for (std::int64_t tap = 0; tap < window[0] * window[1]; ++tap) {
+            taps_.push_back(tap / window[1] * width + tap % window[1]);
+        }
+        sites_.taps = taps_;
+    }
+
+    /// Null for a value that is left out or internal.
+    template <class T = float>
+    T* operand(const Launch& launch, std::int64_t value) const {
+        return value != none && value < operand_count_ ? launch.operand<T>(static_cast<int>(value)) : nullptr;
+    }
+
+    Range sites_of(int part) const {
+        return share(this->pixels_ / std::max<std::int64_t>(std::ssize(taps_), 1), part, this->threads(), 16);
+    }
+
+    const RectifiedPasses rectified_ = rectified_passes();
+    RegionMemory memory_;
+    StepOperands norm_operands_;
+    Sites sites_{this->channels_, this->pixels_, this->pixels_, 1, 0};
+
+private:
+    std::int64_t operand_count_;
+    Dims taps_;
+};
+
+struct ForwardValues {
+    std::int64_t residual = none;
+    std::int64_t y = none;
+    std::int64_t bits = none;
+    std::int64_t pooled = none;
+    std::int64_t winners = none;
+};
+
+class ForwardPlan : public RectifiedPlan<NormPlan> {
+public:
+    ForwardPlan(const Problem& problem, const Region::Step& norm, const Dims& window, const ForwardValues& values)
+        : RectifiedPlan(problem, norm, window, norm.outputs[0]), values_(values) {}
+
+    void run(const Launch& launch) const override {
+        const StepLaunch step(norm_operands_, memory_, launch);
+        const Launch& norm = step;
+        measure(norm);
+        const RectifiedNorm operands{.x = norm.input<float>(0),
+                                     .mean = array<float>(norm, 1),
+                                     .scale = array<float>(norm, 2),
+                                     .shift = array<float>(norm, 3),
+                                     .residual = operand(launch, values_.residual),
+                                     .y = operand(launch, values_.y),
+                                     .bits = operand<std::uint8_t>(launch, values_.bits),
+                                     .pooled = operand(launch, values_.pooled),
+                                     .winners = operand<std::uint8_t>(launch, values_.winners)};
+        parallel(threads(), [&](int part) { rectified_.forward(sites_, sites_of(part), operands); });
+    }
+
+private:
+    ForwardValues values_;
+};
+
+struct BackwardValues {
+    std::int64_t grad = none;
+    std::int64_t other_grad = none;
+    std::int64_t winners = none;
+    std::int64_t y = none;
+    std::int64_t bits = none;
+    std::int64_t slopes = none;
+};
+
+class BackwardPlan : public RectifiedPlan<NormGradientPlan> {
+public:
+    BackwardPlan(const Problem& problem, const Region::Step& norm, const Dims& window, const BackwardValues& values)
+        : RectifiedPlan(problem, norm, window, norm.inputs[0]),
+          values_(values),
+          partial_sums_at_(memory_.reserve(threads() * 2 * channels_ * sizeof(float))) {}
+
+    void run(const Launch& launch) const override {
+        const StepLaunch step(norm_operands_, memory_, launch);
+        const Launch& norm = step;
+        start(norm);
+        const RectifiedSlope slope{.grad = operand(launch, values_.grad),
+                                   .other_grad = operand(launch, values_.other_grad),
+                                   .winners = operand<std::uint8_t>(launch, values_.winners),
+                                   .y = operand(launch, values_.y),
+                                   .bits = operand<std::uint8_t>(launch, values_.bits),
+                                   .x = norm.input<float>(1),
+                                   .mean = array<float>(norm, 0)};
+        float* const stored = operand(launch, values_.slopes);
+        parallel(threads(), [&](int part) { add_up(launch, norm, slope, stored, part); });
+        conclude(norm);
+        if (stored != nullptr) return write_input_gradient(norm, stored);
+        const InputGradient result{array<float>(norm, 1), array<float>(norm, 2), array<float>(norm, 3),
+                                   norm.output<float>(0)};
+        parallel(threads(), [&](int part) { rectified_.input_gradient(sites_, sites_of(part), slope, result); });
+    }
+
+private:
+    /// Sums are taken in f32 over a few sites, and in f64 from there.
+    void add_up(const Launch& launch, const Launch& norm, const RectifiedSlope& slope, float* stored, int part) const {
+        constexpr std::int64_t few_sites = 32;
+        float* const partial = reinterpret_cast<float*>(launch.workspace() + partial_sums_at_) + part * 2 * channels_;
+        const Range mine = sites_of(part);
+        for (std::int64_t first = mine.begin; first < mine.end; first += few_sites) {
+            std::fill_n(partial, 2 * channels_, 0.0F);
+            rectified_.sum_slopes(sites_, {first, std::min(mine.end, first + few_sites)}, slope, partial, stored);
+            for (const int which : {0, 1}) {
+                double* const totals = sums(norm, part, which);
+                const float* const terms = partial + which * channels_;
+                const std::int64_t count = channels_;
+#pragma omp simd
+                for (std::int64_t channel = 0; channel < count; ++channel) totals[channel] += terms[channel];
+            }
+        }
+    }
+
+    BackwardValues values_;
+    std::size_t partial_sums_at_;
+};
+
+std::unique_ptr<Plan> prepare_forward(const Problem& problem, const Region& region, const Region::Step& norm,
+                                      StepList& steps) {
+    const Dims image = norm.problem().output(0).shape;
+    const Region::Step* map = steps.take("map");
+    if (map == nullptr || !has_images_of(image, *map) || map->problem().output(0).dtype != DType::f32) return nullptr;
+    const StepFormula relu(*map);
+    const Instruction* maximum = relu.result(TENON_OP_MAX);
+    if (maximum == nullptr || !relu.is_zero(maximum->b)) return nullptr;
+    auto [normed, residual] = relu.terms(maximum->a);
+    if (residual == norm.outputs[0]) std::swap(normed, residual);
+    if (normed != norm.outputs[0] || !region.is_internal(normed) || (residual != none && !region.is_input(residual))) {
+        return nullptr;
+    }
+    ForwardValues values{.residual = residual, .y = map->outputs[0]};
+    Dims window;
+    for (const auto& [op, value] : {std::pair{"max_pool", &values.pooled}, {"max_pool_winners", &values.winners}}) {
+        const Region::Step* pool = steps.take(op);
+        if (pool == nullptr) continue;
+        const Dims own = tiling_window(image, *pool);
+        if (pool->inputs[0] != values.y || own.empty() || (!window.empty() && own != window)) return nullptr;
+        window = own;
+        *value = pool->outputs[0];
+    }
+    if (const Region::Step* pack = steps.take("pack_bits")) {
+        const Region::Step* mask = steps.take("map");
+        if (mask == nullptr || pack->inputs[0] != mask->outputs[0] || !region.is_internal(pack->inputs[0]))
+            return nullptr;
+        const StepFormula test(*mask);
+        if (test.result(TENON_OP_LE) == nullptr || test.tested(*test.result(TENON_OP_LE)) != values.y) return nullptr;
+        if (!pack->problem().output(0).is_contiguous()) return nullptr;
+        values.bits = pack->outputs[0];
+    }
+    return steps.is_empty() ? std::make_unique<ForwardPlan>(problem, norm, window, values) : nullptr;
+}
+
+std::unique_ptr<Plan> prepare_backward(const Problem& problem, const Region& region, const Region::Step& norm,
+                                       StepList& steps) {
+    const Dims image = norm.problem().output(0).shape;
+    const Region::Step* map = steps.take("map");
+    if (map == nullptr || !has_images_of(image, *map) || map->outputs[0] != norm.inputs[0]) return nullptr;
+    const StepFormula masking(*map);
+    const Instruction* select = masking.result(TENON_OP_SELECT);
+    if (select == nullptr || !masking.is_zero(select->b)) return nullptr;
+    const auto [grad, other_grad] = masking.terms(select->c);
+    BackwardValues values{
+        .grad = grad, .other_grad = other_grad, .y = masking.tested(masking.at(select->a)), .slopes = map->outputs[0]};
+    if (const Region::Step* unpack = steps.take("unpack_bits")) {
+        const std::int64_t mask = unpack->outputs[0];
+        if (masking.input(select->a, DType::boolean) != mask || !region.is_internal(mask)) return nullptr;
+        if (!unpack->problem().input(0).is_contiguous()) return nullptr;
+        values.bits = unpack->inputs[0];
+    }
+    Dims window;
+    if (const Region::Step* unpool = steps.take("max_unpool")) {
+        window = tiling_window(image, *unpool);
+        if (window.empty() || unpool->outputs[0] != grad || !region.is_internal(grad) || other_grad != none)
+            return nullptr;
+        values.grad = unpool->inputs[0];
+        values.winners = unpool->inputs[1];
+    }
+    Dims read{values.grad, values.bits != none ? values.bits : values.y};
+    read.insert(read.end(), norm.inputs.begin() + 1, norm.inputs.end());
+    for (const std::int64_t value : {values.other_grad, values.winners}) {
+        if (value != none) read.push_back(value);
+    }
+    if (!steps.is_empty() || !std::ranges::all_of(read, [&](auto value) { return region.is_input(value); }))
+        return nullptr;
+    return std::make_unique<BackwardPlan>(problem, norm, window, values);
+}
+
+}  // namespace
+
+std::unique_ptr<Plan> prepare_rectified_norm(const Problem& problem) {
+    const std::int64_t lanes = rectified_passes().lanes;
+    if (lanes == 0 || problem.text("ops").find("batch_norm") == std::string_view::npos) return nullptr;
+    const Region region(problem);
+    StepList steps(region);
+    const Region::Step* forward = steps.take("batch_norm");
+    const Region::Step* norm = forward != nullptr ? forward : steps.take("batch_norm_backward");
+    if (norm == nullptr || !ChannelPlan::takes(norm->problem()) || norm->problem().output(0).shape[1] % lanes != 0)
+        return nullptr;
+    if (forward != nullptr && forward != &region.steps().front()) return nullptr;
+    return (forward != nullptr ? prepare_forward : prepare_backward)(problem, region, *norm, steps);
+}
+
+}  // namespace tenon::onednn

@@ -1,0 +1,182 @@
+// Bound by memory. A vector of channels of one site stays in registers from its loads to its stores, so that all of a
+// pass's streams are in flight together.
+#include "rectified_passes.hpp"
+
+#include "simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "norm/rectified_passes.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/vector_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::onednn::HWY_NAMESPACE {
+namespace {
+
+#if HWY_TARGET <= HWY_AVX2
+
+using ByteTag = hn::Rebind<std::uint8_t, FloatTag>;
+
+/// A vector of channels of one site.
+struct Place {
+    std::int64_t channel;
+    /// Its offset in a pooled image.
+    std::int64_t pooled;
+    std::int64_t first_pixel;
+};
+
+template <class Visit>
+HWY_INLINE void for_each_place(const Sites& sites, Range range, const Visit& visit) {
+    std::int64_t row = range.begin / sites.columns, column = range.begin % sites.columns;
+    for (std::int64_t site = range.begin; site < range.end; ++site) {
+        const std::int64_t pixel = row * sites.row_step + column * sites.column_step;
+        for (std::int64_t channel = 0; channel < sites.channels; channel += float_lanes) {
+            visit(Place{channel, site * sites.channels + channel, pixel});
+        }
+        if (++column < sites.columns) continue;
+        column = 0;
+        ++row;
+    }
+}
+
+/// Calls `visit(tap, offset in an image, offset in the bits)`.
+template <bool pools, class Visit>
+HWY_INLINE void for_each_tap(const Sites& sites, const Place& place, const Visit& visit) {
+    const std::int64_t bytes = (place.channel >> 5) * sites.pixels * 4 + (place.channel >> 3 & 3);
+    for (std::int64_t tap = 0; tap < (pools ? std::ssize(sites.taps) : 1); ++tap) {
+        const std::int64_t pixel = place.first_pixel + (pools ? sites.taps[tap] : 0);
+        visit(static_cast<std::int32_t>(tap), pixel * sites.channels + place.channel, bytes + pixel * 4);
+    }
+}
+
+/// Moves through an image, and asks for the memory `ahead`, since the processor's own prefetching stops at each page.
+struct Stream {
+    std::int64_t ahead = 768;
+
+    Floats get(const float* from) const {
+        hwy::Prefetch(from + ahead);
+        return load(from);
+    }
+
+    void set(float* to, Floats value) const {
+        hwy::Prefetch(to + ahead);
+        store(to, value);
+    }
+};
+
+/// Under pooling, that is the next row of sites.
+template <bool pools>
+HWY_INLINE Stream pixels_of(const Sites& sites) {
+    return pools ? Stream{sites.row_step * sites.channels} : Stream{};
+}
+
+template <bool pools>
+HWY_INLINE void forward(const Sites& sites, Range range, const RectifiedNorm& all) {
+    for_each_place(sites, range, [&](const Place& place) HWY_ATTR {
+        const Floats mean = load(all.mean + place.channel), scale = load(all.scale + place.channel);
+        const Floats shift = load(all.shift + place.channel);
+        Floats best = splat(-1);
+        auto winner = hn::Zero(IntTag());
+        for_each_tap<pools>(sites, place, [&](std::int32_t tap, std::int64_t at, std::int64_t bits_at) HWY_ATTR {
+            Floats sum = hn::MulAdd(pixels_of<pools>(sites).get(all.x + at) - mean, scale, shift);
+            if (all.residual != nullptr) sum += pixels_of<pools>(sites).get(all.residual + at);
+            const auto is_off = sum <= splat(0);
+            const Floats y = hn::IfThenZeroElse(is_off, sum);
+            if (all.y != nullptr) pixels_of<pools>(sites).set(all.y + at, y);
+            if (all.bits != nullptr) hn::StoreMaskBits(FloatTag(), is_off, all.bits + bits_at);
+            const auto wins = hn::AndNot(y <= best, best == best);  // the first NaN, else the first maximum
+            best = hn::IfThenElse(wins, y, best);
+            winner = hn::IfThenElse(hn::RebindMask(IntTag(), wins), hn::Set(IntTag(), tap), winner);
+        });
+        if (!pools) return;
+        if (all.pooled != nullptr) Stream().set(all.pooled + place.pooled, best);
+        if (all.winners != nullptr) hn::StoreU(hn::DemoteTo(ByteTag(), winner), ByteTag(), all.winners + place.pooled);
+    });
+}
+
+/// Calls `visit(offset in an image, slope, x - mean)` for each pixel of a place.
+template <bool pools, class Visit>
+HWY_INLINE void for_each_slope(const Sites& sites, const Place& place, const RectifiedSlope& all, const Visit& visit) {
+    Floats grad = Stream().get(all.grad + place.pooled);
+    if (all.other_grad != nullptr) grad += Stream().get(all.other_grad + place.pooled);
+    const Floats mean = load(all.mean + place.channel);
+    const auto winner =
+        pools ? hn::PromoteTo(IntTag(), hn::LoadU(ByteTag(), all.winners + place.pooled)) : hn::Zero(IntTag());
+    for_each_tap<pools>(sites, place, [&](std::int32_t tap, std::int64_t at, std::int64_t bits_at) HWY_ATTR {
+        Floats slope = grad;
+        if (pools) slope = hn::IfThenElseZero(hn::RebindMask(FloatTag(), winner == hn::Set(IntTag(), tap)), slope);
+        if (all.bits != nullptr) slope = hn::IfThenZeroElse(hn::LoadMaskBits(FloatTag(), all.bits + bits_at), slope);
+        if (all.y != nullptr) slope = hn::IfThenZeroElse(pixels_of<pools>(sites).get(all.y + at) <= splat(0), slope);
+        visit(at, slope, pixels_of<pools>(sites).get(all.x + at) - mean);
+    });
+}
+
+template <bool pools>
+HWY_INLINE void sum_slopes(const Sites& sites, Range range, const RectifiedSlope& all, float* sums, float* slopes) {
+    for_each_place(sites, range, [&](const Place& place) HWY_ATTR {
+        Floats first = splat(0), second = splat(0);
+        for_each_slope<pools>(sites, place, all, [&](std::int64_t at, Floats slope, Floats deviation) HWY_ATTR {
+            first += slope;
+            second = hn::MulAdd(slope, deviation, second);
+            if (slopes != nullptr) pixels_of<pools>(sites).set(slopes + at, slope);
+        });
+        float* const own = sums + place.channel;
+        store(own, load(own) + first);
+        store(own + sites.channels, load(own + sites.channels) + second);
+    });
+}
+
+template <bool pools>
+HWY_INLINE void input_gradient(const Sites& sites, Range range, const RectifiedSlope& all, const InputGradient& to) {
+    for_each_place(sites, range, [&](const Place& place) HWY_ATTR {
+        const Floats offset = load(to.offset + place.channel), factor = load(to.factor + place.channel);
+        const Floats scale = load(to.scale + place.channel);
+        for_each_slope<pools>(sites, place, all, [&](std::int64_t at, Floats slope, Floats deviation) HWY_ATTR {
+            pixels_of<pools>(sites).set(to.x_grad + at, hn::NegMulAdd(deviation, factor, slope - offset) * scale);
+        });
+    });
+}
+
+// These take copies, which no store can alias.
+
+HWY_FLATTEN void any_forward(Sites sites, Range range, RectifiedNorm all) {
+    sites.taps.empty() ? forward<false>(sites, range, all) : forward<true>(sites, range, all);
+}
+
+HWY_FLATTEN void any_sum(Sites sites, Range range, RectifiedSlope all, float* sums, float* slopes) {
+    sites.taps.empty() ? sum_slopes<false>(sites, range, all, sums, slopes)
+                       : sum_slopes<true>(sites, range, all, sums, slopes);
+}
+
+HWY_FLATTEN void any_gradient(Sites sites, Range range, RectifiedSlope all, InputGradient to) {
+    sites.taps.empty() ? input_gradient<false>(sites, range, all, to) : input_gradient<true>(sites, range, all, to);
+}
+
+constexpr RectifiedPasses passes{float_lanes, any_forward, any_sum, any_gradient};
+
+#else
+
+constexpr RectifiedPasses passes{};
+
+#endif
+
+RectifiedPasses find_rectified_passes() {
+    return passes;
+}
+
+}  // namespace
+}  // namespace tenon::onednn::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tenon::onednn {
+
+HWY_EXPORT(find_rectified_passes);
+
+RectifiedPasses rectified_passes() {
+    return HWY_DYNAMIC_DISPATCH(find_rectified_passes)();
+}
+
+}  // namespace tenon::onednn
+#endif

@@ -1,0 +1,70 @@
+// The passes of batch norm with a relu and a max pooling after it, each as one loop over channels-last f32 images.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "runtime/threads.hpp"
+
+namespace tenon::onednn {
+
+/// A *site* is a pooling window, or without pooling a pixel. The windows tile the images, and are numbered through the
+/// whole batch.
+struct Sites {
+    std::int64_t channels;
+    std::int64_t pixels;
+    /// The sites in a row, and the pixels from one's first to the next one's, along the row and from row to row.
+    std::int64_t columns;
+    std::int64_t column_step;
+    std::int64_t row_step;
+    /// The pixels of a site, from its first. Empty without pooling.
+    std::span<const std::int64_t> taps;
+};
+
+/// `y = relu((x - mean) * scale + shift + residual)`. The residual and each result may be null.
+struct RectifiedNorm {
+    const float* x;
+    const float* mean;
+    const float* scale;
+    const float* shift;
+    const float* residual;
+    float* y;
+    /// Where `y <= 0`, as `pack_bits` has it.
+    std::uint8_t* bits;
+    float* pooled;
+    std::uint8_t* winners;
+};
+
+/// The *slope* is the gradient of the norm's result: `grad + other_grad`, sent to the winners, and 0 where the relu
+/// was off, which either `y` or `bits` tells. Whatever is null is left out.
+struct RectifiedSlope {
+    const float* grad;
+    const float* other_grad;
+    const std::uint8_t* winners;
+    const float* y;
+    const std::uint8_t* bits;
+    const float* x;
+    const float* mean;
+};
+
+/// `x_grad = (slope - offset - (x - mean) * factor) * scale`.
+struct InputGradient {
+    const float* offset;
+    const float* factor;
+    const float* scale;
+    float* x_grad;
+};
+
+/// The channels must be a multiple of `lanes`, which is 0 where there are no vectors to speak of.
+struct RectifiedPasses {
+    std::int64_t lanes;
+    void (*forward)(Sites sites, Range range, RectifiedNorm operands);
+    /// Adds the sums of the slope and of `slope * (x - mean)` to the two rows of `sums`, and stores the slope if it
+    /// can.
+    void (*sum_slopes)(Sites sites, Range range, RectifiedSlope operands, float* sums, float* slopes);
+    void (*input_gradient)(Sites sites, Range range, RectifiedSlope operands, InputGradient result);
+};
+
+RectifiedPasses rectified_passes();
+
+}  // namespace tenon::onednn

@@ -1,0 +1,149 @@
+// Bound by memory. Four vectors of channels stay in registers while a window's taps go by. oneDNN's pooling is not used
+// because its maximum drops NaN and turns -inf into the lowest finite number.
+#include "pool_lines.hpp"
+
+#include <limits>
+
+#include "simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "pooling/pool_lines.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::onednn::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// A *window* below handles one vector of channels of one output pixel, at offset `at` in the line. It is started,
+// shown each tap's offset in the image in row-major order, and finished.
+
+template <class D>
+struct MaxWindow {
+    hn::Vec<D> best;
+
+    void start(const PoolLine&, std::int64_t, float) { best = hn::Set(D(), -std::numeric_limits<float>::infinity()); }
+
+    void tap(const PoolLine& line, std::int64_t at) {
+        const auto value = hn::LoadU(D(), line.x + at);
+        best = hn::IfThenElse(hn::Or(value > best, hn::IsNaN(value)), value, best);
+    }
+
+    void finish(const PoolLine& line, std::int64_t at, float) { hn::StoreU(best, D(), line.y + at); }
+};
+
+template <class D>
+struct AverageWindow {
+    hn::Vec<D> total;
+
+    void start(const PoolLine&, std::int64_t, float) { total = hn::Zero(D()); }
+    void tap(const PoolLine& line, std::int64_t at) { total += hn::LoadU(D(), line.x + at); }
+
+    void finish(const PoolLine& line, std::int64_t at, float divisor) {
+        hn::StoreU(total / hn::Set(D(), divisor), D(), line.y + at);
+    }
+};
+
+template <bool accumulates>
+struct Backward {
+    template <class D>
+    static void write(D d, hn::Vec<D> grad, float* to) {
+        hn::StoreU(accumulates ? grad + hn::LoadU(d, to) : grad, d, to);
+    }
+
+    template <class D>
+    struct MaxWindow {
+        hn::Vec<D> best;
+        /// Zero once a tap has taken it.
+        hn::Vec<D> grad;
+
+        void start(const PoolLine& line, std::int64_t at, float) {
+            best = hn::LoadU(D(), line.y + at);
+            grad = hn::LoadU(D(), line.y_grad + at);
+        }
+
+        void tap(const PoolLine& line, std::int64_t at) {
+            const auto value = hn::LoadU(D(), line.x + at);
+            const auto wins = hn::Or(value == best, hn::IsNaN(value));
+            write(D(), hn::IfThenElseZero(wins, grad), line.x_grad + at);
+            grad = hn::IfThenZeroElse(wins, grad);
+        }
+
+        void finish(const PoolLine&, std::int64_t, float) {}
+    };
+
+    template <class D>
+    struct AverageWindow {
+        hn::Vec<D> grad;
+
+        void start(const PoolLine& line, std::int64_t at, float divisor) {
+            grad = hn::LoadU(D(), line.y_grad + at) / hn::Set(D(), divisor);
+        }
+
+        void tap(const PoolLine& line, std::int64_t at) { write(D(), grad, line.x_grad + at); }
+        void finish(const PoolLine&, std::int64_t, float) {}
+    };
+};
+
+/// Pools one pixel's channels from `channel` on, `count` vectors at a time, and returns the first that is left over.
+template <template <class> class Window, class D, int count>
+HWY_INLINE std::int64_t pool_channels(const PoolLine& line, std::int64_t pixel, std::int64_t channel) {
+    constexpr std::int64_t lanes = hn::MaxLanes(D());
+    const Taps width = line.widths[pixel];
+    const auto divisor = static_cast<float>(line.depth.divisor * line.height.divisor * width.divisor);
+    for (; channel + count * lanes <= line.channels; channel += count * lanes) {
+        const std::int64_t output = pixel * line.channels + channel;
+        const std::int64_t corner = line.depth.offset + line.height.offset + width.offset + channel;
+        Window<D> windows[count];
+#pragma GCC unroll 4
+        for (int each = 0; each < count; ++each) windows[each].start(line, output + each * lanes, divisor);
+        for (std::int64_t plane = 0; plane < line.depth.count; ++plane) {
+            for (std::int64_t row = 0; row < line.height.count; ++row) {
+                std::int64_t at = corner + plane * line.steps[0] + row * line.steps[1];
+                for (std::int64_t column = 0; column < width.count; ++column, at += line.steps[2]) {
+#pragma GCC unroll 4
+                    for (int each = 0; each < count; ++each) windows[each].tap(line, at + each * lanes);
+                }
+            }
+        }
+#pragma GCC unroll 4
+        for (int each = 0; each < count; ++each) windows[each].finish(line, output + each * lanes, divisor);
+    }
+    return channel;
+}
+
+template <template <class> class Window>
+HWY_FLATTEN void pool_line(const PoolLine& shared) {
+    const PoolLine line = shared;  // a copy that no store can alias
+    for (std::int64_t pixel = 0; pixel < static_cast<std::int64_t>(line.widths.size()); ++pixel) {
+        std::int64_t channel = pool_channels<Window, hn::ScalableTag<float>, 4>(line, pixel, 0);
+        if (channel == line.channels) continue;
+        channel = pool_channels<Window, hn::CappedTag<float, 8>, 1>(line, pixel, channel);
+        pool_channels<Window, hn::CappedTag<float, 1>, 1>(line, pixel, channel);
+    }
+}
+
+PoolFunction find_pool_function(bool averages, bool is_backward, bool accumulates) {
+    if (!is_backward) return averages ? pool_line<AverageWindow> : pool_line<MaxWindow>;
+    if (accumulates) return averages ? pool_line<Backward<true>::AverageWindow> : pool_line<Backward<true>::MaxWindow>;
+    return averages ? pool_line<Backward<false>::AverageWindow> : pool_line<Backward<false>::MaxWindow>;
+}
+
+}  // namespace
+}  // namespace tenon::onednn::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tenon::onednn {
+
+HWY_EXPORT(find_pool_function);
+
+PoolFunction pool_function(bool averages, bool is_backward, bool accumulates) {
+    return HWY_DYNAMIC_DISPATCH(find_pool_function)(averages, is_backward, accumulates);
+}
+
+}  // namespace tenon::onednn
+#endif

@@ -1,0 +1,169 @@
+// Softmax, cross-entropy and their gradients, for f32 rows with unit stride. Threads share the rows.
+#include <cmath>
+
+#include "runtime/cursor.hpp"
+#include "runtime/kernels.hpp"
+#include "runtime/threads.hpp"
+#include "softmax_rows.hpp"
+
+namespace tenon::onednn {
+namespace {
+
+bool has_dense_rows(const TensorInfo& tensor, std::int64_t axis) {
+    return axis < tensor.rank() && (tensor.shape[axis] == 1 || tensor.strides[axis] == 1);
+}
+
+/// A plan that treats each row of `axis` by itself.
+class RowPlan : public Plan {
+protected:
+    RowPlan(const Problem& problem, const TensorInfo& rows, std::int64_t axis)
+        : length_(rows.shape[axis]), row_count_(rows.numel() / length_) {
+        constexpr double work_per_element = 24, work_per_row = 1000;
+        const double work =
+            static_cast<double>(row_count_) * (static_cast<double>(length_) * work_per_element + work_per_row);
+        threads_ = row_count_ > 1 ? threads_for(work, problem.thread_count()) : 1;
+    }
+
+    template <class Body>
+    void share_rows(const Body& body) const {
+        parallel(threads_, [&](int part) { body(share(row_count_, part, threads_)); });
+    }
+
+    const SoftmaxRows functions_ = softmax_rows();
+    const std::int64_t length_;
+    const std::int64_t row_count_;
+
+private:
+    int threads_;
+};
+
+class SoftmaxPlan : public RowPlan {
+public:
+    explicit SoftmaxPlan(const Problem& problem)
+        : RowPlan(problem, problem.output(0), problem.integer("axis")),
+          rows_(broadcast_loop(problem.output(0).shape, problem.operands())
+                    .without({problem.integer("axis")})
+                    .coalesced()),
+          is_backward_(problem.op() == "softmax_backward"),
+          is_log_(problem.integer("log") != 0) {}
+
+    void run(const Launch& launch) const override {
+        const auto forward = is_log_ ? functions_.log_softmax : functions_.softmax;
+        const auto backward = is_log_ ? functions_.log_softmax_backward : functions_.softmax_backward;
+        share_rows([&](Range rows) {
+            Cursor<3> cursor(rows_, rows.begin);
+            const auto row = [&](int operand) { return launch.operand<float>(operand) + cursor.offset(operand); };
+            for (std::int64_t left = rows.size(); left > 0; --left, cursor.advance()) {
+                is_backward_ ? backward(row(0), row(1), row(2), length_) : forward(row(0), row(1), length_);
+            }
+        });
+    }
+
+private:
+    Loop rows_;
+    bool is_backward_;
+    bool is_log_;
+};
+
+/// The operands of the two cross-entropy ops, each of which is 0-d or has one element or row per sample.
+class SamplePlan : public RowPlan {
+protected:
+    SamplePlan(const Problem& problem, int logits)
+        : RowPlan(problem, problem.input(logits), 1), ignore_index_(problem.integer("ignore_index")) {
+        for (const TensorInfo& operand : problem.operands())
+            steps_.push_back(operand.rank() == 0 ? 0 : operand.strides[0]);
+    }
+
+    template <class T = float>
+    T* sample(const Launch& launch, int operand, std::int64_t row) const {
+        return launch.operand<T>(operand) + row * steps_[operand];
+    }
+
+    const std::int64_t ignore_index_;
+
+private:
+    Dims steps_;
+};
+
+class CrossEntropyPlan : public SamplePlan {
+public:
+    explicit CrossEntropyPlan(const Problem& problem)
+        : SamplePlan(problem, logits),
+          reduces_(problem.text("reduction") != "none"),
+          averages_(problem.text("reduction") == "mean") {}
+
+    void run(const Launch& launch) const override {
+        share_rows([&](Range rows) {
+            for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+                const LogSum total = functions_.log_sum(sample(launch, logits, row), length_);
+                *sample(launch, row_max, row) = total.row_max;
+                *sample(launch, log_sum, row) = total.log_sum;
+            }
+        });
+        double total = 0;
+        double counted = 0;
+        for (std::int64_t row = 0; row < row_count_; ++row) {
+            const std::int64_t label = *sample<std::int64_t>(launch, target, row);
+            float row_loss = 0;
+            if (label != ignore_index_) {
+                const float logit = sample(launch, logits, row)[checked_index(label, length_)];
+                row_loss = *sample(launch, log_sum, row) - (logit - *sample(launch, row_max, row));
+                ++counted;
+            }
+            total += row_loss;
+            if (!reduces_) *sample(launch, loss, row) = row_loss;
+        }
+        *sample(launch, divisor, 0) = averages_ ? static_cast<float>(counted) : 1;
+        if (reduces_) *sample(launch, loss, 0) = static_cast<float>(averages_ ? total / counted : total);
+    }
+
+private:
+    enum { logits, target, loss, row_max, log_sum, divisor };
+
+    bool reduces_;
+    bool averages_;
+};
+
+class CrossEntropyBackwardPlan : public SamplePlan {
+public:
+    explicit CrossEntropyBackwardPlan(const Problem& problem) : SamplePlan(problem, logits) {}
+
+    void run(const Launch& launch) const override {
+        share_rows([&](Range rows) {
+            for (std::int64_t row = rows.begin; row < rows.end; ++row) run_row(launch, row);
+        });
+    }
+
+private:
+    enum { logits, target, grad, row_max, log_sum, divisor, result };
+
+    void run_row(const Launch& launch, std::int64_t row) const {
+        float* gradient = sample(launch, result, row);
+        const std::int64_t label = *sample<std::int64_t>(launch, target, row);
+        if (label == ignore_index_) return static_cast<void>(std::fill_n(gradient, length_, 0.0F));
+        const float* x = sample(launch, logits, row);
+        const LogSum total{*sample(launch, row_max, row), *sample(launch, log_sum, row)};
+        const float scale = *sample(launch, grad, row) / *sample(launch, divisor, 0);
+        const float labelled = std::exp(x[checked_index(label, length_)] - total.row_max - total.log_sum);
+        functions_.scaled_probabilities(x, total, scale, gradient, length_);
+        gradient[label] = (labelled - 1) * scale;
+    }
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> prepare_softmax(const Problem& problem) {
+    const auto is_dense = [&](const TensorInfo& operand) { return has_dense_rows(operand, problem.integer("axis")); };
+    return std::ranges::all_of(problem.operands(), is_dense) ? prepare_as<SoftmaxPlan>(problem) : nullptr;
+}
+
+std::unique_ptr<Plan> prepare_cross_entropy(const Problem& problem) {
+    return has_dense_rows(problem.input(0), 1) ? prepare_as<CrossEntropyPlan>(problem) : nullptr;
+}
+
+std::unique_ptr<Plan> prepare_cross_entropy_backward(const Problem& problem) {
+    const bool is_dense = has_dense_rows(problem.input(0), 1) && has_dense_rows(problem.output(0), 1);
+    return is_dense ? prepare_as<CrossEntropyBackwardPlan>(problem) : nullptr;
+}
+
+}  // namespace tenon::onednn

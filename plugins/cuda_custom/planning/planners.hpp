@@ -1,0 +1,71 @@
+// The ops that this plugin takes.
+#pragma once
+
+#include "recipe.hpp"
+
+namespace tenon::cuda_custom {
+
+/// Returns the launches that solve a problem, or nothing to decline it.
+using PlanFunction = std::optional<Recipe>(const Problem& problem, const Gpu& gpu);
+
+PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, plan_scatter, plan_scan, plan_sort,
+    plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
+    plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate,
+    plan_recurrence;
+
+struct Planner {
+    const char* op;
+    std::uint32_t dtypes;
+    PlanFunction* plan;
+};
+
+inline constexpr std::uint32_t number_dtypes = all_dtypes & ~dtype_mask({DType::boolean});
+
+inline constexpr Planner planners[] = {
+    {"map", all_dtypes, plan_map},
+    {"map_each", all_dtypes, plan_map_each},
+    {"map_reduce", all_dtypes, plan_map_reduce},
+    {"region", all_dtypes, plan_region},
+    {"reduce", all_dtypes, plan_reduce},
+    {"matmul", number_dtypes, plan_matmul},
+    {"matmul_bias", floating_dtypes, plan_matmul},
+    {"gather", all_dtypes, plan_gather},
+    {"scatter_add", dtype_mask({DType::f32, DType::f64, DType::i32, DType::i64}), plan_scatter},
+    {"scatter", all_dtypes, plan_scatter},
+    {"scan", floating_dtypes | dtype_mask({DType::i64}), plan_scan},
+    {"sort", all_dtypes, plan_sort},
+    {"softmax", floating_dtypes, plan_softmax},
+    {"softmax_backward", floating_dtypes, plan_softmax},
+    {"cross_entropy", floating_dtypes, plan_cross_entropy},
+    {"cross_entropy_backward", floating_dtypes, plan_cross_entropy_backward},
+    {"convolution", floating_dtypes, plan_convolution},
+    {"convolution_backward_data", floating_dtypes, plan_convolution},
+    {"convolution_backward_weight", floating_dtypes, plan_convolution},
+    {"local_share", floating_dtypes, plan_local_share},
+    {"local_share_backward_data", floating_dtypes, plan_local_share},
+    {"local_share_backward_weight", floating_dtypes, plan_local_share},
+    {"layer_norm", floating_dtypes, plan_layer_norm},
+    {"layer_norm_backward", floating_dtypes, plan_layer_norm},
+    {"group_norm", floating_dtypes, plan_group_norm},
+    {"group_norm_backward", floating_dtypes, plan_group_norm},
+    {"interpolate", floating_dtypes, plan_interpolate},
+    {"interpolate_backward", floating_dtypes, plan_interpolate},
+    {"batch_norm", floating_dtypes, plan_batch_norm},
+    {"batch_norm_backward", floating_dtypes, plan_batch_norm},
+    {"max_pool", floating_dtypes, plan_pool},
+    {"max_pool_backward", floating_dtypes, plan_pool},
+    {"avg_pool", floating_dtypes, plan_pool},
+    {"avg_pool_backward", floating_dtypes, plan_pool},
+    {"recurrence", dtype_mask({DType::bf16, DType::f16}), plan_recurrence},
+    {"recurrence_backward", dtype_mask({DType::bf16, DType::f16}), plan_recurrence},
+};
+
+/// Asks the planner of the problem's op.
+inline std::optional<Recipe> plan(const Problem& problem, const Gpu& gpu) {
+    for (const Planner& planner : planners) {
+        if (planner.op == problem.op()) return planner.plan(problem, gpu);
+    }
+    return std::nullopt;
+}
+
+}  // namespace tenon::cuda_custom

@@ -1,0 +1,30 @@
+#include "planning/geometry.hpp"
+#include "planning/planners.hpp"
+
+namespace tenon::cuda_custom {
+
+std::optional<Recipe> plan_scan(const Problem& problem, const Gpu& gpu) {
+    const std::vector<TensorInfo> tensors = problem.operands();
+    const AxisLayout layout(tensors, problem.integer("axis"));
+    const Lines lines = share_lines({.count = layout.starts.count(),
+                                     .length = layout.length,
+                                     .runs_along = layout.runs_along(),
+                                     .along = scan_width,
+                                     .element_size = static_cast<int>(size_of(tensors[0].dtype)),
+                                     .may_split = true},
+                                    gpu);
+    const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
+    const Source source = addressing.source("scan.cu").type("Element", tensors[0].dtype);
+
+    Recipe recipe;
+    const Binding totals = lines.splits > 1 ? recipe.reserve(lines.splits * lines.count * sizeof(double)) : Binding{};
+    const auto launch = [&](Binding output) {
+        recipe.launch(source, "scan", blocks_for(lines), {operand(0), output, totals}, lines, layout.strides,
+                      addressing.nest(layout.starts));
+    };
+    if (lines.splits > 1) launch(Binding{});
+    launch(operand(1));
+    return recipe;
+}
+
+}  // namespace tenon::cuda_custom

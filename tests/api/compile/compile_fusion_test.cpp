@@ -1,0 +1,268 @@
+// What compile() fuses beyond chains of maps, and what that does to memory and to determinism.
+#include <cmath>
+#include <cstring>
+
+#include "../../../examples/mnist/models.hpp"
+#include "testing.hpp"
+
+namespace tenon::test {
+namespace {
+
+TENON_SUITE_ON_EACH_BACKEND(Fusing);
+
+/// Without timing, so that a kernel which takes a region is sure to get it.
+struct Untuned {
+    Untuned() { set_tuning_enabled(false); }
+    ~Untuned() { set_tuning_enabled(true); }
+};
+
+/// Returns the plan.
+template <class Function>
+std::string expect_as_eager(const Function& function, const Tensor& x) {
+    const auto compiled = compile(function);
+    const Tensors expected = function(x);
+    for (int call = 0; call < 3; ++call) {
+        const Tensors actual = compiled(x);
+        for (std::size_t at = 0; at < expected.size(); ++at)
+            EXPECT_CLOSE(actual[at], expected[at], {.relative = 1e-4, .absolute = 1e-4}) << at << "\n"
+                                                                                         << compiled.plan();
+    }
+    return compiled.plan();
+}
+
+void expect_in_plan(const char* fragment, const std::string& plan) {
+    // The reference takes no fused op, and still runs everything.
+    if (current_plugins()[0].name == "cpu_reference") return;
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, fragment, plan);
+}
+
+TEST_P(Fusing, MapsAroundRowReductionsBecomeOneKernel) {
+    const Tensor gain = randn(40);
+    const auto normalise = [&](const Tensor& x) {
+        const Tensor rows = x.reshape({-1, 40});
+        const Tensor centred = rows - mean(rows, 1).unsqueeze(1);
+        const Tensor scale = rsqrt(mean(centred * centred, 1, true) + 1e-5);
+        return Tensors{relu((centred * scale).reshape(x.shape()) * gain), scale};
+    };
+    const std::string plan = expect_as_eager(normalise, randn({3, 7, 40}));
+    expect_in_plan("1 kernels from", plan);
+    expect_in_plan("map_reduce(", plan);
+}
+
+TEST_P(Fusing, SumsOfOneTensorShareAPass) {
+    const Tensor other = randn({130, 24});
+    const auto sums = [&](const Tensor& x) { return Tensors{sum(x, 0), sum(x * other, 0), amax(x, 0)}; };
+    expect_in_plan("1 kernels from", expect_as_eager(sums, randn({130, 24})));
+}
+
+TEST_P(Fusing, KeepsApartWhatCrossesGroups) {
+    const auto crossing = [](const Tensor& x) {
+        const Tensor rows = sum(x, 1, true);
+        const Tensor centred = x - rows.t();
+        return Tensors{centred + sum(centred, 0), sum(rows), (x * rows).t() + x, rows.flatten() * rand(6)};
+    };
+    const auto compiled = compile(crossing);
+    const Tensor x = randn({6, 6});
+    manual_seed(1);
+    const Tensors expected = crossing(x);
+    manual_seed(1);
+    const Tensors actual = compiled(x);
+    for (std::size_t at = 0; at < expected.size(); ++at)
+        EXPECT_CLOSE(actual[at], expected[at], {.absolute = 1e-4}) << at;
+}
+
+TEST_P(Fusing, AProductTakesItsEpilogueAcrossAReshape) {
+    const Untuned untuned;
+    const Tensor bias = randn(64);
+    // A weight that is the same in every call would be packed instead.
+    const auto layer = [&](const Tensor& x) { return Tensors{relu(linear(x, x.flatten(0, 1).slice(0, 0, 64), bias))}; };
+    expect_in_plan("region[matmul_bias,map](", expect_as_eager(layer, randn({8, 16, 32})));
+}
+
+TEST_P(Fusing, ProductsAreWrittenStraightIntoTheirConcatenation) {
+    const Tensor weight = randn({8, 8});
+    const auto joined = [&](const Tensor& x) { return Tensors{cat({matmul(x, weight), matmul(weight, x)}, 0)}; };
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "2 kernels from 4", expect_as_eager(joined, randn({8, 8})));
+}
+
+TEST_P(Fusing, ATransposedWeightsGradientIsNotCopied) {
+    const Tensor weight = randn({6, 8}).t().detach().requires_grad_();
+    const auto step = compile([&](const Tensor& x, const Tensor& grad) { linear(x, weight.t()).backward(grad); });
+    step(randn({4, 8}), randn({4, 6}));
+    EXPECT_EQ(step.stats().recorded_kernels, 2) << step.plan();
+}
+
+TEST_P(Fusing, TheLastGradientTakesItsUpdateAlong) {
+    const Untuned untuned;
+    const auto outcome = [](bool compiles) {
+        manual_seed(4);
+        const nn::Linear layer(32, 64);
+        optim::SGD optimizer(layer.parameters(), {.lr = 0.01, .momentum = 0.9});
+        const auto step = [&](const Tensor& x) {
+            optimizer.zero_grad();
+            mean(tanh(layer(x))).backward();
+            optimizer.step();
+        };
+        const auto compiled = compile(step);
+        for (int call = 0; call < 3; ++call) compiles ? compiled(randn({48, 32})) : step(randn({48, 32}));
+        if (compiles && GetParam() == std::string("cuda_custom"))
+            expect_in_plan("region[matmul,map](", compiled.plan());
+        return cat({layer.weight.detach().flatten(), layer.weight.grad().flatten(), layer.bias.detach()});
+    };
+    EXPECT_CLOSE(outcome(true), outcome(false));
+}
+
+TEST_P(Fusing, CopiesThatOverlapKeepTheirOrder) {
+    const auto overwritten = [](const Tensor& x) {
+        const Tensor first = matmul(x, x);
+        const Tensor second = matmul(x, x.t());
+        const Tensor whole(Array::empty(Layout::contiguous(x.dtype(), {6, 4}), x.device()));
+        whole.slice(0, 2).copy_(second);
+        whole.slice(0, 0, 4).copy_(first);
+        return Tensors{whole};
+    };
+    expect_as_eager(overwritten, randn({4, 4}));
+}
+
+TEST_P(Fusing, NormReluAndPoolAreOneRegionBothWays) {
+    const Tensor weight = randn(16).requires_grad_();
+    const auto stage = [&](const Tensor& images) {
+        const Tensor x = images.detach().requires_grad_();
+        const Tensor y = max_pool2d(relu(batch_norm(x, {}, {}, {.weight = weight, .training = true})), 2);
+        const Tensors grads = grad({y}, {x, weight}, {.grad_outputs = {y.detach()}});
+        return Tensors{y.detach(), grads[0], grads[1]};
+    };
+    const std::string plan = expect_as_eager(stage, randn({4, 16, 10, 12}).channels_last());
+    expect_in_plan("region[batch_norm,map,max_pool", plan);
+    const bool has_winners = plan.find("max_pool_winners") != std::string::npos;
+    expect_in_plan(has_winners ? "region[max_unpool,map,batch_norm_backward]("
+                               : "region[max_pool_backward,map,batch_norm_backward](",
+                   plan);
+}
+
+TEST_P(Fusing, MasksPackIntoBitsAndWinnersRouteAGradient) {
+    const auto run = [](const char* op, List<ArrayRef> inputs, const Attributes& attributes = {}) {
+        return Tensor(apply(*find_op(op), inputs, attributes)[0]);
+    };
+    const Tensor mask = zeros({1, 64, 2}, {.dtype = DType::boolean});
+    for (const Shape& place : {Shape{0, 0, 0}, Shape{0, 2, 0}, Shape{0, 31, 1}, Shape{0, 33, 1}}) mask.set(place, true);
+    const Tensor words = run("pack_bits", {mask});
+    EXPECT_EQ(words.to_vector<std::int32_t>(), (std::vector<std::int32_t>{5, INT32_MIN, 0, 2}));
+    EXPECT_CLOSE(run("unpack_bits", {words}), mask);
+
+    const Attributes window{{"window", Shape(3)}, {"stride", Shape(2)}, {"padding", Shape(1)}, {"dilation", Shape(1)}};
+    const Tensor winners = run("max_pool_winners", {tensor({1.0, 3.0, 3.0, 0.0, 5.0}).reshape({1, 1, 5})}, window);
+    EXPECT_EQ(winners.to_vector<int>(), (std::vector{2, 0, 1}));
+    const Tensor special = floats({-INFINITY, -INFINITY, NAN, NAN, 5}).reshape({1, 1, 5});
+    EXPECT_EQ(run("max_pool_winners", {special}, window).to_vector<int>(), (std::vector{1, 1, 0}));
+    const Tensor slopes = tensor({1.0, 2.0, 4.0}).reshape({1, 1, 3});
+    EXPECT_EQ(run("max_unpool", {slopes, winners}, window.with({"shape", Shape{1, 1, 5}})).to_vector<double>(),
+              (std::vector<double>{0, 3, 0, 0, 4}));
+}
+
+/// The parameters after a few steps, and the most memory that the last of them had in use.
+template <class Model>
+std::pair<Tensor, std::size_t> train(bool compiles, int batch) {
+    manual_seed(2);
+    const std::size_t before = memory_stats().in_use;
+    Model model;
+    optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
+    const auto function = [&](const Tensor& x, const Tensor& labels) {
+        optimizer.zero_grad();
+        cross_entropy(model(x), labels).backward();
+        optimizer.step();
+    };
+    const auto compiled = compile(function);
+    for (int step = 0; step < 3; ++step) {
+        const Tensor x = randn({batch, 1, 28, 28});
+        const Tensor labels = randint(0, 10, batch);
+        reset_peak_memory();
+        compiles ? compiled(x, labels) : function(x, labels);
+    }
+    const std::size_t peak = memory_stats().peak_in_use - before;
+    return {model.parameters()[0].detach().to(Device::cpu()), peak};
+}
+
+TEST_P(Fusing, AStepNeedsNoMoreMemoryThanAnEagerOne) {
+    EXPECT_LE(train<mnist::Mlp>(true, 16).second, train<mnist::Mlp>(false, 16).second);
+    EXPECT_LE(train<mnist::Cnn>(true, 2).second, train<mnist::Cnn>(false, 2).second);
+    // Buffers of this size are kept apart for the threads' sake.
+    if (current_plugins()[0].name != "cpu_onednn") return;
+    EXPECT_LE(train<mnist::Cnn>(true, 48).second, train<mnist::Cnn>(false, 48).second);
+}
+
+TEST_P(Fusing, ManySmallMapsOfOneKindShareALaunch) {
+    const auto chain = [](const Tensor& weights) {
+        Tensors doubled;
+        Tensor x = weights[0];
+        for (int layer = 0; layer < 9; ++layer) x = matmul(x, doubled.emplace_back(weights[layer] * 2));
+        for (const Tensor& weight : doubled) x = matmul(x, weight.t());
+        return Tensors{x};
+    };
+    expect_in_plan("map_each(", expect_as_eager(chain, randn({9, 4, 4}) / 5));
+}
+
+/// Runs `function` on a row, and counts how many of that row's outer products the arena could hold.
+template <class Function>
+void expect_squares_in_arena(const Function& function, std::size_t count) {
+    constexpr std::int64_t side = 64;
+    const std::string plan = expect_as_eager(function, randn({1, side}) / side);
+    const std::size_t arena_bytes = std::stoul(plan.substr(plan.find("arena of ") + std::strlen("arena of ")));
+    // A library's workspace would be in there too.
+    if (current_plugins()[0].name != "cpu_reference") return;
+    EXPECT_EQ(arena_bytes / (side * side * sizeof(float)), count) << plan;
+}
+
+TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
+    for (const bool changes_input : {false, true}) {
+        const auto function = [&](const Tensor& given) {
+            Tensor x = given.clone();
+            const Tensor outer = matmul(x.t(), x);
+            if (changes_input) x.mul_(2);
+            const Tensor wide = matmul(x.t(), x + 1);
+            return Tensors{matmul(matmul(x, matmul(wide, wide)), outer)};
+        };
+        expect_squares_in_arena(function, changes_input ? 3 : 2);
+    }
+}
+
+TEST_P(Fusing, ACheapResultIsComputedAgainAfterThePeakUnlessItsInputChanges) {
+    for (const bool changes_input : {false, true}) {
+        // In this training step the two outer products become one, which would wait while the wide ones are alive.
+        const Tensor weight = ones({}).requires_grad_();
+        const auto function = [&](const Tensor& given) {
+            (weight * 2).backward();
+            Tensor x = given.clone();
+            const Tensor wide = matmul(x.t(), matmul(x, matmul(x.t(), x)));
+            const Tensor row = matmul(x, matmul(wide, wide));
+            const Tensor outer = matmul(x.t(), x);
+            if (changes_input) x.mul_(2);
+            return Tensors{matmul(row + x, outer), x};
+        };
+        expect_squares_in_arena(function, changes_input ? 3 : 2);
+    }
+}
+
+TEST_P(Fusing, DeterministicRunsGiveTheSameBits) {
+    if (GetParam() == std::string("cpu_reference")) GTEST_SKIP() << "it has one thread and one kernel for each op";
+    set_deterministic(true);
+    for (const bool compiles : {false, true}) {
+        const Tensor first = train<mnist::Cnn>(compiles, 8).first;
+        EXPECT_CLOSE(train<mnist::Cnn>(compiles, 8).first, first, {.relative = 0, .absolute = 0});
+    }
+    set_deterministic(false);
+}
+
+TEST_P(Fusing, ArgumentsAreReadAndWrittenAtEverNewAddresses) {
+    const auto function = compile([](Tensor x, const Tensor& y) { return sum(matmul(x.mul_(2), y)); });
+    const Tensor all = arange(40 * 4, {.dtype = DType::f32}).reshape({40, 2, 2});
+    const Tensor y = ones({2, 2});
+    for (int turn = 1; turn <= 3; ++turn) {
+        for (int at = 0; at < 40; ++at) EXPECT_CLOSE(function(all[at], y), (32 * at + 12) << turn);
+    }
+    EXPECT_CLOSE(all.flatten(), arange(40 * 4) * 8.0);
+    EXPECT_EQ(function.stats().recordings, 1);
+}
+
+}  // namespace
+}  // namespace tenon::test
