@@ -74,7 +74,8 @@ TEST_F(CpuOnednnLayers, Convolution) {
 TEST_F(CpuOnednnLayers, PreferredGemm) {
     const std::string variant = variable("TENON_PREFER");
     if (!names_a_gemm(variant)) GTEST_SKIP() << "TENON_PREFER names no GEMM";
-    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{803, 53, 17}, Shape{7, 2100, 37}, Shape{1, 300, 900}}) {
+    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{803, 53, 17}, Shape{7, 2100, 37}, Shape{1, 300, 900},
+                               Shape{31, 67, 6}, Shape{2, 4111, 5}}) {
         const auto kernels = expect_matches({whole({sizes[0], sizes[1]}), whole({sizes[2], sizes[1]}), whole(sizes[2])},
                                             [](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {});
         EXPECT_TRUE(kernels.contains("matmul_bias/" + variant) && kernels.contains("matmul/" + variant));

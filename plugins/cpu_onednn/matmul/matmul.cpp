@@ -142,7 +142,9 @@ private:
             return 2 * divide_up(gemm_.m, row_parts) +
                    round_up(divide_up(gemm_.n, blocks / row_parts), column_multiple);
         };
-        for (std::int64_t row_parts = 2; row_parts <= std::min(blocks, gemm_.m); ++row_parts) {
+        // A weight that is read in place had better be read by one thread only.
+        for (std::int64_t row_parts = 2; !is_better_unpacked(gemm_) && row_parts <= std::min(blocks, gemm_.m);
+             ++row_parts) {
             if (blocks % row_parts == 0 && cost(row_parts) <= cost(row_parts_)) row_parts_ = row_parts;
         }
         column_parts_ = blocks / row_parts_;

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "dot_products.hpp"
 #include "panel_products.hpp"
 
 namespace tenon::onednn {
@@ -131,10 +132,31 @@ private:
     const std::int64_t bands_ = divide_up(gemm_.m, band_rows);
 };
 
+/// In layers of depth, of which all rows of `a` stay in L2, and four of `b` in L1.
+void multiply_unpacked(const Gemm& gemm, const float* a, const float* b, float* c, const GemmExtras& extras) {
+    const std::int64_t most_depth = gemm.m <= 4 ? 4096 : 1280;
+    const std::int64_t layers = divide_up(gemm.k, most_depth);
+    float* const gathered = packed_operands().block;
+    for (std::int64_t layer = 0; layer < layers; ++layer) {
+        const Range depth = share(gemm.k, layer, layers, 16);
+        if (extras.gather_a) extras.gather_a(gathered, {0, gemm.m}, depth);
+        multiply_by_dots({gemm.m, gemm.n, depth.size(), extras.gather_a ? gathered : a + depth.begin,
+                          extras.gather_a ? depth.size() : gemm.a.leading, b + depth.begin, gemm.b.leading, c,
+                          gemm.c.leading, gemm.accumulates || layer > 0, layer == 0 ? extras.bias : nullptr});
+    }
+    if (extras.finished) extras.finished({0, gemm.m}, {0, gemm.n});
+}
+
 }  // namespace
 
+bool is_better_unpacked(const Gemm& gemm) {
+    return !gemm.a.is_transposed && gemm.b.is_transposed && gemm.m < 32 && gemm.k >= 64;
+}
+
 void panel_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const GemmExtras& extras) {
-    if (gemm.m > 0 && gemm.n > 0) PanelGemm(gemm, a, b, c, extras).run();
+    if (gemm.m == 0 || gemm.n == 0) return;
+    if (is_better_unpacked(gemm) && !extras.gather_b) return multiply_unpacked(gemm, a, b, c, extras);
+    PanelGemm(gemm, a, b, c, extras).run();
 }
 
 }  // namespace tenon::onednn

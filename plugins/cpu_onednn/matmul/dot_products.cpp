@@ -1,0 +1,124 @@
+// Vectors run along the depth, for a tile of up to 6 rows and 4 columns, and are added up at its end. With one row it
+// is bound by memory, and with more by the FMA units. The next four rows of `b` are fetched while all of `a` passes by
+// these.
+#include "dot_products.hpp"
+
+#include <algorithm>
+
+#include "simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "matmul/dot_products.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::onednn::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::CappedTag<float, 16>;
+using Vector = hn::Vec<Tag>;
+constexpr std::int64_t lanes = hn::MaxLanes(Tag());
+constexpr int tile_columns = 4;
+constexpr int tile_rows = lanes == 16 ? 6 : 3;
+
+/// Writes the sum of each vector's lanes.
+HWY_INLINE void add_up(const Vector (&sums)[tile_columns], float* totals) {
+    const Tag d;
+#if HWY_TARGET == HWY_SCALAR
+    for (int column = 0; column < tile_columns; ++column) totals[column] = hn::GetLane(sums[column]);
+    (void)d;
+#else
+    const auto halve = [&](Vector low, Vector high)
+                           HWY_ATTR { return hn::Add(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low)); };
+    Vector all = halve(halve(sums[0], sums[1]), halve(sums[2], sums[3]));
+    for (std::int64_t left = lanes; left > tile_columns; left /= 2) all = halve(all, all);
+    hn::StoreU(all, d, totals);
+#endif
+}
+
+/// `coming` is what this tile fetches, a line for each line of depth in each of `coming_rows` rows.
+template <int rows>
+HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std::int64_t column, const float* coming,
+                              int coming_rows) {
+    const Tag d;
+    const std::int64_t columns = std::min<std::int64_t>(tile_columns, product.columns - column);
+    const float* a = product.a + row * product.a_step;
+    const float* b[tile_columns];
+    for (int at = 0; at < tile_columns; ++at)
+        b[at] = product.b + (column + std::min<std::int64_t>(at, columns - 1)) * product.b_step;
+
+    Vector sums[rows][tile_columns];
+    HWY_UNROLL(24)
+    for (int at = 0; at < rows * tile_columns; ++at) sums[at / tile_columns][at % tile_columns] = hn::Zero(d);
+    const std::int64_t whole = product.depth / lanes * lanes;
+    for (std::int64_t depth = 0; depth < whole; depth += lanes) {
+        for (int at = 0; at < coming_rows; ++at) __builtin_prefetch(coming + at * product.b_step + depth, 0, 2);
+        Vector weights[tile_columns];
+        HWY_UNROLL(4)
+        for (int at = 0; at < tile_columns; ++at) weights[at] = hn::LoadU(d, b[at] + depth);
+        HWY_UNROLL(6)
+        for (int own = 0; own < rows; ++own) {
+            const Vector x = hn::LoadU(d, a + own * product.a_step + depth);
+            HWY_UNROLL(4)
+            for (int at = 0; at < tile_columns; ++at) sums[own][at] = hn::MulAdd(x, weights[at], sums[own][at]);
+        }
+    }
+
+    float totals[rows][std::max<std::int64_t>(lanes, tile_columns)];
+    HWY_UNROLL(6)
+    for (int own = 0; own < rows; ++own) add_up(sums[own], totals[own]);
+    for (int own = 0; own < rows; ++own) {
+        float* c = product.c + (row + own) * product.c_step + column;
+        for (int at = 0; at < columns; ++at) {
+            float total = totals[own][at];
+            for (std::int64_t depth = whole; depth < product.depth; ++depth)
+                total += a[own * product.a_step + depth] * b[at][depth];
+            if (product.bias != nullptr) total += product.bias[column + at];
+            c[at] = product.accumulates ? c[at] + total : total;
+        }
+    }
+}
+
+template <int most = tile_rows>
+HWY_INLINE void multiply_rows(std::int64_t rows, const DotProducts& product, std::int64_t row, std::int64_t column,
+                              const float* coming, int coming_rows) {
+    if constexpr (most > 1) {
+        if (rows < most) return multiply_rows<most - 1>(rows, product, row, column, coming, coming_rows);
+    }
+    multiply_tile<most>(product, row, column, coming, coming_rows);
+}
+
+HWY_FLATTEN void multiply_all(const DotProducts& product) {
+    const std::int64_t tiles = (product.rows + tile_rows - 1) / tile_rows;
+    const std::int64_t fetched_by_each = (tile_columns + tiles - 1) / tiles;
+    for (std::int64_t column = 0; column < product.columns; column += tile_columns) {
+        const std::int64_t fetch_end = std::min(product.columns, column + 2 * std::int64_t{tile_columns});
+        for (std::int64_t tile = 0; tile < tiles; ++tile) {
+            const std::int64_t row = product.rows * tile / tiles, end = product.rows * (tile + 1) / tiles;
+            const std::int64_t first = std::min(column + tile_columns + tile * fetched_by_each, fetch_end);
+            const auto count = static_cast<int>(std::min(fetched_by_each, fetch_end - first));
+            multiply_rows(end - row, product, row, column, count > 0 ? product.b + first * product.b_step : nullptr,
+                          count);
+        }
+    }
+}
+
+}  // namespace
+}  // namespace tenon::onednn::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tenon::onednn {
+
+HWY_EXPORT(multiply_all);
+
+void multiply_by_dots(const DotProducts& product) {
+    HWY_DYNAMIC_DISPATCH(multiply_all)(product);
+}
+
+}  // namespace tenon::onednn
+#endif

@@ -1,0 +1,25 @@
+// A product of few rows with a weight that is read where it lies, since packing it would take longer than using it.
+#pragma once
+
+#include <cstdint>
+
+namespace tenon::onednn {
+
+/// `c[rows, columns] = a[rows, depth] b[columns, depth]^T`, plus the old `c` if it accumulates, plus a row of `bias`.
+struct DotProducts {
+    std::int64_t rows;
+    std::int64_t columns;
+    std::int64_t depth;
+    const float* a;
+    std::int64_t a_step;
+    const float* b;
+    std::int64_t b_step;
+    float* c;
+    std::int64_t c_step;
+    bool accumulates;
+    const float* bias;
+};
+
+void multiply_by_dots(const DotProducts& product);
+
+}  // namespace tenon::onednn
