@@ -18,11 +18,11 @@ namespace library = tenon;
 int main() {
 #ifdef WITH_LIBTORCH
     const c10::InferenceMode inference;
-    const auto compile = [](auto function) { return function; };
+    const auto trace = [](auto function, const at::Tensor& /*example*/) { return function; };
     const auto activate = [](const at::Tensor& x) { return x.relu_(); };
 #else
     tenon::set_default_backend("cpu");
-    using tenon::compile;
+    using tenon::trace;
     const auto activate = tenon::relu;
 #endif
     // Until a process has had a second thread, reference counts and locks skip their atomic instructions.
@@ -30,10 +30,11 @@ int main() {
     using library::randn, library::Tensor;
     const Tensor weights[] = {randn({64, 16}), randn({64, 64}), randn({1, 64})};
     const Tensor biases[] = {randn({64}), randn({64}), randn({1})};
-    const auto network = compile([&](const Tensor& x) {
+    const auto layers = [&](const Tensor& x) {
         const Tensor hidden = activate(linear(x, weights[0], biases[0]));
         return linear(activate(linear(hidden, weights[1], biases[1])), weights[2], biases[2]);
-    });
+    };
+    const auto network = trace(layers, randn({1, 16}));
 
     alignas(16) std::array<float, 16> state{};
     const auto step = [&] {

@@ -19,7 +19,7 @@ endfunction()
 add_subdirectory(core/plugins)
 
 if(TENON_SANITIZE STREQUAL thread)
-  add_executable(thread_tests api/autograd_test.cpp api/compile/compile_test.cpp api/compile/inference_test.cpp api/data/loader_test.cpp
+  add_executable(thread_tests api/autograd_test.cpp api/compile/compile_test.cpp api/compile/host_state_test.cpp api/compile/inference_test.cpp api/compile/trace_test.cpp api/data/loader_test.cpp
                               api/long_runs_test.cpp core/backlog_test.cpp core/dispatch_test.cpp)
   target_link_libraries(thread_tests PRIVATE tenon_test_support)
   tenon_precompile(thread_tests <filesystem> <fstream> <gtest/gtest.h>)
@@ -30,6 +30,8 @@ endif()
 
 tenon_add_tests(core)
 target_sources(core_tests PRIVATE ../core/src/passes/arena.cpp) # which the library does not export
+target_sources(core_tests PRIVATE core/graph/parse.cpp)
+target_include_directories(core_tests PRIVATE ../core/src)
 
 tenon_add_tests(api)
 find_package(ZLIB REQUIRED)

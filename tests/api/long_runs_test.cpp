@@ -53,12 +53,14 @@ TEST_P(LongRuns, GiveEightThreadsTheResultsOfOne) {
         for (int round = 0; round < 6; ++round) results.push_back(round % 2 == 0 ? model(x) : compiled(x));
         return stack(results);
     };
+    set_deterministic(true);  // or the bits would depend on which call of a size is the first
     Tensors inputs;
     for (int thread = 0; thread < 8; ++thread) inputs.push_back(randn({1 + thread % 3, 2, 6, 6}));
     std::vector<std::future<Tensor>> threads;
     for (const Tensor& x : inputs) threads.push_back(std::async(std::launch::async, infer, x));
     for (const auto& thread : threads) thread.wait();
     for (int thread = 0; thread < 8; ++thread) EXPECT_CLOSE(threads[thread].get(), infer(inputs[thread]), {0, 0});
+    set_deterministic(false);
 }
 
 }  // namespace

@@ -31,23 +31,25 @@ void for_each_overlap(const std::vector<Lifetime>& lifetimes, const ArenaLayout&
     }
 }
 
+void expect_apart_in_time(const Lifetime& a, const Lifetime& b) {
+    EXPECT_TRUE(a.last < b.first || b.last < a.first);
+}
+
 TEST(Arena, BuffersThatMeetInTimeDoNotMeetInMemory) {
     for (unsigned seed = 0; seed < 10; ++seed) {
         const std::vector<Lifetime> lifetimes = random_lifetimes(seed);
-        for (const ArenaLayout& layout : {plan_arena(lifetimes), plan_arena_by_size(lifetimes, 1600)}) {
-            for_each_overlap(lifetimes, layout, [](const Lifetime& a, const Lifetime& b) {
-                EXPECT_TRUE(a.last < b.first || b.last < a.first);
-            });
-        }
+        for_each_overlap(lifetimes, plan_arena(lifetimes), expect_apart_in_time);
     }
 }
 
-TEST(Arena, BySizeALargeBufferTakesOnlyThePlaceOfItsLike) {
-    const std::vector<Lifetime> lifetimes{{4096, 0, 1}, {4096, 2, 3}, {2048, 4, 5}, {256, 6, 7}};
-    EXPECT_EQ(plan_arena(lifetimes).bytes, 4096);
-    const ArenaLayout layout = plan_arena_by_size(lifetimes, 2048);
-    EXPECT_EQ(layout.offsets, (std::vector<std::size_t>{0, 0, 4096, 0}));
-    EXPECT_EQ(layout.bytes, 6144);
+TEST(Arena, VeryManyBuffersStillReuseMemory) {
+    std::mt19937 random(1);
+    std::vector<Lifetime> lifetimes;
+    for (std::size_t step = 0; step < 3500; ++step)
+        lifetimes.push_back({1 + random() % 9000, step, step + random() % 40});
+    const ArenaLayout layout = plan_arena(lifetimes);
+    for_each_overlap(lifetimes, layout, expect_apart_in_time);
+    EXPECT_LT(layout.bytes, peak_of(lifetimes).bytes * 3 / 2);
 }
 
 }  // namespace

@@ -124,13 +124,9 @@ TEST_F(Parallel, AveragesAParameterThatOnlyOneRankUses) {
             model.loss(x, rank == size - 1).backward();
         });
         const Tensor batch = joint_batch(0);
-        pass(batch[rank]);  // which records a plan without averaging
-        if (compiles && size > 1) {
-            const DataParallel strict(model);
-            EXPECT_ERROR(pass(batch[rank]), "spare.weight", "only 1 of", "zero_unused_gradients");
-        }
-        const DataParallel parallel(model, {.zero_unused_gradients = compiles});
-        pass(batch[rank]);
+        pass(batch[rank]);  // which records a graph without averaging
+        const DataParallel parallel(model);
+        for (int call = 0; call < 3; ++call) pass(batch[rank]);
         for (int each = 0; each < size; ++each) (alone.loss(batch[each], each == size - 1) / size).backward();
         EXPECT_CLOSE(model.spare.weight.grad(), alone.spare.weight.grad());
         EXPECT_CLOSE(model.first.weight.grad(), alone.first.weight.grad());

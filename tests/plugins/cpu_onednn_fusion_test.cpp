@@ -23,12 +23,19 @@ protected:
     }
 
     /// Expects the eager results within `tolerance` of their largest magnitude, with `kernel` in place of all `parts`.
-    void expect_fused(const Tensors& inputs, const Function& function, const std::string& kernel,
+    void expect_fused(Tensors inputs, const Function& function, const std::string& kernel,
                       std::initializer_list<std::string> parts, double tolerance = 0) {
+        // The same views of memory to which the test has no pointer, since an op on that would run at once.
+        for (Tensor& input : inputs) {
+            const Storage& storage = *input.array().storage();
+            const auto copy = std::make_shared<Storage>(storage.device(), storage.bytes());
+            copy->write(0, storage.buffer(), storage.bytes());
+            input = Tensor(Array(copy, input.array().layout_ptr(), input.array().offset()));
+        }
         const auto compiled = compile(function);
         manual_seed(1);
         const Tensors expected = function(inputs);
-        compiled(inputs);  // leaves its values in the arena
+        compiled(inputs);  // leaves its values in the pool
         manual_seed(1);
         Tensors actual;
         const auto kernels = kernels_of([&] { actual = compiled(inputs); });
@@ -224,7 +231,7 @@ TEST_F(CpuOnednnFusion, SumsKeepTheirAccuracy) {
     const auto total = compile([](const Tensor& x, std::int64_t axis) { return sum(x * 0.1, axis, true); });
     for (const std::int64_t axis : {0, 1}) {
         const Tensor x = axis == 0 ? ones({1'000'000, 2}) : ones({2, 1'000'000});
-        Tensor actual;
+        Tensor actual = total(x, axis);
         EXPECT_TRUE(kernels_of([&] { actual = total(x, axis); }).contains("map_reduce/simd"));
         EXPECT_CLOSE(actual.flatten(), {1e5, 1e5}, {.relative = 3e-6});
     }

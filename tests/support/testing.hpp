@@ -40,6 +40,9 @@ testing::AssertionResult throws(const std::function<void()>& body, std::initiali
 #define EXPECT_CLOSE(...) EXPECT_TRUE(::tenon::test::close(__VA_ARGS__))
 #define EXPECT_ERROR(statement, ...) EXPECT_TRUE(::tenon::test::throws([&] { statement; }, {__VA_ARGS__}))
 
+#define EXPECT_HOLDS(text, fragment) EXPECT_PRED_FORMAT2(testing::IsSubstring, fragment, text)
+#define EXPECT_LACKS(text, fragment) EXPECT_PRED_FORMAT2(testing::IsNotSubstring, fragment, text)
+
 /// An f32 tensor, and one that requires a gradient.
 Tensor floats(const NestedList& values);
 Tensor leaf(const NestedList& values, DType dtype = DType::f32);

@@ -21,9 +21,6 @@ inline Outcome shell(const std::string& command) {
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
 }
 
-#define EXPECT_HOLDS(text, fragment) EXPECT_PRED_FORMAT2(testing::IsSubstring, fragment, text)
-#define EXPECT_LACKS(text, fragment) EXPECT_PRED_FORMAT2(testing::IsNotSubstring, fragment, text)
-
 inline void expect_failure(const std::string& command, const std::string& fragment) {
     const Outcome outcome = shell(command);
     EXPECT_GT(outcome.status, 0) << command;

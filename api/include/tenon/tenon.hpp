@@ -38,5 +38,6 @@
 #include <tenon/optim/schedules.hpp>
 #include <tenon/pointwise.hpp>
 #include <tenon/progress.hpp>
+#include <tenon/trace.hpp>
 #include <tenon/verify.hpp>
 #include <tenon/version.hpp>

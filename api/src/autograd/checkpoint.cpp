@@ -6,8 +6,8 @@
 #include <map>
 
 #include "array/lineage.hpp"
-#include "compile/host_state.hpp"
 #include "graph.hpp"
+#include "ops/random/traced_draws.hpp"
 #include "recomputation.hpp"
 
 namespace tenon {
@@ -62,8 +62,8 @@ public:
 
 Generator::State next_draw_within(Run* run, Generator& generator) {
     if (run == nullptr) {
-        HostWatcher* watcher = HostWatcher::active();
-        return watcher != nullptr ? watcher->note_draw(generator.internal_state()) : generator.next();
+        TracedDraws* traced = TracedDraws::active();
+        return traced != nullptr ? traced->add(generator.internal_state()) : generator.next();
     }
     std::vector<Generator::State>& draws = run->checkpoint.draws;
     if (!run->is_second) return draws.emplace_back(next_draw_within(run->outer, generator));

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "compile/host_state.hpp"
+#include "array/recorder.hpp"
 #include "graph.hpp"
 #include "leaf_listener.hpp"
 #include "tensor/image_order.hpp"
@@ -50,7 +50,6 @@ void accumulate_into_leaf(const Node& node, Tensor grad) {
     if (!leaf || !grad.defined()) return;
     // It may have been frozen since the forward pass.
     if (!leaf->edge.node || !leaf->edge.node->is_leaf()) return;
-    if (internal::HostWatcher* watcher = internal::HostWatcher::active()) watcher->note_gradient(leaf, true);
 
     static std::mutex mutex;  // threads may run backward passes that share parameters
     const std::lock_guard lock(mutex);
@@ -193,9 +192,6 @@ private:
     }
 
     void run_node(Node& node, Task& task) {
-        if (const internal::HostWatcher* watcher = internal::HostWatcher::active(); watcher && !watcher->owns(node)) {
-            fail("it ran before the compiled function that differentiates it; move it inside, or detach() its result");
-        }
         SmallVector<bool, 8> needed;
         for (const Edge& edge : node.inputs) needed.push_back(is_wanted(edge));
         Grads results = apply_rule(node, task.is_target ? task.grads : std::exchange(task.grads, {}), needed);
@@ -240,6 +236,7 @@ Tensors differentiate(const char* name, const Tensors& outputs, const Tensors& g
         }
     });
 
+    if (internal::Recorder* recorder = internal::Recorder::active()) recorder->note_backward();
     const GradMode mode(options.create_graph);
     const Autocast as_in_forward(std::nullopt);
     BackwardPass pass(roots, targets, options);

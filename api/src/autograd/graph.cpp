@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "compile/host_state.hpp"
+#include "compile/tracer.hpp"
 #include "recomputation.hpp"
 
 namespace tenon {
@@ -176,13 +176,11 @@ const Tensor& Tensor::requires_grad_(bool required) const {
 }
 
 Tensor& Tensor::grad() const {
-    internal::TensorImpl& impl = internal::impl_of(*this);
-    if (internal::HostWatcher* watcher = internal::HostWatcher::active()) watcher->note_gradient(data_, true);
-    return impl.grad;
+    return internal::impl_of(*this).grad;
 }
 
 void Tensor::set_data(const Tensor& data) const {
-    internal::forbid_while_recording("set_data, or moving a module,", "do that before the call");
+    internal::forbid_while_tracing("set_data, or moving a module,");
     if (!is_leaf()) fail("set_data: this tensor has a history, so it is no leaf");
     const bool required = requires_grad();
     if (required && !is_floating(data.dtype()))
@@ -192,7 +190,6 @@ void Tensor::set_data(const Tensor& data) const {
         const bool fits = impl.grad.shape() == data.shape();
         impl.grad = fits ? impl.grad.detach().to(data.device()).to(data.dtype()) : Tensor();
     }
-    if (array().storage() && !internal::is_same_view(array(), data.array())) array().storage()->mark_abandoned();
     impl.array = data.array();
     impl.base = Tensor();
     if (required) impl.edge.node->outputs[0] = {impl.array.layout_ptr(), impl.array.device()};

@@ -14,7 +14,7 @@ bool is_checkpointing();
 bool is_recomputing();
 
 /// The next draw of `generator`, or of the default one if it is null. A recomputation gets the first run's draws.
-/// While a compiled function is recorded it is only a name, for `HostWatcher::key_of`.
+/// While a function is traced it is only a name, for `TracedDraws::key_of`.
 Generator::State next_draw(Generator* generator);
 
 /// Notes the tensors that an op reads, which a recomputation will have to find unchanged.

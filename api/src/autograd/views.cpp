@@ -5,7 +5,6 @@
 #include <tenon/ops/create.hpp>
 #include <tenon/ops/reduce.hpp>
 
-#include "compile/host_state.hpp"
 #include "graph.hpp"
 
 namespace tenon::internal {
@@ -77,7 +76,6 @@ void link_view(const Tensor& view, const Tensor& input) {
 }
 
 const Edge& edge_of(const Tensor& tensor) {
-    if (HostWatcher* watcher = HostWatcher::active()) watcher->note_requires_grad(tensor);
     TensorImpl& impl = impl_of(tensor);
     if (!impl.base.defined() || impl.generation == impl_of(impl.base).generation) return impl.edge;
     impl.generation = impl_of(impl.base).generation;

@@ -7,7 +7,6 @@
 #include "autograd/leaf_listener.hpp"
 #include "bucket.hpp"
 #include "collective_ops.hpp"
-#include "compile/host_state.hpp"
 #include "dispatch/collectives.hpp"
 #include "replica.hpp"
 #include "world.hpp"
@@ -41,33 +40,10 @@ Votes count_votes(const Votes& own) {
     });
 }
 
-/// A recording is made on one rank's word, which each replay has to confirm.
-void require_agreement(const Replica& replica, const Votes& own) {
-    const Votes counts = count_votes(own);
-    const std::size_t parameter_count = replica.parameters.size();
-    for (std::size_t at = 0; at < counts.size(); ++at) {
-        if (counts[at] == 0 || counts[at] == world().size) continue;
-        const std::string what = at < parameter_count ? "uses parameter " + replica.parameters[at].first
-                                                      : "changes buffer " + replica.buffers[at - parameter_count].first;
-        fail("DataParallel: a compiled step ", what, " on only ", counts[at], " of ", world().size,
-             " ranks; {.zero_unused_gradients = true} allows that");
-    }
-}
-
-Votes agree(const std::shared_ptr<Replica>& replica, const Leaves& leaves) {
-    Votes own = own_votes(*replica, leaves);
-    HostWatcher* watcher = HostWatcher::active();
-    if (watcher == nullptr) return count_votes(own);
-    watcher->add_prelude([weak = std::weak_ptr(replica), own] {
-        if (const auto alive = weak.lock()) require_agreement(*alive, own);
-    });
-    return own;
-}
-
 class Averaging final : public LeafListener {
 public:
     void add(const std::shared_ptr<Replica>& replica, const Leaves& leaves) {
-        const Votes votes = agree(replica, leaves);
+        const Votes votes = count_votes(own_votes(*replica, leaves));
         const std::size_t parameter_count = replica->parameters.size();
         Tensors parameters;
         for (std::size_t at = parameter_count; at-- > 0;) {
@@ -174,7 +150,7 @@ std::unique_ptr<LeafListener> listen(const Leaves& leaves, BackwardOptions optio
     for (const std::weak_ptr<Replica>& each : replicas().all) {
         const std::shared_ptr<Replica> replica = each.lock();
         if (replica) require_no_new_parameters(*replica, leaves);
-        if (!replica || std::ranges::none_of(replica->parameters, is_reached) || !averages(*replica)) continue;
+        if (!replica || std::ranges::none_of(replica->parameters, is_reached) || !*replica->averages) continue;
         if (options.create_graph) fail("backward: averaged gradients cannot have a history; use grad() or no_sync()");
         if (!averaging) averaging = std::make_unique<Averaging>();
         averaging->add(replica, leaves);
@@ -183,11 +159,6 @@ std::unique_ptr<LeafListener> listen(const Leaves& leaves, BackwardOptions optio
 }
 
 }  // namespace
-
-bool averages(const Replica& replica) {
-    if (HostWatcher* watcher = HostWatcher::active()) watcher->note_flag(replica.averages);
-    return *replica.averages;
-}
 
 void average_gradients_of(const std::shared_ptr<Replica>& replica) {
     const std::lock_guard lock(replicas().mutex);

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "collective_ops.hpp"
-#include "compile/host_state.hpp"
 #include "world.hpp"
 
 namespace tenon::distributed {
@@ -14,13 +13,11 @@ namespace {
 using internal::world;
 
 /// On the CPU the kernel makes sure that all ranks are in the same call. A device's kernel cannot wait to find out, so
-/// the hosts meet first, in each replay of a compiled function too.
+/// the hosts meet first.
 Arrays run(const Op& op, const Array& input, const Attributes& attributes, const std::string& call) {
     if (const Device device = input.device(); !device.is_cpu()) {
         internal::connect(device);
-        const auto meeting = [text = text_of(call, " on ", device.kind())] { internal::meet(text); };
-        internal::HostWatcher* watcher = internal::HostWatcher::active();
-        watcher != nullptr ? watcher->add_prelude(meeting) : meeting();
+        internal::meet(text_of(call, " on ", device.kind()));
     }
     return apply(op, {input}, attributes.with({"call", call.c_str()}));
 }
@@ -72,7 +69,7 @@ Tensor all_gather(const Tensor& input) {
 void barrier() {
     if (world().is_launched)
         run(internal::barrier_op, Array::empty(Layout::contiguous(DType::u8, {}), current_device()), {}, "barrier");
-    if (internal::Recorder::active() == nullptr) synchronize();
+    synchronize();
 }
 
 }  // namespace tenon::distributed

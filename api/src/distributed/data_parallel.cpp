@@ -4,7 +4,6 @@
 
 #include "bucket.hpp"
 #include "collective_ops.hpp"
-#include "compile/recorder.hpp"
 #include "replica.hpp"
 #include "world.hpp"
 
@@ -27,7 +26,6 @@ namespace distributed {
 DataParallel::DataParallel(nn::Module& model, const DataParallelOptions& options)
     : replica_(std::make_shared<internal::Replica>(
           internal::Replica{options, model.named_parameters(), model.named_buffers(), nn::Members::watch(model)})) {
-    internal::forbid_while_recording("making a DataParallel", "do that before the call");
     if (!internal::world().is_launched) return;
     named("DataParallel", [&] {
         internal::require_same_model(*replica_);
@@ -36,8 +34,6 @@ DataParallel::DataParallel(nn::Module& model, const DataParallelOptions& options
     });
     for (const Tensor& buffer : model.buffers())
         replica_->buffer_versions.push_back(buffer.array().storage()->version());
-    // A step that was compiled earlier would go on without averaging.
-    for (const Tensor& parameter : model.parameters()) parameter.array().storage()->mark_abandoned();
     internal::average_gradients_of(replica_);
 }
 
@@ -47,8 +43,6 @@ DataParallel::NoSync::NoSync(std::shared_ptr<bool> averages, bool enabled)
 }
 
 DataParallel::NoSync DataParallel::no_sync(bool enabled) const {
-    // The guard is the flag as a call finds it, and not as a scope inside the function leaves it for a while.
-    internal::averages(*replica_);
     return {replica_->averages, enabled};
 }
 

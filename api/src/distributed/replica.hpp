@@ -16,9 +16,6 @@ struct Replica {
     std::shared_ptr<bool> averages = std::make_shared<bool>(true);
 };
 
-/// Reads the replica's flag, which makes it a guard of the function that is being recorded.
-bool averages(const Replica& replica);
-
 /// Throws on all ranks unless all have the same parameters, buffers and options.
 void require_same_model(const Replica& replica);
 

@@ -11,9 +11,9 @@
 #include <mutex>
 #include <set>
 
+#include "array/recorder.hpp"
 #include "backends/registry.hpp"
 #include "collective_ops.hpp"
-#include "compile/recorder.hpp"
 #include "dispatch/collectives.hpp"
 #include "process/cpu_share.hpp"
 #include "process/environment.hpp"
@@ -50,6 +50,7 @@ Array borrow(Elements& elements) {
 
 template <class Elements>
 Elements run_in_place(const Op& op, Elements elements, const Attributes& attributes) {
+    start_recorded_collectives();
     const Recorder::Pause for_real;
     if (elements.empty()) return elements;
     const Array array = borrow(elements);
@@ -109,6 +110,7 @@ int rank_if_joined() {
 }
 
 void meet(const std::string& call) {
+    start_recorded_collectives();
     const Recorder::Pause for_real;
     apply(barrier_op, {order_token(Device::cpu())}, {{"call", call.c_str()}});
 }
@@ -131,6 +133,7 @@ void connect(Device device) {
     static auto* const connected = new std::set<const DeviceState*>;
     const std::lock_guard lock(*mutex);
     if (device.is_cpu() || connected->contains(&device.state())) return;
+    start_recorded_collectives();
     const Recorder::Pause for_real;
     connect_ranks(device);
     connected->insert(&device.state());

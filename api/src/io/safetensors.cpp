@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "atomic_file.hpp"
-#include "compile/recorder.hpp"
+#include "compile/tracer.hpp"
 #include "mapped_file.hpp"
 #include "nn/ties.hpp"
 #include "nn/type_name.hpp"
@@ -150,7 +150,7 @@ internal::SafetensorsHeader lay_out(const StateDict& tensors, const Metadata& me
 
 /// Tensors that still read the file, for a caller that copies them at once.
 TensorFile map_tensors(const std::string& path) {
-    internal::forbid_while_recording("loading", "do that before the call");
+    internal::forbid_while_tracing("loading");
     return named(path, [&] {
         const auto file = std::make_shared<internal::MappedFile>(path);
         const std::string_view text = header_of({file->bytes().data(), file->bytes().size()});
@@ -169,7 +169,7 @@ TensorFile map_tensors(const std::string& path) {
 }  // namespace
 
 void save(const StateDict& tensors, const std::string& path, const Metadata& metadata) {
-    internal::forbid_while_recording("saving", "do that between calls");
+    internal::forbid_while_tracing("saving");
     internal::AtomicFile file(path);
     named(path, [&] {
         const internal::SafetensorsHeader header = lay_out(tensors, metadata);

@@ -2,7 +2,6 @@
 
 #include <unordered_set>
 
-#include "compile/host_state.hpp"
 #include "type_name.hpp"
 
 namespace tenon::nn {
@@ -112,17 +111,14 @@ LoadReport Module::load_state_dict(const StateDict& state, const LoadOptions& op
 }
 
 bool Module::is_training() const {
-    if (internal::HostWatcher* watcher = internal::HostWatcher::active()) watcher->note_flag(is_training_);
-    return *is_training_;
+    return is_training_;
 }
 
 void Module::train(bool enabled) {
-    internal::forbid_while_recording("train() or eval()", "do that before the call");
-    for (const auto& [name, module] : Members(*this).modules) *module->is_training_ = enabled;
+    for (const auto& [name, module] : Members(*this).modules) const_cast<Module*>(module)->is_training_ = enabled;
 }
 
 void Module::requires_grad_(bool required) {
-    internal::forbid_while_recording("freezing or thawing a module", "do that before the call");
     for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);
     if (!required) zero_grad();
 }
@@ -137,7 +133,7 @@ void Module::to(DType dtype) {
 }
 
 void Module::zero_grad() const {
-    for (const Tensor& parameter : parameters()) internal::drop_gradient(parameter);
+    for (const Tensor& parameter : parameters()) parameter.grad() = Tensor();
 }
 
 Members::Members(const Module& root) {
@@ -182,9 +178,6 @@ bool Members::claim(std::string_view name, const void* member) {
 }
 
 void Members::add_module(std::string_view name, const Module& module, std::size_t size) {
-    if (stand_ins != nullptr) {
-        stand_ins->add(const_cast<Module&>(module).is_training_, std::make_shared<bool>(*module.is_training_));
-    }
     std::string outer_prefix = std::exchange(prefix_, join(prefix_, name));
     const std::size_t outer_owner = std::exchange(owner_, modules.size());
     modules.emplace_back(prefix_, &module);

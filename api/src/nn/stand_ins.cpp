@@ -2,16 +2,12 @@
 
 #include <unordered_map>
 
-#include "compile/recorder.hpp"
-
 namespace tenon::internal {
 
 class TensorCopies : public std::unordered_map<const TensorData*, Tensor> {};
 
 StandIns::StandIns(const void* object, std::size_t size)
-    : object_(static_cast<const std::byte*>(object)), size_(size), tensors_(std::make_shared<TensorCopies>()) {
-    forbid_while_recording("cloning a module", "do that before the call");
-}
+    : object_(static_cast<const std::byte*>(object)), size_(size), tensors_(std::make_shared<TensorCopies>()) {}
 
 StandIns::StandIns(const void* object, std::size_t size, const StandIns& outer)
     : object_(static_cast<const std::byte*>(object)), size_(size), tensors_(outer.tensors_) {}

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "compile/recorder.hpp"
+#include "compile/tracer.hpp"
 #include "ties.hpp"
 
 namespace tenon {
@@ -128,7 +128,7 @@ StateDict internal::without_repeats(const StateDict& tensors) {
 }
 
 LoadReport copy_state(const StateDict& sources, const StateDict& targets, const LoadOptions& options) {
-    internal::forbid_while_recording("loading state", "do that before the call");
+    internal::forbid_while_tracing("loading state");
     const StateDict offered = renamed(sources, options);
     Matching matching;
     for (const internal::Tie& tie : internal::find_ties(targets)) match(tie, offered, options, matching);

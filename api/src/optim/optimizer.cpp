@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "compile/host_state.hpp"
+#include "compile/tracer.hpp"
 #include "optimizer_state.hpp"
 #include "require_range.hpp"
 #include "tensor/map_batch.hpp"
@@ -55,7 +55,6 @@ ParameterGroups decay_weights_only(const nn::Module& model) {
 }
 
 Optimizer::Optimizer(const ParameterGroups& parameters, Algorithm algorithm) : state_(std::make_unique<State>()) {
-    internal::forbid_while_recording("making an optimizer", "do that between calls");
     State& state = *state_;
     state.algorithm = std::move(algorithm);
     if (state.algorithm.configure != nullptr) state.algorithm.configure(state.algorithm);
@@ -107,7 +106,7 @@ double Optimizer::learning_rate(std::size_t group) const {
 }
 
 void Optimizer::set_learning_rate(double learning_rate, std::optional<std::size_t> group) {
-    internal::forbid_while_recording("setting a learning rate", "do that between calls");
+    internal::forbid_while_tracing("setting a learning rate");
     state_->require_learning_rate(learning_rate);
     if (group) this->learning_rate(*group);  // which checks it
     for (std::size_t at = 0; at < group_count(); ++at) {
@@ -120,7 +119,7 @@ std::optional<double> Optimizer::momentum() const {
 }
 
 void Optimizer::set_momentum(double momentum) {
-    internal::forbid_while_recording("setting a momentum", "do that between calls");
+    internal::forbid_while_tracing("setting a momentum");
     state_->require_momentum(momentum);
     state_->momentum.set(momentum);
     state_->one_minus_momentum.set(1 - momentum);
@@ -143,7 +142,7 @@ std::vector<double> Optimizer::initial_rates(const std::vector<double>& replacem
 }
 
 void Optimizer::zero_grad() const {
-    for (const Tensor& parameter : parameters()) internal::drop_gradient(parameter);
+    for (const Tensor& parameter : parameters()) parameter.grad() = Tensor();
 }
 
 void Optimizer::step_if(const Tensor& condition) {
@@ -211,7 +210,7 @@ const expression::Program& Optimizer::State::program(const Optimizer& optimizer,
 }
 
 void Optimizer::State::prepare(std::size_t index, Slot& slot) const {
-    const internal::Recorder::Pause for_real;  // or every replay would start it afresh
+    const internal::Recorder::Pause for_real;  // so that the first step has the same graph as later ones
     const Tensor& parameter = parameters[index];
     // The moments of 16-bit parameters are kept in f32, where a squared gradient does not underflow.
     const DType dtype = compute_type(parameter.dtype());

@@ -4,7 +4,6 @@
 
 #include <tenon/ops/create.hpp>
 
-#include "compile/recorder.hpp"
 #include "require_range.hpp"
 
 namespace tenon::optim {
@@ -62,7 +61,6 @@ StateDict Optimizer::State::read_settings(const StateDict& stored) {
 }
 
 StateDict Optimizer::state_dict() const {
-    internal::forbid_while_recording("saving or loading an optimizer's state", "do that between calls");
     StateDict state = state_->settings();
     for (std::size_t index = 0; index < state_->slots.size(); ++index) {
         // A parameter that has been converted since its last step is saved as the next one would find it.
@@ -84,8 +82,6 @@ void Optimizer::load_state_dict(const StateDict& state) {
             const std::string& other = state.begin()->first;
             fail("the state is that of ", other.substr(0, other.find('.')), ", not of ", name);
         }
-
-        internal::forbid_while_recording("saving or loading an optimizer's state", "do that between calls");
 
         // All is checked on a copy, which shares the tensors that are then loaded in place.
         State loaded = *state_;

@@ -3,7 +3,6 @@
 
 #include <numbers>
 
-#include "compile/recorder.hpp"
 #include "require_range.hpp"
 
 namespace tenon::optim {
@@ -165,7 +164,6 @@ std::vector<double> Schedule::next_rates(std::int64_t steps) const {
 }
 
 void Schedule::go_to(std::int64_t steps, const std::vector<double>& rates) {
-    internal::forbid_while_recording("making or stepping a schedule", "do that between calls");
     if (steps < 0 || steps == INT64_MAX) fail("a schedule cannot be at step ", steps);
     for (const double rate : rates) require_range("schedule", "the learning rate", rate);
     if (momentum_) optimizer_->set_momentum(momentum_(steps));
@@ -229,7 +227,6 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const ReduceLROnPlate
 }
 
 void ReduceLROnPlateau::step(double metric) {
-    internal::forbid_while_recording("stepping a schedule", "do that between calls");
     const bool is_min = options_.mode == PlateauMode::min;
     const double margin = is_min ? -options_.threshold : options_.threshold;
     const double bar = options_.threshold_mode == ThresholdMode::rel ? best_ * (1 + margin) : best_ + margin;

@@ -67,8 +67,7 @@ Managed* exported(const Tensor& tensor) {
     const Device device = tensor.device();
     if (!device.is_cpu() && device.kind() != "cuda") fail("to_dlpack: tensors on ", device, " cannot be shared");
     synchronize(device);
-    void* const address = tensor.array().own_address();
-    if (tensor.array().storage()) tensor.array().storage()->mark_exposed();
+    void* const address = tensor.array().address();
     auto* owner = new Export<Managed>{tensor.array(), tensor.shape(), tensor.strides()};
     owner->managed.dl_tensor = {.data = address,
                                 .device = {device.is_cpu() ? kDLCPU : kDLCUDA, device.index()},

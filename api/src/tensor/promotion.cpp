@@ -3,6 +3,8 @@
 #include <tenon/ops/create.hpp>
 #include <tenon/pointwise.hpp>
 
+#include <cmath>
+
 namespace tenon {
 
 using internal::kind_of;

@@ -4,9 +4,9 @@
 #include <tenon/ops/reduce.hpp>
 #include <tenon/ops/shape.hpp>
 
+#include "array/recorder.hpp"
 #include "autograd/graph.hpp"
 #include "axes.hpp"
-#include "compile/recorder.hpp"
 #include "image_order.hpp"
 
 namespace tenon {
@@ -24,7 +24,7 @@ Tensor copy_as(const char* name, const Tensor& input, LayoutPtr layout) {
 
 Device home_of_bools() {
     const internal::Recorder* recorder = internal::Recorder::active();
-    return recorder != nullptr ? recorder->device().value_or(current_device()) : Device::cpu();
+    return recorder != nullptr ? recorder->device().value_or(Device::cpu()) : Device::cpu();
 }
 
 }  // namespace
@@ -90,11 +90,10 @@ void* Tensor::host_address(DType wanted, bool writes) const {
     if (!device().is_cpu()) fail("span: the tensor is on ", device(), "; use to(\"cpu\") first");
     if (dtype() != wanted) fail("span: the tensor holds ", dtype(), ", not ", wanted);
     if (!is_contiguous()) fail("span: shape ", shape(), " with strides ", strides(), " is not contiguous");
-    if (writes && array().storage()) {
-        array().storage()->mark_written();
-        array().storage()->mark_exposed();
-    }
-    return array().own_address();
+    void* address = writes ? array().address() : array().own_address();
+    if (const std::shared_ptr<Storage>& storage = array().storage())
+        writes ? storage->mark_written() : storage->expose_to(Storage::Access::read);
+    return address;
 }
 
 Tensor Tensor::to(DType wanted) const {

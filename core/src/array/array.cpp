@@ -6,8 +6,8 @@
 #include <bit>
 
 #include "backends/device_state.hpp"
-#include "compile/recorder.hpp"
 #include "lineage.hpp"
+#include "recorder.hpp"
 
 namespace tenon {
 namespace {
@@ -18,9 +18,12 @@ void check_range(const Storage& storage, std::size_t offset, std::size_t bytes) 
     }
 }
 
-void forbid_reading_while_recording() {
-    internal::forbid_while_recording("reading a tensor's values",
-                                     "return the tensor and read it after the call, or choose with where()");
+std::atomic<std::uint64_t> storage_count = 0;
+
+/// For the host, which is about to use the memory itself.
+void make_ready_for_host(const Storage& storage, Storage::Access access) {
+    if (internal::Recorder* recorder = internal::Recorder::active()) recorder->before_host_access(storage, access);
+    storage.make_ready(access);
 }
 
 template <DType Type>
@@ -43,9 +46,11 @@ void Storage::make_twins(const std::shared_ptr<Storage>& original, const std::sh
     // Several threads may be viewing one tensor.
     if (original->twins_.compare_exchange_strong(known, first.get())) known = first.release();
     copy->twins_ = new Twins(*known);
+    for (Storage* each : {original.get(), copy.get()}) each->state_.fetch_or(has_twin, std::memory_order_acq_rel);
 }
 
-void Storage::check_twins() const {
+void Storage::check_content() const {
+    if ((state_ & is_lost) != 0) fail("this tensor has no values: the compiled call or the trace that made it failed");
     const Twins& twins = *twins_;
     if (twins.seen == *twins.writes) return;
     fail(
@@ -59,68 +64,93 @@ void Storage::outdate_twins() {
     twins.seen = ++*twins.writes;
 }
 
-Storage::Storage(Device device, std::size_t bytes) : device_(device), bytes_(bytes) {
-    materialise();
+Storage::Storage(Device device, std::size_t bytes) : device_(device), bytes_(bytes), number_(next_number()) {
+    if (bytes == 0) return;
+    const auto block = device_.state().pool().allocate(bytes);
+    buffer_ = block.buffer;
+    capacity_ = block.capacity;
+}
+
+Storage::Storage(Device device, void* buffer, std::size_t bytes, std::shared_ptr<void> owner)
+    : device_(device),
+      is_borrowed_(bytes != 0),
+      buffer_(buffer),
+      bytes_(bytes),
+      number_(next_number()),
+      owner_(std::move(owner)) {
+    if (is_borrowed_) exposure_.store(bit_of(Access::read) | bit_of(Access::write), std::memory_order_relaxed);
+}
+
+std::uint64_t Storage::next_number() {
+    return storage_count.fetch_add(1, std::memory_order_relaxed);
 }
 
 std::shared_ptr<Storage> Storage::placeholder(Device device, std::size_t bytes) {
-    auto storage = std::make_shared<Storage>(device, nullptr, bytes, nullptr);
-    storage->is_placeholder_ = bytes != 0;
+    auto storage = std::make_shared<Storage>(device, 0);
+    storage->bytes_ = bytes;
+    if (bytes != 0) storage->state_.store(lacks_memory, std::memory_order_relaxed);
     return storage;
 }
 
-void Storage::materialise() {
-    if (bytes_ == 0 || buffer_ != nullptr) return;
+std::shared_ptr<Storage> Storage::stand_in(Device device, std::size_t bytes, std::size_t number) {
+    std::shared_ptr<Storage> storage = placeholder(device, bytes);
+    storage->number_ = number;
+    return storage;
+}
+
+void Storage::materialise() const {
+    if (!is_placeholder()) return;
     const auto block = device_.state().pool().allocate(bytes_);
     buffer_ = block.buffer;
     capacity_ = block.capacity;
-    is_placeholder_ = false;
-    poison();
-}
-
-void Storage::poison() const {
-    if (!memory_poisoning_enabled()) return;
-    const std::vector<unsigned char> ones(std::min<std::size_t>(bytes_, 1 << 20), 0xff);
-    for (std::size_t done = 0; done < bytes_; done += ones.size())
-        device_.state().upload(buffer_, done, ones.data(), std::min(ones.size(), bytes_ - done));
+    state_.fetch_and(~lacks_memory, std::memory_order_acq_rel);
 }
 
 void Storage::materialise_in(std::shared_ptr<Storage> whole, std::size_t offset) {
     check_range(*whole, offset, bytes_);
-    buffer_ = static_cast<std::byte*>(whole->buffer()) + offset;
-    whole_ = std::move(whole);
-    is_placeholder_ = false;
+    buffer_ = static_cast<std::byte*>(whole->buffer_) + offset;
+    owner_ = std::move(whole);
+    state_.fetch_and(~lacks_memory, std::memory_order_acq_rel);
 }
 
-void Storage::fail_without_memory() {
-    fail("this tensor has no values: it was made while a compiled function was recorded, and that was never run");
+bool Storage::is_claimed_against(Access access, std::optional<Access> own) const {
+    return ((state_.load(std::memory_order_acquire) - (own ? weight_of(*own) : 0)) & claims_against(access)) != 0;
 }
 
-Storage::Storage(Device device, void* buffer, std::size_t bytes, std::shared_ptr<void> owner)
-    : device_(device), buffer_(buffer), bytes_(bytes), owner_(std::move(owner)) {}
+void Storage::clear_the_way(Access access) const {
+    if (is_claimed_against(access, std::nullopt)) internal::Recorder::run_claimants.load()(*this, access);
+    require_current();
+    if (!is_placeholder()) return;
+    static auto* const mutex = new std::mutex;  // threads may share an array that nothing has written yet
+    const std::lock_guard lock(*mutex);
+    materialise();
+}
+
+void* Storage::buffer() const {
+    make_ready_for_host(*this, Access::write);
+    return buffer_;
+}
 
 Storage::~Storage() {
     delete twins_.load(std::memory_order_relaxed);
     if (capacity_ != 0) device_.state().pool().release({buffer_, capacity_}, bytes_);
-    if (!owner_ || device_.is_cpu()) return;
+    if (!owner_ || !is_borrowed_ || device_.is_cpu()) return;
     try {
-        synchronize(device_);  // the owner knows nothing of the kernels that may still be using its buffer
+        device_.state().synchronize();  // the owner knows nothing of the kernels that may still be using its buffer
     } catch (const Error& error) {
         internal::host_table().log(TENON_LOG_ERROR, error.what());
     }
 }
 
 void Storage::write(std::size_t offset, const void* source, std::size_t bytes) {
-    internal::forbid_while_recording("writing raw bytes", "use tensor() or copy_()");
-    require_memory();
+    make_ready_for_host(*this, Access::write);
     check_range(*this, offset, bytes);
     if (bytes != 0) device_.state().upload(buffer_, offset, source, bytes);
     mark_written();
 }
 
 void Storage::read(std::size_t offset, void* target, std::size_t bytes) const {
-    forbid_reading_while_recording();
-    require_memory();
+    make_ready_for_host(*this, Access::read);
     check_range(*this, offset, bytes);
     if (bytes != 0) device_.state().download(target, buffer_, offset, bytes);
 }
@@ -135,7 +165,8 @@ Array::Array(std::shared_ptr<Storage> storage, LayoutPtr layout, std::size_t off
 Array Array::empty(LayoutPtr layout, Device device) {
     Array array;
     if (internal::Recorder* recorder = internal::Recorder::active()) {
-        array = recorder->add_temporary(std::move(layout), device);
+        array.storage_ = recorder->add_storage(device, layout->extent_bytes());
+        array.layout_ = std::move(layout);
     } else if (Observer* observer = ObserverScope::current()) {
         const ObserverScope unobserved(nullptr);
         array = observer->allocate(layout, device);
@@ -163,9 +194,15 @@ Array Array::immediate(std::int64_t value) {
 
 void* Array::own_address() const {
     if (!storage_) return const_cast<std::uint64_t*>(&offset_);
-    forbid_reading_while_recording();
-    storage_->require_memory();
-    return static_cast<std::byte*>(storage_->buffer()) + offset_;
+    make_ready_for_host(*storage_, Storage::Access::read);
+    return static_cast<std::byte*>(storage_->own_buffer()) + offset_;
+}
+
+void* Array::address() const {
+    if (!storage_) return own_address();
+    auto* start = static_cast<std::byte*>(storage_->buffer());
+    storage_->expose_to(Storage::Access::write);
+    return start + offset_;
 }
 
 void Array::upload(const void* source) const {
@@ -173,7 +210,7 @@ void Array::upload(const void* source) const {
     if (numel() == 0) return;
     const std::string_view bytes(static_cast<const char*>(source), layout_->extent_bytes());
     internal::Recorder* recorder = internal::Recorder::active();
-    recorder != nullptr ? recorder->add_upload(*this, source) : storage_->write(offset_, source, bytes.size());
+    if (recorder == nullptr || !recorder->add_upload(*this, source)) storage_->write(offset_, source, bytes.size());
     if (internal::Lineage::is_followed()) internal::Lineage::note_content(*this, std::hash<std::string_view>()(bytes));
 }
 
@@ -188,8 +225,6 @@ Array transfer(const Array& array, Device device) {
         result.upload(array.own_address());
         return result;
     }
-    internal::forbid_while_recording("copying a tensor to the host or to another device",
-                                     "do that before or after the call");
     if (!array.layout().is_dense()) {
         Array dense = base::copy_as(array, Layout::ordered_like(array.dtype(), array.shape(), array.layout()));
         return dense.device() == device ? dense : transfer(dense, device);

@@ -13,7 +13,7 @@ std::size_t Lineage::fingerprint_of(const Array& array) {
         const Entry outside{reinterpret_cast<std::uintptr_t>(storage.get()), true};
         content = entries_.try_emplace(storage, outside).first->second.hash;
         // Nothing tells what has been written through a pointer, but the bytes.
-        if (storage->is_exposed() && storage->device().is_cpu()) {
+        if (storage->is_exposed_to(Storage::Access::write) && storage->device().is_cpu()) {
             const auto* bytes = static_cast<const char*>(array.own_address());
             content = std::hash<std::string_view>()({bytes, array.layout().extent_bytes()});
         }

@@ -45,7 +45,7 @@ struct RunningLoad {
 Array without_claim(ArrayRef operand) {
     if (!operand || operand->is_immediate()) return operand ? *operand : Array();
     const Storage& storage = *operand->storage();
-    return {std::make_shared<Storage>(storage.device(), storage.buffer(), storage.bytes(), nullptr),
+    return {std::make_shared<Storage>(storage.device(), storage.own_buffer(), storage.bytes(), nullptr),
             operand->layout_ptr(), operand->offset()};
 }
 

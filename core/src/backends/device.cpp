@@ -106,10 +106,6 @@ std::string to_string(const Device& device) {
     return device.state().name();
 }
 
-void synchronize(Device device) {
-    device.state().synchronize();
-}
-
 MemoryStats memory_stats(Device device) {
     return device.state().pool().stats();
 }

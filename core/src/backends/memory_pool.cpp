@@ -43,12 +43,20 @@ std::string format_bytes(std::size_t bytes) {
 MemoryPool::Block MemoryPool::allocate(std::size_t bytes) {
     const bool pooled = memory_pool_enabled();
     const std::size_t size_class = class_of(bytes);
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     Block block = pooled ? take_cached(size_class) : Block{};
     if (block.capacity == 0) block = take_from_device(pooled ? capacity_of(size_class) : bytes, bytes);
     stats_.in_use += bytes;
     stats_.peak_in_use = std::max(stats_.peak_in_use, stats_.in_use);
+    lock.unlock();
+    if (memory_poisoning_enabled()) poison(block.buffer, bytes);
     return block;
+}
+
+void MemoryPool::poison(void* buffer, std::size_t bytes) const {
+    const std::vector<unsigned char> ones(std::min<std::size_t>(bytes, 1 << 20), 0xff);
+    for (std::size_t done = 0; done < bytes; done += ones.size())
+        device_.upload(buffer, done, ones.data(), std::min(ones.size(), bytes - done));
 }
 
 MemoryPool::Block MemoryPool::take_cached(std::size_t size_class) {

@@ -25,6 +25,9 @@ public:
     Block allocate(std::size_t bytes);
     void release(Block block, std::size_t bytes);
 
+    /// Fills memory with NaN, as `allocate` does if `memory_poisoning_enabled`.
+    void poison(void* buffer, std::size_t bytes) const;
+
     void empty_cache();
     void reset_peak();
     MemoryStats stats();

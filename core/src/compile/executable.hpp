@@ -1,61 +1,53 @@
-// A graph that is ready to be replayed: optimised, with a plan for each node and a place for each buffer.
+// A graph that is ready to be replayed: optimised, and with a kernel for each node.
 #pragma once
 
-#include <mutex>
-
-#include "passes/memory_plan.hpp"
+#include "graph/interpret.hpp"
+#include "layer_passes.hpp"
+#include "passes/arena.hpp"
+#include "step.hpp"
 
 namespace tenon::internal {
 
-class Instance;
+class DeviceGraphs;
 
 class Executable {
 public:
-    /// The storages that outlive a call, held for the length of one.
-    using Externals = SmallVector<std::shared_ptr<Storage>, 16>;
-
-    explicit Executable(Graph graph);
+    /// `graph` has been decomposed.
+    Executable(Graph graph, const LayerPasses& layer_passes);
     ~Executable();
+    Executable(const Executable&) = delete;
+    Executable& operator=(const Executable&) = delete;
 
-    /// Fills `externals`. Returns false if one has been freed or replaced, after which this can never run again.
-    bool find_externals(Externals& externals) const;
-
-    /// Whether an argument shares memory with another tensor, of which the recording knew nothing, and either is
-    /// written.
-    bool is_confused_by(List<Array> arguments, const Externals& externals) const;
-
-    /// Replays on the arguments, and returns results that no later call touches. Threads may call it at once.
-    Arrays run(List<Array> arguments, const Externals& externals);
-
-    /// A line for each kernel.
-    std::string describe() const;
+    /// Queues every step, and gives the outputs memory. Threads may call it at once.
+    void run(const Bindings& bindings);
 
     /// As the passes have left it.
     const Graph& graph() const { return graph_; }
-    std::size_t fingerprint() const { return graph_.fingerprint; }
-    std::size_t kernel_count() const { return graph_.nodes.size(); }
-    std::size_t arena_bytes() const { return memory_.bytes; }
+
+    /// The most that temporaries and workspaces need at once.
+    std::size_t scratch_bytes() const { return scratch_bytes_; }
 
 private:
-    friend class Instance;
+    /// A buffer's number, and the step before which it gets memory or after which it loses that.
+    struct Event {
+        std::size_t step;
+        std::size_t number;
+    };
 
-    void plan_nodes();
-    void allocate_arena();
+    void list_events(const std::vector<Lifetime>& lifetimes);
+
+    /// Takes each buffer from the pool when it is first needed, and gives it back when it is dead, as eager code does.
+    void run_from_pool(const Bindings& bindings, Addresses& addresses) const;
 
     Graph graph_;
-    std::vector<std::shared_ptr<const Plan>> plans_;
-    std::vector<std::size_t> workspace_bytes_;
-    ArenaLayout memory_;
-    /// The arena of the first instance.
-    std::shared_ptr<Storage> arena_;
-    std::vector<bool> is_written_;
-    std::vector<std::size_t> argument_numbers_;
-    std::vector<std::size_t> external_numbers_;
-    bool writes_outside_ = false;
+    std::vector<Step> steps_;
+    std::vector<std::size_t> inputs_;
+    std::vector<Event> births_;
+    std::vector<Event> deaths_;
+    std::size_t scratch_bytes_ = 0;
 
-    std::mutex mutex_;
-    bool is_arena_taken_ = false;
-    std::vector<std::unique_ptr<Instance>> idle_;
+    /// Null unless the device can capture.
+    std::unique_ptr<DeviceGraphs> device_graphs_;
 };
 
 }  // namespace tenon::internal

@@ -1,36 +1,50 @@
 // `apply`: from an op and its operands to a running kernel.
+#include "apply.hpp"
+
 #include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
 
 #include "array/lineage.hpp"
+#include "array/recorder.hpp"
 #include "collectives.hpp"
-#include "compile/recorder.hpp"
 #include "execute.hpp"
-#include "overlap.hpp"
 
 namespace tenon {
+namespace internal {
 namespace {
 
-using internal::Plan;
+Arrays record_or_dispatch(const Op& op, const Signature& signature) {
+    Recorder* recorder = Recorder::active();
+    return recorder != nullptr ? recorder->add_op(op, signature) : dispatch(op, signature);
+}
 
-const internal::Backend& backend_for(const Signature& signature, bool is_recording) {
+void make_ready(List<ArrayRef> operands, Storage::Access access) {
+    for (const ArrayRef operand : operands) {
+        if (operand && operand->storage()) operand->storage()->make_ready(access);
+    }
+}
+
+}  // namespace
+
+const Backend& backend_for(const Signature& signature) {
     const Storage* first = nullptr;
     for (const List<ArrayRef>& operands : {signature.inputs, signature.destinations}) {
         for (const ArrayRef operand : operands) {
             const Storage* storage = operand ? operand->storage().get() : nullptr;
-            if (storage != nullptr) is_recording ? storage->require_current() : storage->require_memory();
+            if (storage == nullptr) continue;
+            storage->require_current();
             if (first == nullptr) first = storage;
-            if (storage != nullptr && storage->device() != first->device()) {
+            if (storage->device() != first->device())
                 fail("its operands are on different devices, ", first->device(), " and ", storage->device());
-            }
         }
     }
-    return first != nullptr ? internal::Backend::on(first->device()) : internal::Backend::current();
+    for (const ArrayRef destination : signature.destinations) {
+        if (destination && destination->is_immediate()) fail("cannot write to a plain number");
+    }
+    return first != nullptr ? Backend::on(first->device()) : Backend::current();
 }
 
-Arrays dispatch(const Op& op, const Signature& signature);
-
-Arrays dispatch_through_copies(const Op& op, const Signature& signature, const internal::Overlaps& overlaps) {
+Arrays apply_to_copies(const Op& op, const Signature& signature, const Overlaps& overlaps) {
     std::vector<ArrayRef> inputs(signature.inputs.begin(), signature.inputs.end());
     std::vector<Array> copies;
     copies.reserve(overlaps.unsafe_inputs.size());
@@ -39,60 +53,65 @@ Arrays dispatch_through_copies(const Op& op, const Signature& signature, const i
         copies.push_back(base::copy_as(input, Layout::ordered_like(input.dtype(), input.shape(), input.layout())));
         inputs[at] = copies.back();
     }
-    return dispatch(op, {inputs, signature.attributes, signature.destinations});
+    return record_or_dispatch(op, {inputs, signature.attributes, signature.destinations});
 }
 
-Arrays dispatch(const Op& op, const Signature& signature) {
-    internal::Recorder* recorder = internal::Recorder::active();
-    const internal::Backend& backend = backend_for(signature, recorder != nullptr);
+Layouts output_layouts(const Op& op, const Signature& signature, const Dispatch& how, const Aliases& aliases) {
+    if (op.opaque_output >= 0) return find_plan({op, how, signature, aliases})->outputs();
+    Dispatch provisional = how;
+    provisional.is_provisional = true;
+    return Plan({op, provisional, signature, aliases}).outputs();
+}
+
+Arrays outputs_for(const Op& op, const Signature& signature, const Layouts& layouts, Device device) {
     const List<ArrayRef> destinations = signature.destinations;
-    for (const ArrayRef destination : destinations) {
-        if (destination && destination->is_immediate()) fail("cannot write to a plain number");
-    }
-    const auto overlaps = destinations.empty() ? internal::Overlaps() : internal::find_overlaps(op, signature);
-    if (!overlaps.unsafe_inputs.empty()) return dispatch_through_copies(op, signature, overlaps);
-
-    internal::Dispatch how = internal::Dispatch::on(backend);
-    how.is_provisional = recorder != nullptr && &op == &base::map_op;
-    // On an accelerator a contest may have to compile its rivals, which only a problem that recurs can repay.
-    how.postpones_contest = op.is_timed && recorder == nullptr && !backend.device().is_cpu();
-    auto plan = internal::find_plan({op, how, signature, overlaps.aliases});
-    if (plan->has_earned_contest()) {
-        how.postpones_contest = false;
-        plan = internal::find_plan({op, how, signature, overlaps.aliases});
-    }
-
     Arrays outputs;
-    for (const LayoutPtr& layout : plan->outputs()) {
+    for (const LayoutPtr& layout : layouts) {
         const std::size_t at = outputs.size();
         if (at < destinations.size() && destinations[at]) {
             destinations[at]->storage()->mark_written();
             outputs.push_back(*destinations[at]);
-        } else if (op.is_collective && at + 1 == plan->outputs().size()) {
-            outputs.push_back(internal::order_token(backend.device()));
+        } else if (op.is_collective && at + 1 == layouts.size()) {
+            outputs.push_back(order_token(device));
         } else {
-            outputs.push_back(layout ? Array::empty(layout, backend.device()) : Array());
+            outputs.push_back(layout ? Array::empty(layout, device) : Array());
         }
     }
+    return outputs;
+}
+
+Arrays dispatch(const Op& op, const Signature& signature) {
+    const Backend& backend = backend_for(signature);
+    make_ready(signature.inputs, Storage::Access::read);
+    make_ready(signature.destinations, Storage::Access::write);
+    const auto overlaps = signature.destinations.empty() ? Overlaps() : find_overlaps(op, signature);
+    if (!overlaps.unsafe_inputs.empty()) return apply_to_copies(op, signature, overlaps);
+
+    Dispatch how = Dispatch::on(backend);
+    // On an accelerator autotuning may have to compile the rivals, which only a problem that recurs can repay.
+    const bool may_tune = !how.postpones_contest;
+    how.postpones_contest = op.is_timed && (!may_tune || !backend.device().is_cpu());
+    auto plan = find_plan({op, how, signature, overlaps.aliases});
+    if (may_tune && plan->has_earned_contest()) {
+        how.postpones_contest = false;
+        plan = find_plan({op, how, signature, overlaps.aliases});
+    }
+
+    Arrays outputs = outputs_for(op, signature, plan->outputs(), backend.device());
     SmallVector<ArrayRef, 6> output_refs;
     output_refs.append(outputs);
-    const Call call{signature.inputs, signature.attributes, output_refs};
-    if (recorder != nullptr &&
-        (plan->action() == Plan::Action::kernel || plan->action() == Plan::Action::run_on_host)) {
-        recorder->add_node(op, call, internal::Dispatch::on(backend));
-    } else {
-        execute(op, *plan, call, plan->workspace() ? Array::empty(plan->workspace(), backend.device()) : Array());
-    }
+    execute(op, *plan, {signature.inputs, signature.attributes, output_refs},
+            plan->workspace() ? Array::empty(plan->workspace(), backend.device()) : Array());
     if (op.is_collective) outputs.pop_back();
     return outputs;
 }
 
-}  // namespace
+}  // namespace internal
 
 Arrays apply(const Op& op, List<ArrayRef> inputs, const Attributes& attributes, List<ArrayRef> destinations) {
     try {
         const Signature signature{inputs, attributes, destinations};
-        Arrays outputs = dispatch(op, signature);
+        Arrays outputs = internal::record_or_dispatch(op, signature);
         if (internal::Lineage::is_followed() && !is_decomposing()) internal::Lineage::note(op, signature, outputs);
         return outputs;
     } catch (Error& error) {

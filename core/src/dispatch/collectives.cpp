@@ -6,8 +6,8 @@
 #include <map>
 #include <mutex>
 
+#include "array/recorder.hpp"
 #include "backends/device_state.hpp"
-#include "compile/recorder.hpp"
 #include "execute.hpp"
 #include "overlap.hpp"
 #include "process/log.hpp"
@@ -16,13 +16,23 @@
 namespace tenon::internal {
 namespace {
 
+template <class T>
+struct PerDevice {
+    std::mutex mutex;
+    std::map<const DeviceState*, T> by_device;
+};
+
+template <class T>
+PerDevice<T>& all() {
+    static auto* const instance = new PerDevice<T>;
+    return *instance;
+}
+
 /// One `T(device)` for each device, made on first use and never destroyed.
 template <class T>
 T& one_for(Device device) {
-    static auto* const mutex = new std::mutex;
-    static auto* const all = new std::map<const DeviceState*, T>;
-    const std::lock_guard lock(*mutex);
-    return all->try_emplace(&device.state(), device).first->second;
+    const std::lock_guard lock(all<T>().mutex);
+    return all<T>().by_device.try_emplace(&device.state(), device).first->second;
 }
 
 struct Token {
@@ -79,6 +89,28 @@ const Array& order_token(Device device) {
     return one_for<Token>(device).array;
 }
 
+void start_recorded_collectives() {
+    std::vector<const Storage*> tokens;
+    {
+        const std::lock_guard lock(all<Token>().mutex);
+        for (const auto& [device, token] : all<Token>().by_device) tokens.push_back(token.array.storage().get());
+    }
+    for (const Storage* token : tokens) {
+        if (Recorder* recorder = Recorder::active()) recorder->before_host_access(*token, Storage::Access::write);
+    }
+}
+
+void* fork_second_stream(Device device) {
+    if (!SecondStream::is_possible_on(device)) return nullptr;
+    auto& second = one_for<SecondStream>(device);
+    second.fork();
+    return second.stream();
+}
+
+void join_second_stream(Device device) {
+    one_for<SecondStream>(device).join();
+}
+
 SideWork::~SideWork() {
     try {
         join();
@@ -90,6 +122,7 @@ SideWork::~SideWork() {
 void SideWork::start(const Op& op, const Array& array, const Attributes& attributes) {
     named(op.name, [&] {
         const Device device = array.device();
+        if (Recorder::active() == nullptr) array.storage()->make_ready(Storage::Access::write);
         const ArrayRef operands[] = {array, order_token(device)};
         const List<ArrayRef> in_place(operands, 1);
         const auto plan = plan_for_second_stream(op, {in_place, attributes, in_place}, device);
@@ -104,16 +137,14 @@ void SideWork::start(const Op& op, const Array& array, const Attributes& attribu
         in_use_.push_back(array);
         if (workspace.defined()) in_use_.push_back(workspace);
         array.storage()->mark_written();
-        auto& second = one_for<SecondStream>(device);
-        second.fork();
-        plan->prepared().launch(call, workspace, second.stream());
+        plan->prepared().launch(call, workspace, fork_second_stream(device));
     });
 }
 
 void SideWork::join() {
     for (std::size_t at = 0; at < in_use_.size(); ++at) {
         const Device device = in_use_[at].device();
-        if (at == 0 || device != in_use_[at - 1].device()) one_for<SecondStream>(device).join();
+        if (at == 0 || device != in_use_[at - 1].device()) join_second_stream(device);
     }
     in_use_.clear();
 }

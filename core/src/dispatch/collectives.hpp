@@ -9,11 +9,20 @@ namespace tenon::internal {
 /// compiler sees writes to memory that outlives a call, which it neither drops, merges nor reorders.
 const Array& order_token(Device device);
 
+/// Runs what this thread has recorded if that holds a collective, which other ranks may be waiting for.
+void start_recorded_collectives();
+
+/// The device's second stream, which now waits for all that has been queued. Null if there is none.
+void* fork_second_stream(Device device);
+
+/// Makes what is queued from now on wait for the second stream.
+void join_second_stream(Device device);
+
 /// Makes a device's name without an index, such as "cuda", mean device `index` of that kind, modulo their number.
 void set_default_device_index(int index);
 
 /// Runs collectives on a device's second stream, so that work which is queued after them need not wait. Where a device
-/// has none, and in a compiled function, whose graph has branches instead, it is `apply`.
+/// has none, and in a compiled function, whose replay does the same, it is `apply`.
 class SideWork {
 public:
     SideWork() = default;

@@ -19,7 +19,7 @@ struct Span {
 Span span_of(const Array& array, std::size_t operand, bool has_addresses) {
     const Storage* storage = array.storage().get();
     // A placeholder is a space of its own, named by its address.
-    const auto buffer = reinterpret_cast<std::uintptr_t>(storage->is_placeholder() ? storage : storage->buffer());
+    const auto buffer = reinterpret_cast<std::uintptr_t>(storage->is_placeholder() ? storage : storage->own_buffer());
     has_addresses &= !storage->is_placeholder();
     const std::uintptr_t start = array.offset() + (has_addresses ? buffer : 0);
     return {has_addresses ? 0 : buffer, start, start + array.layout().extent_bytes(), operand};

@@ -12,6 +12,8 @@
 namespace tenon::internal {
 namespace {
 
+thread_local const Dispatch* imposed_dispatch = nullptr;
+
 void warn_of_host_fallback(const Op& op, Device device) {
     static auto* const mutex = new std::mutex;
     static auto* const warned = new std::set<std::pair<const Op*, std::string>>;
@@ -23,7 +25,18 @@ void warn_of_host_fallback(const Op& op, Device device) {
 
 }  // namespace
 
+DispatchScope::DispatchScope(const Dispatch& dispatch) : dispatch_(dispatch), outer_(imposed_dispatch) {
+    if (&Backend::on(dispatch.backend->device()) != dispatch.backend) backend_.emplace(dispatch.backend->selection());
+    imposed_dispatch = &dispatch_;
+}
+
+DispatchScope::~DispatchScope() {
+    imposed_dispatch = outer_;
+}
+
 Dispatch Dispatch::on(const Backend& backend) {
+    if (const Dispatch* imposed = imposed_dispatch)
+        return {&backend, imposed->flags, imposed->thread_count, imposed->tunes, false, imposed->postpones_contest};
     const std::uint32_t flags =
         (tf32_allowed() ? TENON_ALLOW_TF32 : 0) | (deterministic() ? TENON_REQUIRE_DETERMINISM : 0);
     return {&backend, flags, num_threads(), tuning_enabled() && !deterministic()};

@@ -166,12 +166,12 @@ void load_all(const std::vector<const Prepared*>& kernels) {
 
 Prepared::Places Prepared::places_of(const Call& call) const {
     Places places;
-    auto& [buffers, offsets] = places;
+    auto& [buffers, offsets, workspace] = places;
     for (const List<ArrayRef>& operands : {call.inputs, call.outputs}) {
         for (const ArrayRef operand : operands) {
             const bool is_shown = operand && is_visible_to(kernel_, operand->layout());
             buffers.push_back(!is_shown            ? nullptr
-                              : operand->storage() ? operand->storage()->buffer()
+                              : operand->storage() ? operand->storage()->own_buffer()
                                                    : operand->own_address());
             offsets.push_back(is_shown ? operand->offset() : 0);
         }
@@ -180,17 +180,19 @@ Prepared::Places Prepared::places_of(const Call& call) const {
 }
 
 void Prepared::launch(const Call& call, const Array& workspace, void* stream) const {
-    launch(places_of(call), workspace, stream);
+    Places places = places_of(call);
+    if (workspace.defined()) places.workspace = {workspace.storage()->own_buffer(), workspace.offset()};
+    launch(places, stream);
 }
 
-void Prepared::launch(const Places& places, const Array& workspace, void* stream) const {
+void Prepared::launch(const Places& places, void* stream) const {
     if (!is_loaded_.load(std::memory_order_acquire)) load();
     const DeviceState& device = device_.state();
     const tenon_launch launch{.struct_size = sizeof(tenon_launch),
                               .buffers = places.buffers.data(),
                               .offsets = places.offsets.data(),
-                              .workspace = workspace.defined() ? workspace.storage()->buffer() : nullptr,
-                              .workspace_offset = workspace.offset(),
+                              .workspace = places.workspace.buffer,
+                              .workspace_offset = places.workspace.offset,
                               .stream = stream != nullptr ? stream : device.stream(),
                               .error_record = device.error_record()};
     if (!call_plugin([&] { check_status(kernel_.table.run(handle_, &launch), kernel_.info.plugin); }))

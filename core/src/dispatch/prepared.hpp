@@ -9,6 +9,14 @@
 
 namespace tenon::internal {
 
+/// A place in a device's memory.
+struct Address {
+    void* buffer = nullptr;
+    std::size_t offset = 0;
+
+    bool operator==(const Address& other) const = default;
+};
+
 class Prepared {
 public:
     /// Null if the kernel declines. `outputs` are the layouts of all outputs but an opaque one.
@@ -34,13 +42,14 @@ public:
     struct Places {
         SmallVector<void*, 16> buffers;
         SmallVector<std::size_t, 16> offsets;
+        Address workspace;
     };
 
     Places places_of(const Call& call) const;
 
     /// Without a stream, the launch goes to the device's own.
     void launch(const Call& call, const Array& workspace, void* stream = nullptr) const;
-    void launch(const Places& places, const Array& workspace, void* stream = nullptr) const;
+    void launch(const Places& places, void* stream = nullptr) const;
 
 private:
     /// Calls `body` unless the process is exiting and there is a replacement. Returns whether it did.

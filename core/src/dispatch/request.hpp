@@ -22,10 +22,24 @@ struct Dispatch {
     /// Takes the default kernel for now where a contest would be needed, since the problem may never come again.
     bool postpones_contest = false;
 
-    /// With the process's present settings.
+    /// With the process's present settings, or those of this thread's DispatchScope.
     static Dispatch on(const Backend& backend);
 
     bool operator==(const Dispatch& other) const = default;
+};
+
+/// Has this thread dispatch as it did when some work was recorded, whatever has been set since.
+class DispatchScope {
+public:
+    explicit DispatchScope(const Dispatch& dispatch);
+    ~DispatchScope();
+    DispatchScope(const DispatchScope&) = delete;
+    DispatchScope& operator=(const DispatchScope&) = delete;
+
+private:
+    Dispatch dispatch_;
+    std::optional<BackendScope> backend_;
+    const Dispatch* outer_;
 };
 
 /// Everything on which a plan depends. It borrows from the caller of `apply`.
@@ -40,7 +54,7 @@ struct Request {
 inline int alignment_of(const Array& array) {
     if (array.is_immediate()) return 0;
     const Storage& storage = *array.storage();
-    const auto start = storage.is_borrowed() ? reinterpret_cast<std::uintptr_t>(storage.buffer()) : 0;
+    const auto start = storage.is_borrowed() ? reinterpret_cast<std::uintptr_t>(storage.own_buffer()) : 0;
     const std::uintptr_t bits = (start + array.offset()) | 16;
     return static_cast<int>(bits & -bits);
 }

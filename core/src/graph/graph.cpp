@@ -1,12 +1,38 @@
 #include "graph.hpp"
 
-#include <tenon/core/error.hpp>
-
+#include <algorithm>
 #include <cstring>
 
-#include "dispatch/overlap.hpp"
-
 namespace tenon::internal {
+
+Device GraphNode::device() const {
+    for (const std::vector<Array>* operands : {&outputs, &inputs}) {
+        for (const Array& operand : *operands) {
+            if (operand.storage()) return operand.device();
+        }
+    }
+    return current_device();
+}
+
+const std::shared_ptr<Storage>& Graph::add_buffer(Device device, std::size_t bytes, GraphBuffer::Kind kind) {
+    buffers.push_back({kind, Storage::stand_in(device, bytes, buffers.size())});
+    return buffers.back().stand_in;
+}
+
+Array Graph::add_temporary(LayoutPtr layout, Device device) {
+    const std::size_t bytes = layout->extent_bytes();
+    return {add_buffer(device, bytes), std::move(layout)};
+}
+
+void Graph::drop_empty_nodes() {
+    std::erase_if(nodes, [](const GraphNode& node) { return node.op == nullptr; });
+}
+
+NodeCall::NodeCall(const std::vector<Array>& inputs, const Attributes& attributes, const std::vector<Array>& outputs)
+    : attributes_(attributes) {
+    inputs_.append(inputs);
+    outputs_.append(outputs);
+}
 
 bool is_same_view(const Array& a, const Array& b) {
     if (!a.defined() || !b.defined()) return a.defined() == b.defined();
@@ -19,55 +45,28 @@ std::size_t find_view(const std::vector<Array>& arrays, const Array& wanted) {
     return std::ranges::find_if(arrays, [&](const Array& each) { return is_same_view(each, wanted); }) - arrays.begin();
 }
 
+bool holds(const std::vector<Array>& arrays, const Array& wanted) {
+    return std::ranges::find(arrays, wanted.storage(), &Array::storage) != arrays.end();
+}
+
+bool share_a_buffer(const std::vector<Array>& first, const std::vector<Array>& second) {
+    return std::ranges::any_of(first, [&](const Array& each) { return each.storage() && holds(second, each); });
+}
+
+bool are_ordered(const GraphNode& a, const GraphNode& b) {
+    // A kernel may use an opaque input as scratch space.
+    const auto shares_scratch = [&](const Array& array) {
+        return array.storage() && array.layout().writer() != nullptr && holds(b.inputs, array);
+    };
+    return share_a_buffer(a.inputs, b.outputs) || share_a_buffer(a.outputs, b.outputs) ||
+           share_a_buffer(a.outputs, b.inputs) || std::ranges::any_of(a.inputs, shares_scratch);
+}
+
 void replace_storages(const Replacements& replacements, std::vector<Array>& arrays) {
     for (Array& array : arrays) {
         const auto found = replacements.find(array.storage().get());
         if (found != replacements.end()) array = Array(found->second, array.layout_ptr(), array.offset());
     }
-}
-
-bool holds(const std::vector<Array>& arrays, const Array& wanted) {
-    return std::ranges::find(arrays, wanted.storage(), &Array::storage) != arrays.end();
-}
-
-Array add_temporary(Graph& graph, LayoutPtr layout, Device device) {
-    auto storage = Storage::placeholder(device, layout->extent_bytes());
-    graph.numbers.emplace(storage.get(), graph.buffers.size());
-    graph.buffers.push_back({.stand_in = storage, .region = graph.buffers.size()});
-    return {std::move(storage), std::move(layout)};
-}
-
-bool share_a_region(const Graph& graph, const std::vector<Array>& first, const std::vector<Array>& second) {
-    return std::ranges::any_of(first, [&](const Array& a) {
-        return a.storage() && std::ranges::any_of(second, [&](const Array& b) {
-                   return b.storage() && graph.region_of(a) == graph.region_of(b);
-               });
-    });
-}
-
-bool are_ordered(const Graph& graph, const GraphNode& a, const GraphNode& b) {
-    // A kernel may use an opaque input as scratch space.
-    const auto shares_scratch = [&](const Array& array) {
-        return array.storage() && array.layout().writer() != nullptr && share_a_region(graph, {array}, b.inputs);
-    };
-    return share_a_region(graph, a.inputs, b.outputs) || share_a_region(graph, a.outputs, b.outputs) ||
-           share_a_region(graph, a.outputs, b.inputs) || std::ranges::any_of(a.inputs, shares_scratch);
-}
-
-std::shared_ptr<const Plan> plan_for(const GraphNode& node) {
-    const std::vector<ArrayRef> inputs(node.inputs.begin(), node.inputs.end());
-    const std::vector<ArrayRef> outputs(node.outputs.begin(), node.outputs.end());
-    const Signature signature{inputs, node.attributes, outputs};
-    return named(node.op->name, [&] {
-        const Overlaps overlaps = find_overlaps(*node.op, signature);
-        return overlaps.unsafe_inputs.empty() ? find_plan({*node.op, node.dispatch, signature, overlaps.aliases})
-                                              : nullptr;
-    });
-}
-
-const Kernel* kernel_for(const GraphNode& node) {
-    const std::shared_ptr<const Plan> plan = plan_for(node);
-    return plan && plan->action() == Plan::Action::kernel ? &plan->prepared().kernel() : nullptr;
 }
 
 }  // namespace tenon::internal

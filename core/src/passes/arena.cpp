@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <numeric>
+#include <set>
 
 namespace tenon::internal {
 namespace {
@@ -13,14 +15,12 @@ constexpr std::size_t slack_bytes = 1024;
 constexpr std::size_t work_limit = 10'000'000;
 constexpr std::size_t most_rounds = 64;
 
-/// Gives each lifetime in turn the lowest gap that is free for all its life. Those of `least_apart` bytes and more
-/// also stay clear of each other unless they have one size.
-ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::vector<std::size_t>& order,
-                           std::size_t least_apart = SIZE_MAX) {
-    const auto may_share = [&](const Lifetime& a, const Lifetime& b) {
-        return (a.last < b.first || b.last < a.first) &&
-               (a.bytes == b.bytes || std::min(a.bytes, b.bytes) < least_apart);
-    };
+/// Beyond this many, placing each by a look at all others would take too long.
+constexpr std::size_t most_searched = 3000;
+
+/// Gives each lifetime in turn the lowest gap that is free for all its life.
+ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::vector<std::size_t>& order) {
+    const auto may_share = [](const Lifetime& a, const Lifetime& b) { return a.last < b.first || b.last < a.first; };
     ArenaLayout layout{std::vector<std::size_t>(lifetimes.size())};
     std::vector<std::size_t> placed;  // by offset
     for (const std::size_t next : order) {
@@ -39,6 +39,58 @@ ArenaLayout place_in_order(const std::vector<Lifetime>& lifetimes, const std::ve
     }
     return layout;
 }
+
+/// Goes through the steps as an allocator would, with the smallest gap that fits.
+class Sweep {
+public:
+    ArenaLayout place(const std::vector<Lifetime>& lifetimes, std::vector<std::size_t> order) {
+        std::ranges::stable_sort(order, {}, [&](std::size_t at) { return lifetimes[at].first; });
+        ArenaLayout layout{std::vector<std::size_t>(lifetimes.size())};
+        const auto padded = [&](std::size_t at) { return (lifetimes[at].bytes + 255) / 256 * 256; };
+        std::multimap<std::size_t, std::size_t> alive;  // by last step
+        add_gap(0, SIZE_MAX);
+        for (const std::size_t next : order) {
+            for (auto dead = alive.begin(); dead != alive.end() && dead->first < lifetimes[next].first;
+                 dead = alive.erase(dead))
+                release(layout.offsets[dead->second], padded(dead->second));
+            const auto [size, offset] = *by_size_.lower_bound({padded(next), 0});
+            remove_gap(by_offset_.find(offset));
+            if (size > padded(next)) add_gap(offset + padded(next), size - padded(next));
+            layout.offsets[next] = offset;
+            layout.bytes = std::max(layout.bytes, offset + lifetimes[next].bytes);
+            alive.emplace(lifetimes[next].last, next);
+        }
+        return layout;
+    }
+
+private:
+    using Gaps = std::map<std::size_t, std::size_t>;
+
+    void add_gap(std::size_t offset, std::size_t size) {
+        by_offset_.emplace(offset, size);
+        by_size_.emplace(size, offset);
+    }
+
+    std::size_t remove_gap(Gaps::iterator gap) {
+        const std::size_t size = gap->second;
+        by_size_.erase({size, gap->first});
+        by_offset_.erase(gap);
+        return size;
+    }
+
+    void release(std::size_t offset, std::size_t size) {
+        if (const auto after = by_offset_.find(offset + size); after != by_offset_.end()) size += remove_gap(after);
+        auto before = by_offset_.lower_bound(offset);
+        if (before != by_offset_.begin() && (--before, before->first + before->second == offset)) {
+            offset = before->first;
+            size += remove_gap(before);
+        }
+        add_gap(offset, size);
+    }
+
+    Gaps by_offset_;
+    std::set<std::pair<std::size_t, std::size_t>> by_size_;
+};
 
 std::vector<std::size_t> largest_first(const std::vector<Lifetime>& lifetimes) {
     std::vector<std::size_t> order;
@@ -65,7 +117,7 @@ Peak peak_of(const std::vector<Lifetime>& lifetimes) {
 
 ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
     const std::vector<std::size_t> order = largest_first(lifetimes);
-    if (order.empty()) return place_in_order(lifetimes, order);
+    if (order.empty() || order.size() > most_searched) return Sweep().place(lifetimes, order);
 
     const Peak peak = peak_of(lifetimes);
     const std::size_t enough = peak.bytes + slack_bytes;
@@ -92,10 +144,6 @@ ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes) {
     try_order([&](const Lifetime& each) { return is_at_peak(each); });
     try_order([](const Lifetime& each) { return each.last - each.first; });
     return best;
-}
-
-ArenaLayout plan_arena_by_size(const std::vector<Lifetime>& lifetimes, std::size_t least_apart) {
-    return place_in_order(lifetimes, largest_first(lifetimes), least_apart);
 }
 
 }  // namespace tenon::internal

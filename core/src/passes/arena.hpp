@@ -31,7 +31,4 @@ Peak peak_of(const std::vector<Lifetime>& lifetimes);
 /// Places each in the lowest gap that is free for all its life, in the best of a few orders.
 ArenaLayout plan_arena(const std::vector<Lifetime>& lifetimes);
 
-/// A larger layout, in which those of `least_apart` bytes and more take only the place of others of their own size.
-ArenaLayout plan_arena_by_size(const std::vector<Lifetime>& lifetimes, std::size_t least_apart);
-
 }  // namespace tenon::internal

@@ -4,7 +4,10 @@
 
 #include <set>
 
+#include "footprint.hpp"
 #include "group.hpp"
+#include "node_plan.hpp"
+#include "passes.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -13,38 +16,6 @@ constexpr std::size_t most_members = 12;
 
 /// How far ahead members are looked for. Joining distant nodes would keep memory alive for long.
 constexpr std::size_t reach = 48;
-
-/// The memory that some nodes read and write.
-class Footprint {
-public:
-    explicit Footprint(const Graph& graph) : graph_(graph) {}
-
-    void add(const GraphNode& node) {
-        for (const Array& input : node.inputs) {
-            if (input.storage()) read_.insert(graph_.region_of(input));
-        }
-        for (const Array& output : node.outputs) {
-            if (output.storage()) written_.insert(graph_.region_of(output));
-        }
-    }
-
-    bool feeds(const GraphNode& node) const { return meets(written_, node.inputs); }
-
-    /// Whether a node cannot change places with these.
-    bool conflicts_with(const GraphNode& node) const {
-        return feeds(node) || meets(written_, node.outputs) || meets(read_, node.outputs);
-    }
-
-private:
-    bool meets(const std::set<std::size_t>& regions, const std::vector<Array>& arrays) const {
-        return std::ranges::any_of(
-            arrays, [&](const Array& array) { return array.storage() && regions.contains(graph_.region_of(array)); });
-    }
-
-    const Graph& graph_;
-    std::set<std::size_t> read_;
-    std::set<std::size_t> written_;
-};
 
 bool is_map_or_reduce(const GraphNode& node) {
     return node.op == &base::map_op || node.op == &base::reduce_op;
@@ -86,14 +57,13 @@ std::optional<GraphNode> take_reader(GraphNode& node, const Array& array) {
     const Attributes program{{"program", node.attributes.integers("program")},
                              {"results", node.attributes.integers("results")}};
     node.attributes = program.with({"count", count - 1});
-    return GraphNode{&base::map_op, program, take(node.inputs), take(node.outputs), node.dispatch};
+    return GraphNode{&base::map_op, program, take(node.inputs), take(node.outputs)};
 }
 
 class GroupFuser {
 public:
     explicit GroupFuser(Graph& graph) : graph_(graph), reads_(graph.buffers.size()) {
         for (const GraphNode& node : graph.nodes) count_reads(node.inputs, 1);
-        count_reads(graph.results, 1);
     }
 
     /// Returns whether the node at `first` has become part of another.
@@ -151,15 +121,15 @@ private:
 
     void count_reads(const std::vector<Array>& arrays, int change) {
         for (const Array& array : arrays) {
-            if (array.storage()) reads_[graph_.number_of(array)] += change;
+            if (array.storage()) reads_[number_of(array)] += change;
         }
     }
 
     std::vector<std::size_t> grow(std::size_t first, Kinds kinds) const {
         const std::vector<GraphNode>& nodes = graph_.nodes;
         std::vector<std::size_t> members{first};
-        Footprint inside(graph_);
-        Footprint downstream(graph_);
+        Footprint inside;
+        Footprint downstream;
         inside.add(nodes[first]);
         for (std::size_t at = first + 1; at < std::min(nodes.size(), first + reach) && members.size() < most_members;
              ++at) {
@@ -169,7 +139,7 @@ private:
                 inside.feeds(node) || (is_map_or_reduce(nodes[first]) && std::ranges::any_of(members, is_sibling));
             const bool is_wanted = node.op->fusion == Fusion::anywhere &&
                                    (kinds == Kinds::all || is_map_or_reduce(node) == is_map_or_reduce(nodes[first]));
-            if (is_related && is_wanted && node.dispatch == nodes[first].dispatch && !downstream.conflicts_with(node)) {
+            if (is_related && is_wanted && !downstream.conflicts_with(node)) {
                 members.push_back(at);
                 inside.add(node);
             } else if (inside.conflicts_with(node) || downstream.conflicts_with(node)) {
@@ -180,9 +150,9 @@ private:
     }
 
     std::optional<GraphNode> join(const std::vector<std::size_t>& members) {
-        Group group{graph_, {}, [&](const Array& output) {
+        Group group{{}, [&](const Array& output) {
                         return graph_.buffer_of(output).kind != GraphBuffer::Kind::temporary ||
-                               reads_[graph_.number_of(output)] > 0;
+                               reads_[number_of(output)] > 0;
                     }};
         for (const std::size_t at : members) count_reads(group.nodes.emplace_back(graph_.nodes[at]).inputs, -1);
         const bool is_one_program = std::ranges::all_of(group.nodes, is_map_or_reduce);
@@ -192,13 +162,13 @@ private:
     }
 
     static bool is_taken(const GraphNode& node) {
-        return !node.dispatch.backend->candidates(node.op->name).empty() && kernel_for(node) != nullptr;
+        return !Backend::on(node.device()).candidates(node.op->name).empty() && kernel_for(node) != nullptr;
     }
 
     /// The nodes between the members that no member has to follow.
     std::set<std::size_t> bystanders_of(const std::vector<std::size_t>& members) const {
         std::set<std::size_t> bystanders;
-        Footprint upstream(graph_);
+        Footprint upstream;
         for (std::size_t at = members.back(); at > members[0]; --at) {
             if (std::ranges::binary_search(members, at) || upstream.conflicts_with(graph_.nodes[at])) {
                 upstream.add(graph_.nodes[at]);
@@ -218,7 +188,7 @@ private:
         std::vector<GraphNode> after;
         const std::set<std::size_t> bystanders =
             is_small_product(nodes[members[0]]) ? bystanders_of(members) : std::set<std::size_t>();
-        Footprint downstream(graph_);
+        Footprint downstream;
         for (std::size_t at = members[0]; at <= members.back(); ++at) {
             const bool is_member = std::ranges::binary_search(members, at);
             const bool is_downstream = is_member || bystanders.contains(at) || downstream.conflicts_with(nodes[at]);
@@ -228,9 +198,10 @@ private:
         }
         count_reads(before.emplace_back(std::move(fused)).inputs, 1);
         std::ranges::move(after, std::back_inserter(before));
+        // The gap is left at the start, where the search has been.
         const auto start = nodes.begin() + static_cast<std::ptrdiff_t>(members[0]);
-        nodes.erase(std::ranges::move(before, start).out,
-                    nodes.begin() + static_cast<std::ptrdiff_t>(members.back()) + 1);
+        const auto stop = nodes.begin() + static_cast<std::ptrdiff_t>(members.back()) + 1;
+        std::fill(start, std::ranges::move_backward(before, stop).out, GraphNode());
     }
 
     Graph& graph_;
@@ -243,9 +214,9 @@ private:
 void fuse_groups(Graph& graph) {
     GroupFuser fuser(graph);
     for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
-        while (fuser.fuse_from(at)) {
-        }
+        if (graph.nodes[at].op != nullptr) fuser.fuse_from(at);
     }
+    graph.drop_empty_nodes();
 }
 
 }  // namespace tenon::internal

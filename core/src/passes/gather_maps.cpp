@@ -7,7 +7,10 @@
 #include <iterator>
 #include <list>
 
-#include "memory_plan.hpp"
+#include "footprint.hpp"
+#include "lifetimes.hpp"
+#include "node_plan.hpp"
+#include "passes.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -15,6 +18,8 @@ namespace {
 /// Fewer maps do better on branches of their own, and larger ones hardly notice their launch.
 constexpr std::size_t fewest_maps = 8;
 constexpr std::int64_t most_elements = 1 << 22;
+
+constexpr std::size_t most_open_batches = 32;
 
 /// Nodes by position, in the order in which a sweep met them. They all move to the last one's place.
 using Batch = std::vector<std::size_t>;
@@ -26,7 +31,7 @@ using Admits = std::function<bool(std::size_t, const Batch&)>;
 void merge(Graph& graph, const Batch& batch) {
     if (batch.size() < fewest_maps) return;
     const GraphNode& last = graph.nodes[batch.back()];
-    GraphNode merged{&base::map_each_op, last.attributes.with({"count", batch.size()}), {}, {}, last.dispatch};
+    GraphNode merged{&base::map_each_op, last.attributes.with({"count", batch.size()}), {}, {}};
     for (const std::size_t at : batch) {
         std::ranges::copy(graph.nodes[at].inputs, std::back_inserter(merged.inputs));
         std::ranges::copy(graph.nodes[at].outputs, std::back_inserter(merged.outputs));
@@ -47,33 +52,39 @@ bool is_small_flat_map(const GraphNode& node) {
 /// Carries maps along, forwards or backwards, until a node is in the way.
 void sweep(Graph& graph, bool goes_forwards, const Admits& admits) {
     std::vector<GraphNode>& nodes = graph.nodes;
-    std::list<Batch> open;
+    struct Open {
+        Batch batch;
+        Footprint footprint;
+    };
+    std::list<Open> open;
     for (std::size_t turn = 0; turn < nodes.size(); ++turn) {
         const std::size_t at = goes_forwards ? turn : nodes.size() - 1 - turn;
         const GraphNode& node = nodes[at];
-        open.remove_if([&](const Batch& batch) {
-            const auto stops = [&](std::size_t member) { return are_ordered(graph, nodes[member], node); };
-            const bool is_closed = std::ranges::any_of(batch, stops);
-            if (is_closed) merge(graph, batch);
+        const auto smallest = std::ranges::min_element(open, {}, [](const Open& each) { return each.batch.size(); });
+        const Open* surplus = open.size() > most_open_batches ? &*smallest : nullptr;
+        open.remove_if([&](const Open& each) {
+            const bool is_closed = &each == surplus || each.footprint.conflicts_with(node);
+            if (is_closed) merge(graph, each.batch);
             return is_closed;
         });
         if (!is_small_flat_map(node) || !admits(at, {})) continue;
-        const auto alike = std::ranges::find_if(open, [&](const Batch& batch) {
-            const GraphNode& first = nodes[batch[0]];
-            return first.attributes == node.attributes && first.dispatch == node.dispatch && admits(at, batch);
+        const auto alike = std::ranges::find_if(open, [&](const Open& each) {
+            return nodes[each.batch[0]].attributes == node.attributes && admits(at, each.batch);
         });
-        (alike != open.end() ? *alike : open.emplace_back()).push_back(at);
+        Open& joined = alike != open.end() ? *alike : open.emplace_back();
+        joined.batch.push_back(at);
+        joined.footprint.add(node);
     }
-    for (const Batch& batch : open) merge(graph, batch);
-    std::erase_if(nodes, [](const GraphNode& node) { return node.op == nullptr; });
+    for (const Open& each : open) merge(graph, each.batch);
+    graph.drop_empty_nodes();
 }
 
 }  // namespace
 
 void gather_maps(Graph& graph) {
-    std::vector<Lifetime> lifetimes = arena_lifetimes(graph, {});
+    std::vector<Lifetime> lifetimes = lifetimes_of(graph);
     const auto lifetime_of = [&](const Array& array) {
-        return array.storage() ? lifetimes[graph.number_of(array)] : Lifetime();
+        return array.storage() ? lifetimes[number_of(array)] : Lifetime();
     };
 
     // A map may run later if that frees as much memory as it holds on to.
@@ -87,7 +98,7 @@ void gather_maps(Graph& graph) {
     });
 
     // It may run earlier if its results would all be alive together anyway.
-    lifetimes = arena_lifetimes(graph, {});
+    lifetimes = lifetimes_of(graph);
     sweep(graph, false, [&](std::size_t at, const Batch& batch) {
         const auto outlives = [&](const Array& output) { return lifetime_of(output).last > batch[0]; };
         return batch.empty() || std::ranges::all_of(graph.nodes[at].outputs, outlives);

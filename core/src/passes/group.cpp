@@ -101,7 +101,7 @@ private:
     bool is_seen_otherwise(const Array& array) const {
         return array.storage() && std::ranges::any_of(values_, [&](const Value& value) {
                    return value.role != Role::input && !is_same_view(value.array, array) &&
-                          group_.graph.region_of(value.array) == group_.graph.region_of(array);
+                          value.array.storage() == array.storage();
                });
     }
 
@@ -212,7 +212,7 @@ std::optional<GraphNode> as_region(Group group) {
     for (std::size_t at = wiring->input_count; at < wiring->values.size(); ++at)
         layouts.push_back(wiring->values[at].layout_ptr());
     return GraphNode{&base::region_op, encode_region(wiring->steps, wiring->input_count, wiring->output_count, layouts),
-                     wiring->inputs(), wiring->outputs(), group.nodes[0].dispatch};
+                     wiring->inputs(), wiring->outputs()};
 }
 
 }  // namespace tenon::internal

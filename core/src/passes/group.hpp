@@ -11,7 +11,6 @@ namespace tenon::internal {
 
 /// Nodes that could run one straight after the other.
 struct Group {
-    const Graph& graph;
     std::vector<GraphNode> nodes;
     /// Whether anything outside the group may read an output.
     std::function<bool(const Array&)> is_needed;

@@ -17,11 +17,8 @@ std::optional<GraphNode> as_map(const GraphNode& reduce) {
     const auto type = static_cast<int>(compute_type(input.dtype()));
     const Shape words(int{TENON_OP_INPUT}, type, 0, 0, 0, TENON_OP_REDUCE_SUM + (kind - reduction_kinds), type, 0, 0,
                       0);
-    return GraphNode{&base::map_op,
-                     {{"program", words}, {"results", 1}},
-                     {input},
-                     {broadcast_to(reduce.outputs[0], input.shape())},
-                     reduce.dispatch};
+    return GraphNode{
+        &base::map_op, {{"program", words}, {"results", 1}}, {input}, {broadcast_to(reduce.outputs[0], input.shape())}};
 }
 
 /// The axes along which `array` repeats.
@@ -135,8 +132,7 @@ std::optional<GraphNode> as_map_reduce(Group group) {
     }
 
     const std::optional<Wiring> wiring = wire(group);
-    GraphNode node{.op = reductions.empty() ? &base::map_op : &base::map_reduce_op,
-                   .dispatch = group.nodes[0].dispatch};
+    GraphNode node{.op = reductions.empty() ? &base::map_op : &base::map_reduce_op};
     if (!wiring || !merge(group, *wiring, node)) return std::nullopt;
     Shape reduced;
     for (Array& input : node.inputs) input = input.storage() ? without_repeats(input) : input;

@@ -1,5 +1,8 @@
 // The pass that moves nodes past the moment at which most memory is in use.
-#include "memory_plan.hpp"
+#include <algorithm>
+
+#include "lifetimes.hpp"
+#include "passes.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -10,7 +13,7 @@ constexpr std::size_t least_share = 100;
 
 /// The first later node that must stay after this one, or the number of nodes.
 std::size_t first_follower(const Graph& graph, std::size_t step) {
-    const auto follows = [&](const GraphNode& later) { return are_ordered(graph, graph.nodes[step], later); };
+    const auto follows = [&](const GraphNode& later) { return are_ordered(graph.nodes[step], later); };
     return std::find_if(graph.nodes.begin() + step + 1, graph.nodes.end(), follows) - graph.nodes.begin();
 }
 
@@ -20,7 +23,7 @@ public:
 
     /// Returns false if no move helps.
     bool lower_peak() {
-        const std::vector<Lifetime> lifetimes = arena_lifetimes(graph_, workspace_bytes_);
+        const std::vector<Lifetime> lifetimes = lifetimes_of(graph_, workspace_bytes_);
         const Peak peak = peak_of(lifetimes);
         std::vector<std::pair<std::int64_t, std::size_t>> candidates;
         for (std::size_t step = 0; step < std::min(peak.step, graph_.nodes.size()); ++step) {
@@ -32,7 +35,7 @@ public:
             const std::size_t place = first_follower(graph_, step) - 1;
             if (place < peak.step || graph_.nodes[step].op->is_collective) continue;
             rotate(step, step + 1, place + 1);
-            if (peak_of(arena_lifetimes(graph_, workspace_bytes_)).bytes < peak.bytes) return true;
+            if (peak_of(lifetimes_of(graph_, workspace_bytes_)).bytes < peak.bytes) return true;
             rotate(step, place, place + 1);
         }
         return false;
@@ -46,7 +49,7 @@ private:
         for (const std::vector<Array>* operands : {&node.inputs, &node.outputs}) {
             for (const Array& array : *operands) {
                 if (!array.storage()) continue;
-                const Lifetime& lifetime = lifetimes[graph_.number_of(array)];
+                const Lifetime& lifetime = lifetimes[number_of(array)];
                 const auto bytes = static_cast<std::int64_t>(lifetime.bytes);
                 if (lifetime.first == step && lifetime.last >= peak) gain += bytes;
                 if (lifetime.first < step && lifetime.last < peak) gain -= bytes;

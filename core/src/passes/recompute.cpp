@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "memory_plan.hpp"
+#include "backends/device_state.hpp"
+#include "lifetimes.hpp"
+#include "passes.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -27,8 +29,7 @@ std::optional<Repeat> repeat_of(const Graph& graph, std::size_t step, std::size_
     const GraphNode& node = graph.nodes[step];
     if (node.outputs.size() != 1 || node.op->is_collective) return std::nullopt;
     const Array& result = node.outputs[0];
-    if (graph.buffer_of(result).kind != GraphBuffer::Kind::temporary || holds(graph.results, result))
-        return std::nullopt;
+    if (!graph.is_temporary(result)) return std::nullopt;
     std::size_t read = 0;
     for (const Array& input : node.inputs) read += input.storage() ? input.storage()->bytes() : 0;
     if (read * least_growth > result.storage()->bytes()) return std::nullopt;
@@ -42,7 +43,7 @@ std::optional<Repeat> repeat_of(const Graph& graph, std::size_t step, std::size_
         return std::nullopt;
     }
     const GraphNode inputs_alone{.inputs = node.inputs};
-    const auto changes_an_input = [&](const GraphNode& other) { return are_ordered(graph, inputs_alone, other); };
+    const auto changes_an_input = [&](const GraphNode& other) { return are_ordered(inputs_alone, other); };
     if (std::any_of(at(step), next, changes_an_input)) return std::nullopt;
     return Repeat{step, static_cast<std::size_t>(next - graph.nodes.begin()), result.storage()->bytes()};
 }
@@ -51,7 +52,7 @@ void insert(Graph& graph, const Repeat& repeat) {
     GraphNode copy = graph.nodes[repeat.node];
     const Storage& first = *copy.outputs[0].storage();
     const Array second =
-        add_temporary(graph, Layout::contiguous(DType::u8, static_cast<std::int64_t>(first.bytes())), first.device());
+        graph.add_temporary(Layout::contiguous(DType::u8, static_cast<std::int64_t>(first.bytes())), first.device());
     const Replacements replacements{{&first, second.storage()}};
     replace_storages(replacements, copy.outputs);
     for (std::size_t at = repeat.place; at < graph.nodes.size(); ++at)
@@ -63,10 +64,12 @@ void insert(Graph& graph, const Repeat& repeat) {
 
 void recompute_beyond(Graph& graph, std::size_t limit) {
     for (int count = 0; count < most_repeats; ++count) {
-        const std::vector<Lifetime> lifetimes = arena_lifetimes(graph, workspaces_of(graph));
+        const std::vector<Lifetime> lifetimes = lifetimes_of(graph, workspaces_of(graph));
         const Peak peak = peak_of(lifetimes);
-        const std::size_t bytes = plan_arena(lifetimes).bytes;
-        if (bytes <= limit + least_excess || peak.step >= graph.nodes.size()) return;
+        if (peak.step >= graph.nodes.size()) return;
+        const bool has_arena = graph.nodes[0].device().state().capture_extension() != nullptr;
+        const std::size_t bytes = has_arena ? plan_arena(lifetimes).bytes : peak.bytes;
+        if (bytes <= limit + least_excess) return;
         // The smallest that is enough, or else the largest.
         const auto rank = [&](const Repeat& repeat) {
             const std::size_t excess = bytes - limit;
@@ -74,13 +77,16 @@ void recompute_beyond(Graph& graph, std::size_t limit) {
         };
         std::optional<Repeat> best;
         for (std::size_t step = 0; step < peak.step; ++step) {
+            const Array& result = graph.nodes[step].outputs[0];
+            const Lifetime lifetime = result.storage() ? lifetimes[number_of(result)] : Lifetime();
+            if (lifetime.last <= peak.step || lifetime.bytes <= limit / least_share) continue;
             const std::optional<Repeat> repeat = repeat_of(graph, step, peak.step);
-            if (repeat && repeat->bytes > limit / least_share && (!best || rank(*repeat) < rank(*best))) best = repeat;
+            if (repeat && (!best || rank(*repeat) < rank(*best))) best = repeat;
         }
         if (!best) return;
         std::vector<GraphNode> before = graph.nodes;
         insert(graph, *best);
-        if (peak_of(arena_lifetimes(graph, workspaces_of(graph))).bytes < peak.bytes) continue;
+        if (peak_of(lifetimes_of(graph, workspaces_of(graph))).bytes < peak.bytes) continue;
         graph.nodes = std::move(before);
         return;
     }

@@ -2,7 +2,9 @@
 #include <tenon/core/base_ops.hpp>
 
 #include "group.hpp"
+#include "node_plan.hpp"
 #include "ops/program_words.hpp"
+#include "passes.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -52,7 +54,6 @@ public:
             count_uses(node.inputs);
             count_uses(node.outputs);
         }
-        count_uses(graph.results);
     }
 
     void redirect(std::size_t writer) {
@@ -78,19 +79,18 @@ public:
 private:
     void count_uses(const std::vector<Array>& arrays) {
         for (const Array& array : arrays) {
-            if (array.storage()) ++uses_[graph_.number_of(array)];
+            if (array.storage()) ++uses_[number_of(array)];
         }
     }
 
     bool is_only_copied(const Array& result) const {
-        return graph_.buffer_of(result).kind == GraphBuffer::Kind::temporary && uses_[graph_.number_of(result)] == 2;
+        return graph_.buffer_of(result).kind == GraphBuffer::Kind::temporary && uses_[number_of(result)] == 2;
     }
 
     bool is_free_for(const GraphNode& node, const Array& place) const {
-        return !share_a_region(graph_, node.inputs, {place}) &&
-               std::ranges::all_of(node.outputs, [&](const Array& output) {
-                   return !share_a_region(graph_, {output}, {place}) || are_disjoint(output, place);
-               });
+        return !share_a_buffer(node.inputs, {place}) && std::ranges::all_of(node.outputs, [&](const Array& output) {
+            return !share_a_buffer({output}, {place}) || are_disjoint(output, place);
+        });
     }
 
     bool is_used_between(std::size_t first, std::size_t last, const std::vector<std::size_t>& removed,
@@ -115,7 +115,7 @@ void remove_copies(Graph& graph) {
         // A map takes its copies in when it is fused.
         if (op != nullptr && op != &base::map_op && !op->is_collective) remover.redirect(at);
     }
-    std::erase_if(graph.nodes, [](const GraphNode& node) { return node.op == nullptr; });
+    graph.drop_empty_nodes();
 }
 
 }  // namespace tenon::internal

@@ -186,7 +186,6 @@ std::pair<Tensor, std::size_t> train(bool compiles, int batch) {
 TEST_P(Fusing, AStepNeedsNoMoreMemoryThanAnEagerOne) {
     EXPECT_LE(train<mnist::Mlp>(true, 16).second, train<mnist::Mlp>(false, 16).second);
     EXPECT_LE(train<mnist::Cnn>(true, 2).second, train<mnist::Cnn>(false, 2).second);
-    // Buffers of this size are kept apart for the threads' sake.
     if (current_plugins()[0].name != "cpu_onednn") return;
     EXPECT_LE(train<mnist::Cnn>(true, 48).second, train<mnist::Cnn>(false, 48).second);
 }
@@ -200,47 +199,6 @@ TEST_P(Fusing, ManySmallMapsOfOneKindShareALaunch) {
         return Tensors{x};
     };
     expect_in_plan("map_each(", expect_as_eager(chain, randn({9, 4, 4}) / 5));
-}
-
-/// Runs `function` on a row, and counts how many of that row's outer products the arena could hold.
-template <class Function>
-void expect_squares_in_arena(const Function& function, std::size_t count) {
-    constexpr std::int64_t side = 64;
-    const std::string plan = expect_as_eager(function, randn({1, side}) / side);
-    const std::size_t arena_bytes = std::stoul(plan.substr(plan.find("arena of ") + std::strlen("arena of ")));
-    // A library's workspace would be in there too.
-    if (current_plugins()[0].name != "cpu_reference") return;
-    EXPECT_EQ(arena_bytes / (side * side * sizeof(float)), count) << plan;
-}
-
-TEST_P(Fusing, ALargeResultWaitsUntilThePeakIsOverUnlessItsInputChanges) {
-    for (const bool changes_input : {false, true}) {
-        const auto function = [&](const Tensor& given) {
-            Tensor x = given.clone();
-            const Tensor outer = matmul(x.t(), x);
-            if (changes_input) x.mul_(2);
-            const Tensor wide = matmul(x.t(), x + 1);
-            return Tensors{matmul(matmul(x, matmul(wide, wide)), outer)};
-        };
-        expect_squares_in_arena(function, changes_input ? 3 : 2);
-    }
-}
-
-TEST_P(Fusing, ACheapResultIsComputedAgainAfterThePeakUnlessItsInputChanges) {
-    for (const bool changes_input : {false, true}) {
-        // In this training step the two outer products become one, which would wait while the wide ones are alive.
-        const Tensor weight = ones({}).requires_grad_();
-        const auto function = [&](const Tensor& given) {
-            (weight * 2).backward();
-            Tensor x = given.clone();
-            const Tensor wide = matmul(x.t(), matmul(x, matmul(x.t(), x)));
-            const Tensor row = matmul(x, matmul(wide, wide));
-            const Tensor outer = matmul(x.t(), x);
-            if (changes_input) x.mul_(2);
-            return Tensors{matmul(row + x, outer), x};
-        };
-        expect_squares_in_arena(function, changes_input ? 3 : 2);
-    }
 }
 
 TEST_P(Fusing, DeterministicRunsGiveTheSameBits) {
@@ -261,7 +219,7 @@ TEST_P(Fusing, ArgumentsAreReadAndWrittenAtEverNewAddresses) {
         for (int at = 0; at < 40; ++at) EXPECT_CLOSE(function(all[at], y), (32 * at + 12) << turn);
     }
     EXPECT_CLOSE(all.flatten(), arange(40 * 4) * 8.0);
-    EXPECT_EQ(function.stats().recordings, 1);
+    EXPECT_EQ(function.stats().recordings, 2) << "the second for any offset";
 }
 
 }  // namespace

@@ -113,9 +113,9 @@ TEST_P(Compile, SeesNewWeights) {
             trainer.model.head.bias.set_data(ones(3));
             trainer.step();
             trainer.model.to(DType::f64);
-            trainer.step();
+            for (int step = 0; step < 2; ++step) trainer.step();
         },
-        3);
+        2);
 }
 
 TEST_P(Compile, TakesAndReturnsTuplesVectorsAndNumbers) {
@@ -194,7 +194,7 @@ TEST_P(Compile, AWriteInvalidatesWhatAutogradSavedOutside) {
     EXPECT_ERROR(loss.backward(), "changed in place");
 }
 
-TEST_P(Compile, GradientsReachLeavesButNeverCrossTheBoundary) {
+TEST_P(Compile, GradientsCrossTheBoundaryBothWays) {
     const auto inner = compile([](const Tensor& x) { return exp(x); });
     const auto outer = compile([&](const Tensor& x) {
         sum(checkpoint([&](const Tensor& h) { return inner(h) * (rand(2) >= 0); }, x)).backward();
@@ -204,42 +204,58 @@ TEST_P(Compile, GradientsReachLeavesButNeverCrossTheBoundary) {
     for (const Tensor& argument : {x, x, other, x}) outer(argument);
     EXPECT_CLOSE(x.grad(), {3, 3 * 2.718282});
     EXPECT_CLOSE(other.grad(), {2.718282, 1});
-    EXPECT_ERROR((inner(x) + x).sum().backward(), "compiled function", "inside");
-    EXPECT_ERROR(outer(x * 2), "backward of mul", "before the compiled function");
+    for (int call = 0; call < 3; ++call) {
+        EXPECT_CLOSE(grad((inner(x) + x).sum(), x), {2, 3.718282});
+        x.grad() = Tensor();
+        outer(x * 2);
+        EXPECT_CLOSE(x.grad(), {2, 2 * 7.389056});
+    }
 }
 
-TEST_P(Compile, AFailedRecordingLeavesEverythingAsItWas) {
-    Network model;
-    optim::AdamW optimizer(model.parameters());
-    const Tensor x = randn({4, 1, 6, 6});
-    const Tensor gradient = model.head.bias.grad() = ones(3);
-    const Tensor weight = model.head.weight.detach().clone();
-    const std::uint64_t draws = default_generator().state().counter;
-    Tensor leaked;
-    const auto failing = [&](const std::function<void(const Tensor&)>& fault) {
-        compile([&](const Tensor& input) {
-            optimizer.zero_grad();
-            leaked = model(input).sum();
-            leaked.backward();
-            optimizer.step();
-            fault(leaked);
-        })(x);
-    };
-    EXPECT_ERROR(failing([](const Tensor& loss) { loss.item(); }), "inside a compiled function", "after the call");
-    EXPECT_ERROR(failing([&](const Tensor&) { to_string(weight); }), "inside a compiled function");
-    EXPECT_ERROR(failing([&](const Tensor&) { optimizer.set_learning_rate(1); }), "learning rate", "between calls");
-    EXPECT_ERROR(failing([&](const Tensor&) { model.eval(); }), "eval()");
-    EXPECT_ERROR(failing([&](const Tensor&) { manual_seed(1); }), "seeding");
-    EXPECT_ERROR(failing([&](const Tensor& loss) { weight += loss; }), "captured f32[3, 16]", "NoGrad");
-    EXPECT_THROW(failing([](const Tensor&) { throw std::logic_error("the user's own"); }), std::logic_error);
+TEST_P(Compile, WhatCameBeforeAThrowHasHappened) {
+    const Tensor total = zeros(1);
+    Tensor kept;
+    const auto function = compile([&](bool throws) {
+        kept = total.add_(1) * 10;
+        if (throws) throw std::logic_error("the user's own");
+        total.add_(100);
+    });
+    double expected = 0;
+    for (const bool throws : {false, true, true, false, true}) {
+        if (throws) {
+            EXPECT_THROW(function(true), std::logic_error);
+        } else {
+            function(false);
+        }
+        EXPECT_CLOSE(kept, {10 * (expected + 1)});
+        EXPECT_CLOSE(total, {expected += throws ? 1 : 101});
+    }
+}
 
-    EXPECT_ERROR(leaked + 1, "no values");
-    EXPECT_FALSE(weight.requires_grad());
-    EXPECT_TRUE(equal(model.head.weight, weight));
-    EXPECT_TRUE(model.head.bias.grad().is_same(gradient));
-    EXPECT_FALSE(model.head.weight.grad().defined());
-    EXPECT_EQ(model.norm.num_batches_tracked.item(), 0);
-    EXPECT_EQ(default_generator().state().counter, draws);
+TEST_P(Compile, ABadShapeThrowsWhereItIsApplied) {
+    const auto function = compile([](const Tensor& x) {
+        const Tensor doubled = x * 2;
+        try {
+            return matmul(doubled, ones({3, 1}));
+        } catch (const Error&) {
+            return doubled + 1;
+        }
+    });
+    for (int call = 0; call < 3; ++call) {
+        EXPECT_CLOSE(function(ones({1, 3})), {{6}});
+        EXPECT_CLOSE(function(ones({1, 2})), {{3, 3}});
+    }
+}
+
+TEST(CompileOnTheCpu, WhatAFailedReplayWasToComputeHasNoValues) {
+    const BackendScope scope("cpu");
+    Tensor kept;
+    const auto function = compile([&](const Tensor& rows) { kept = index_select(arange(3.0), 0, rows) + 1; });
+    EXPECT_ERROR(function(tensor({7})), "index 7");
+    EXPECT_ERROR(kept + 1, "no values");
+    EXPECT_ERROR(kept.item(), "no values");
+    function(tensor({2}));
+    EXPECT_CLOSE(kept, {3});
 }
 
 TEST_P(Compile, ReportsABadIndexOfAReplay) {
@@ -307,7 +323,7 @@ TEST_P(Compile, ReusesMemoryAndAsksForNoMore) {
     set_memory_pool_enabled(was_pooled);
 }
 
-TEST_P(Compile, ResultsShareNoMemoryWithEachOtherOrALaterCall) {
+TEST_P(Compile, ResultsShareMemoryAsEagerOnesDoAndNoneWithALaterCall) {
     const auto function = compile([](const Tensor& x) {
         const Tensor whole = (x + 1).t();
         const Tensor twice = x * 2;
@@ -316,7 +332,8 @@ TEST_P(Compile, ResultsShareNoMemoryWithEachOtherOrALaterCall) {
     std::vector<Tensors> calls;
     for (int call = 0; call < 3; ++call) calls.push_back(function(floats({{1, 2}, {3, 4}}) * call));
     calls[2][1].zero_();
-    EXPECT_CLOSE(calls[2][2], {{4, 8}, {12, 16}});
+    EXPECT_CLOSE(calls[2][2], {{0, 0}, {0, 0}});
+    EXPECT_CLOSE(calls[1][2], {{2, 4}, {6, 8}});
     EXPECT_CLOSE(calls[2][0], {{3, 7}, {5, 9}});
     EXPECT_CLOSE(calls[1][0], {{2, 4}, {3, 5}});
     EXPECT_CLOSE(calls[1][3], {0, 1});
@@ -353,36 +370,6 @@ TEST_P(Compile, ServesSeveralThreadsAtOnce) {
     }
     for (std::thread& thread : threads) thread.join();
     EXPECT_EQ(infer.stats().recordings, 1);
-}
-
-TEST(CompileCache, IsBoundedAndWarnsOnceWhenItThrashes) {
-    const auto scale = compile([](const Tensor& x, int factor) { return x * factor; });
-    testing::internal::CaptureStderr();
-    for (int factor = 0; factor < 40; ++factor) EXPECT_CLOSE(scale(ones(1), factor), {factor});
-    const std::string log = testing::internal::GetCapturedStderr();
-    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, "recorded 16 times", log);
-    scale(ones(1), 39);
-    EXPECT_EQ(scale.stats().recordings, 40);
-    scale(ones(1), 0);
-    EXPECT_EQ(scale.stats().recordings, 41);
-}
-
-TEST(CompileCache, ARebindingOfACapturedTensorIsRecordedAgain) {
-    Tensor state = zeros(1);
-    const auto advance = compile([&] { state = state + 1; });
-    for (int call = 0; call < 4; ++call) advance();
-    EXPECT_CLOSE(state, {4});
-}
-
-TEST(CompileVerification, ReportsACapturedValueThatHasChanged) {
-    double factor = 2;
-    const auto function = compile([&](const Tensor& x) { return dropout(x * factor + tensor({1.0})); });
-    set_verification_enabled(true);
-    for (int call = 0; call < 3; ++call) EXPECT_NO_THROW(function(ones(4)));
-    factor = 3;
-    EXPECT_ERROR(function(ones(4)), "TENON_VERIFY", "captures has changed");
-    set_verification_enabled(false);
 }
 
 }  // namespace

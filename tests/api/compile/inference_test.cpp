@@ -73,6 +73,7 @@ std::size_t count_of(const std::string& text, const std::string& fragment) {
 
 TEST_P(Inference, FoldsBatchNormAndPacksWeightsOnce) {
     const Network model;
+    const NoGrad no_grad;
     const auto infer = compile([&](const Tensor& x) { return model(x); });
     const Tensor x = randn({2, 3, 6, 5}).channels_last();
     EXPECT_CLOSE(infer(x), model(x), folded);
@@ -101,13 +102,31 @@ TEST_P(Inference, PlansForOtherShapesShareWhatIsPrepared) {
     const auto infer = compile(layer);
     infer(randn({2, 128}));
     const std::size_t before = memory_stats().in_use;
-    EXPECT_EQ(kernels_of(infer, randn({3, 128})).counts["pack_weight"], 0);
+    for (int call = 0; call < 2; ++call) EXPECT_EQ(kernels_of(infer, randn({3, 128})).counts["pack_weight"], 0);
+    EXPECT_EQ(infer.stats().recordings, 2);
     EXPECT_LT(memory_stats().in_use - before, infer.stats().arena_bytes + weight.numel());
     weight.mul_(-1);
     for (const int rows : {3, 2, 4, 5}) {
         const Tensor x = randn({rows, 128});
         EXPECT_CLOSE(infer(x), layer(x), folded) << rows;
     }
+}
+
+TEST_P(Inference, PreparedWeightsTakeLessMemoryThanTheWeights) {
+    if (GetParam() == std::string("cpu_reference")) GTEST_SKIP() << "it prepares no convolution";
+    const std::size_t before = memory_stats().in_use;
+    nn::Sequential model;
+    for (int layer = 0; layer < 6; ++layer)
+        model.push_back(nn::Sequential{nn::Conv2d(256, 256, 3, {.padding = 1}), nn::BatchNorm2d(256)});
+    model.push_back(nn::Sequential{nn::Flatten(), nn::Linear(256 * 64, 32)});
+    model.eval();
+    const std::size_t weights = memory_stats().in_use - before;
+    const NoGrad no_grad;
+    const auto infer = compile([&](const Tensor& x) { return model(x); });
+    const Tensor x = randn({1, 256, 8, 8});
+    for (int call = 0; call < 3; ++call) EXPECT_CLOSE(infer(x), model(x), folded);
+    EXPECT_NE(stages_of(infer).second, "");
+    EXPECT_LT(memory_stats().in_use - before, weights * 9 / 5);
 }
 
 TEST_P(Inference, SeesEveryWayInWhichAWeightChanges) {
@@ -136,7 +155,10 @@ TEST_P(Inference, SeesEveryWayInWhichAWeightChanges) {
          }},
         {"new data", [&] { model.head.weight.set_data(randn({5, 4})); }},
     };
-    const auto infer = compile([&](const Tensor& images) { return model(images); });
+    const auto infer = compile([&](const Tensor& images) {
+        const NoGrad no_grad;
+        return model(images);
+    });
     for (const auto& [name, change] : changes) {
         const Tensor before = infer(x);
         change();
@@ -144,7 +166,7 @@ TEST_P(Inference, SeesEveryWayInWhichAWeightChanges) {
         EXPECT_CLOSE(infer(x), model(x), folded) << name;
         EXPECT_NE(stages_of(infer).second, "") << name;
     }
-    EXPECT_EQ(infer.stats().recordings, 2);
+    EXPECT_EQ(infer.stats().recordings, 1);
 }
 
 TEST_P(Inference, RedoesAllThatAChangedTensorNeeds) {
@@ -274,7 +296,10 @@ TEST_P(Inference, LeavesAStepOfTrainingAlone) {
 
 TEST_P(Inference, ThreadsShareThePreparedWeights) {
     const Network model;
-    const auto infer = compile([&](const Tensor& x) { return model(x); });
+    const auto infer = compile([&](const Tensor& x) {
+        const NoGrad no_grad;
+        return model(x);
+    });
     for (int round = 0; round < 2; ++round) {
         model.block.conv1.weight.detach().mul_(-1.5);
         std::vector<std::jthread> threads;
@@ -290,6 +315,7 @@ TEST_P(Inference, ThreadsShareThePreparedWeights) {
 
 TEST_P(Inference, PassesVerification) {
     const Network model;
+    const NoGrad no_grad;
     const auto infer = compile([&](const Tensor& x) { return model(x); });
     const Tensor x = randn({1, 3, 6, 5});
     const bool was_enabled = verification_enabled();

@@ -70,19 +70,19 @@ TEST_P(Models, GptLoadsPublishedNames) {
     EXPECT_CLOSE(model(tokens), original(tokens));
 }
 
-TEST_P(Models, GptGeneratesFromOneRecording) {
+TEST_P(Models, GptGeneratesFromOneTrace) {
     const GPT2 model = tiny_gpt();
     const Tensor tokens = tensor({{1, 4, 0, 2, 3}, {0, 0, 3, 1, 4}});
     const Tensor expected = model(tokens);
     const models::KeyValueCache cache = model.make_cache(2, 5);
-    const auto step = compile([&](const Tensor& next) { return model(next, cache); });
+    const NoGrad no_grad;
+    const auto step = trace([&](const Tensor& next) { return model(next, cache); }, narrow(tokens, 1, 0, 1));
     for (int round = 0; round < 2; ++round) {
         cache.clear();
         EXPECT_CLOSE(model(tokens.slice(1, 0, 2), cache), expected.slice(1, 0, 2), {.absolute = 1e-5});
         for (std::int64_t at = 2; at < 5; ++at)
             EXPECT_CLOSE(step(narrow(tokens, 1, at, 1)), narrow(expected, 1, at, 1), {.absolute = 1e-5});
     }
-    EXPECT_EQ(step.stats().recordings, 1);
     EXPECT_CLOSE(cache.position, 5);
     EXPECT_ERROR(step(narrow(tokens, 1, 0, 1)), "index 5 is out of range");
 }

@@ -373,7 +373,7 @@ TEST(OptimizerOptions, AreChecked) {
     EXPECT_ERROR(OneCycleLR(plain, 1, 5), "cycle_momentum");
     EXPECT_ERROR(ReduceLROnPlateau(plain, {.factor = 1}), "factor", "1");
     OneCycleLR cycle(plain, 1, 1, {.cycle_momentum = false});
-    EXPECT_ERROR(compile([&] { cycle.step(); })(), "schedule", "between calls");
+    EXPECT_ERROR(trace([&] { cycle.step(); }), "learning rate", "traced function");
     cycle.step();
     EXPECT_ERROR(cycle.step(), "step 2", "total_steps=1");
 

@@ -109,8 +109,7 @@ private:
         std::shared_ptr<const Listing> bases;
     };
 
-    /// Shared, so that a compiled function can watch it wherever the module moves.
-    std::shared_ptr<bool> is_training_ = std::make_shared<bool>(true);
+    bool is_training_ = true;
     std::shared_ptr<const Listing> listing_;
 
     /// It does not move with the module.

@@ -1,6 +1,7 @@
 #include <tenon/data/csv.hpp>
 #include <tenon/ops/create.hpp>
 
+#include <cmath>
 #include <map>
 
 #include "column_names.hpp"

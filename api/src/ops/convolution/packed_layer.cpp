@@ -5,11 +5,12 @@
 
 #include "convolution.hpp"
 #include "ops/composite.hpp"
+#include "tensor/axes.hpp"
 
 namespace tenon::internal {
 namespace {
 
-enum Input { x_in, weight_in, bias_in, addend_in, packed_in };
+enum Input { x_in, weight_in, bias_in, addend_in, packed_in, scale_in };
 
 /// The result's layout, for an input that may exist only as a shape.
 LayoutPtr layer_layout(const Shape& shape, const Array& weight, const Attributes& attributes) {
@@ -37,6 +38,7 @@ Layouts layer_layouts(const Signature& signature) {
     const LayoutPtr result = layer_layout(x.shape(), *signature.inputs[weight_in], signature.attributes);
     if (signature.has_input(bias_in)) expect_input(signature, bias_in, "bias", x.dtype(), result->shape()[1]);
     if (signature.has_input(addend_in)) expect_input(signature, addend_in, "addend", x.dtype(), result->shape());
+    if (signature.has_input(scale_in)) expect_input(signature, scale_in, "scale", x.dtype(), result->shape()[1]);
     if (signature.has_input(packed_in) && signature.input(packed_in).writer() == nullptr)
         fail("the packed weight must come from pack_weight");
     return {result};
@@ -44,7 +46,9 @@ Layouts layer_layouts(const Signature& signature) {
 
 /// Without a packed weight, as in a case file, it packs one first, so that the same kernels run.
 void decompose_layer(const Call& call) {
-    const Tensor x = input(call, x_in), weight = input(call, weight_in), bias = input(call, bias_in);
+    const Tensor x = input(call, x_in), plain = input(call, weight_in), bias = input(call, bias_in),
+                 scale = input(call, scale_in);
+    const Tensor weight = scale.defined() ? plain * scale.reshape(along_axis(plain.dim(), 0, scale.numel())) : plain;
     const Tensor addend = input(call, addend_in);
     if (!input(call, packed_in).defined() && x.numel() > 0) {
         const Array packed = apply(pack_weight_op, {weight}, call.attributes.with({"shape", x.shape()}))[0];

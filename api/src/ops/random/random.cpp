@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "autograd/recomputation.hpp"
-#include "compile/host_state.hpp"
 #include "generator_scope.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
+#include "traced_draws.hpp"
 
 namespace tenon {
 namespace {
@@ -24,9 +24,9 @@ thread_local Generator* scoped_generator = nullptr;
 struct Key {
     Key(Generator* generator, Device device) {
         const Generator::State draw = internal::next_draw(generator);
-        internal::HostWatcher* watcher = internal::HostWatcher::active();
-        std::tie(seed, counter) = watcher != nullptr ? std::pair<Operand, Operand>(watcher->key_of(draw, device))
-                                                     : std::pair<Operand, Operand>(draw.seed, draw.counter);
+        internal::TracedDraws* traced = internal::TracedDraws::active();
+        std::tie(seed, counter) = traced != nullptr ? std::pair<Operand, Operand>(traced->key_of(draw, device))
+                                                    : std::pair<Operand, Operand>(draw.seed, draw.counter);
     }
 
     Operand seed;
@@ -85,18 +85,18 @@ Tensor drop(const Tensor& input, const Tensor& seed, const Tensor& counter, doub
 Generator::Generator(std::uint64_t seed) : data_(std::make_shared<internal::GeneratorState>(seed, 0)) {}
 
 Generator::State Generator::state() const {
-    internal::forbid_while_recording("reading a generator's state", "do that before or after the call");
+    internal::forbid_while_tracing("reading a generator's state");
     return {data_->seed, data_->counter};
 }
 
 void Generator::set_state(State state) {
-    internal::forbid_while_recording("seeding a generator", "do that before the call");
+    internal::forbid_while_tracing("seeding a generator");
     data_->seed = state.seed;
     data_->counter = state.counter;
 }
 
 Generator::State Generator::next() {
-    internal::forbid_while_recording("drawing on the host", "use rand() and its kin");
+    internal::forbid_while_tracing("drawing on the host");
     return {data_->seed, data_->counter++};
 }
 

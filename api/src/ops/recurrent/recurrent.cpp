@@ -1,8 +1,9 @@
 // Stacks of recurrent layers, each of which is one composite, and single cells, which are made of ordinary ops.
+#include <tenon/autograd.hpp>
 #include <tenon/ops.hpp>
 #include <tenon/ops/recurrent.hpp>
 
-#include "compile/host_state.hpp"
+#include "array/recorder.hpp"
 #include "ops/along_axis.hpp"
 #include "recurrent_layer.hpp"
 #include "tensor/axes.hpp"
@@ -67,8 +68,8 @@ Tensor checked_lengths(const Tensor& given, const Tensor& x) {
     if ((given.dtype() != DType::i64 && given.dtype() != DType::i32) || given.dim() > 1 || given.numel() != x.size(1))
         fail("the lengths must be i64 or i32 of shape [", x.size(1), "], but are ", given.array().layout());
     const Tensor lengths = as_index(given).reshape(given.numel());
-    if (!lengths.device().is_cpu() || HostWatcher::active() != nullptr) {
-        // The values cannot be read here, but looking each one up in 0, 1... T reports a bad one when it runs.
+    if (!lengths.device().is_cpu() || Recorder::active() != nullptr) {
+        // Reading the values would wait for them, but looking each one up in 0, 1... T reports a bad one when it runs.
         return index_select(arange(steps + 1, {.device = x.device()}), 0, lengths.to(x.device()));
     }
     for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {

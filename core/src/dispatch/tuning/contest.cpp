@@ -3,6 +3,7 @@
 #include <tenon/core/error.hpp>
 #include "ops/core_ops.hpp"
 
+#include "array/recorder.hpp"
 #include "dispatch/execute.hpp"
 #include "dispatch/overlap.hpp"
 #include "ops/region.hpp"
@@ -121,6 +122,7 @@ std::string contender_name(const Prepared* kernel) {
 
 std::optional<std::size_t> hold_contest(const Request& request, const Layouts& outputs,
                                         const std::vector<std::unique_ptr<Prepared>>& kernels) {
+    const Recorder::Pause for_real;
     // A fault in earlier work belongs to the caller, and not to a contender.
     synchronize(request.dispatch.backend->device());
     try {

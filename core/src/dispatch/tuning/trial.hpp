@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "compile/recorder.hpp"
+#include "dispatch/plan.hpp"
 
 namespace tenon::internal {
 
@@ -59,7 +59,6 @@ private:
     void reset_outputs() const;
     Samples sample_outputs() const;
 
-    Recorder::Pause pause_;
     Device device_;
     Attributes attributes_;
     Aliases aliases_;

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string_view>
 
-#include "group.hpp"
+#include "layers.hpp"
 #include "ops/program_words.hpp"
 #include "ops/region.hpp"
+#include "passes/group.hpp"
+#include "passes/node_plan.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -50,8 +53,12 @@ void set_program(GraphNode& map, const std::vector<Instruction>& steps, Shape re
 /// Rewrites one pair of regions, the first of which stores `saved` for the second.
 class Narrower {
 public:
-    Narrower(Graph& graph, GraphNode& writer, GraphNode& reader, Array saved)
-        : graph_(graph), writer_(writer), reader_(reader), saved_(std::move(saved)) {}
+    Narrower(Graph& graph, GraphNode& writer, GraphNode& reader, Array saved, bool has_other_readers)
+        : graph_(graph),
+          writer_(writer),
+          reader_(reader),
+          saved_(std::move(saved)),
+          has_other_readers_(has_other_readers) {}
 
     void use_winners() {
         constexpr std::int64_t byte_values = 256;
@@ -93,13 +100,12 @@ public:
     }
 
 private:
-    Array temporary(const LayoutPtr& layout) { return add_temporary(graph_, layout, saved_.device()); }
+    Array temporary(const LayoutPtr& layout) { return graph_.add_temporary(layout, saved_.device()); }
 
     GraphNode node_of(const char* name, const Array& input, const Attributes& attributes = {}) {
         const Op* op = find_op(name);
         const ArrayRef inputs[] = {input};
-        return {
-            op, attributes, {input}, {temporary(op->shape_rule({{inputs, 1}, attributes, {}})[0])}, reader_.dispatch};
+        return {op, attributes, {input}, {temporary(op->shape_rule({{inputs, 1}, attributes, {}})[0])}};
     }
 
     Nodes steps_of(const GraphNode& region) {
@@ -108,20 +114,18 @@ private:
             for (const ArrayRef operand : operands) all.push_back(operand ? *operand : Array());
             return all;
         };
-        const std::vector<ArrayRef> inputs(region.inputs.begin(), region.inputs.end());
-        const std::vector<ArrayRef> outputs(region.outputs.begin(), region.outputs.end());
         Nodes steps;
         for_each_step(
-            {inputs, region.attributes, outputs}, [&](const LayoutPtr& layout) { return temporary(layout); },
+            NodeCall(region).call(), [&](const LayoutPtr& layout) { return temporary(layout); },
             [&](const Op& op, const Call& call) {
-                steps.push_back({&op, call.attributes, arrays(call.inputs), arrays(call.outputs), region.dispatch});
+                steps.push_back({&op, call.attributes, arrays(call.inputs), arrays(call.outputs)});
             });
         return steps;
     }
 
     /// A region of `steps`, if the backend takes it. Its outputs are what `is_needed`.
     std::optional<GraphNode> join(Nodes steps, const std::function<bool(const Array&)>& is_needed) const {
-        std::optional<GraphNode> region = as_region({graph_, std::move(steps), is_needed});
+        std::optional<GraphNode> region = as_region({std::move(steps), is_needed});
         return region && kernel_for(*region) != nullptr ? region : std::nullopt;
     }
 
@@ -130,10 +134,7 @@ private:
         std::optional<GraphNode> reader =
             join(std::move(backward), [&](const Array& output) { return holds(reader_.outputs, output); });
         if (!reader) return;
-        const bool is_still_read =
-            holds(graph_.results, saved_) || std::ranges::any_of(graph_.nodes, [&](const GraphNode& node) {
-                return holds(&node == &reader_ ? reader->inputs : node.inputs, saved_);
-            });
+        const bool is_still_read = has_other_readers_ || holds(reader->inputs, saved_);
         Nodes forward = steps_of(writer_);
         forward.insert(forward.end(), answer.begin(), answer.end());
         std::optional<GraphNode> writer = join(std::move(forward), [&](const Array& output) {
@@ -149,29 +150,36 @@ private:
     GraphNode& writer_;
     GraphNode& reader_;
     Array saved_;
+    bool has_other_readers_;
 };
 
-/// The node that writes a temporary, if no other does and it is a region that has that very view as an output.
-GraphNode* sole_writer(Graph& graph, const Array& array) {
-    if (!array.storage() || graph.buffer_of(array).kind != GraphBuffer::Kind::temporary) return nullptr;
-    const auto writes = [&](const GraphNode& node) { return holds(node.outputs, array); };
-    if (std::ranges::count_if(graph.nodes, writes) != 1) return nullptr;
-    GraphNode& node = *std::ranges::find_if(graph.nodes, writes);
-    return node.op == &base::region_op && find_view(node.outputs, array) < node.outputs.size() ? &node : nullptr;
-}
+struct Users {
+    std::vector<GraphNode*> writers;
+    std::set<const GraphNode*> readers;
+};
 
 }  // namespace
 
 void narrow_saved(Graph& graph) {
+    std::vector<Users> users(graph.buffers.size());
+    for (GraphNode& node : graph.nodes) {
+        for_each_buffer(node.inputs, [&](std::size_t number) { users[number].readers.insert(&node); });
+        for_each_buffer(node.outputs, [&](std::size_t number) { users[number].writers.push_back(&node); });
+    }
     for (GraphNode& reader : graph.nodes) {
         if (reader.op != &base::region_op) continue;
         // A copy, since narrowing replaces the list.
         for (const Array& input : std::vector(reader.inputs)) {
-            GraphNode* writer = sole_writer(graph, input);
-            if (writer == nullptr || writer >= &reader || writer->dispatch != reader.dispatch) continue;
-            Narrower narrower(graph, *writer, reader, input);
+            if (!graph.is_temporary(input)) continue;
+            auto& [writers, readers] = users[number_of(input)];
+            GraphNode* writer = writers.size() == 1 ? writers[0] : &reader;
+            if (writer >= &reader || writer->op != &base::region_op ||
+                find_view(writer->outputs, input) == writer->outputs.size())
+                continue;
+            Narrower narrower(graph, *writer, reader, input, readers.size() > readers.count(&reader));
             narrower.use_winners();
             narrower.use_bits();
+            if (!holds(reader.inputs, input)) readers.erase(&reader);
         }
     }
 }

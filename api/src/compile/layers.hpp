@@ -1,0 +1,18 @@
+// The passes that know Tenon's layers.
+#pragma once
+
+#include "compile/layer_passes.hpp"
+
+namespace tenon::internal {
+
+/// Folds a scale and shift for each channel, such as batch norm's, into a layer with constant weights before it. Where
+/// the backend packs weights, the layer then becomes a `packed_layer`, with any addition and relu that follow.
+void rewrite_layers(Graph& graph, const ConstantInputs& inputs);
+
+/// Where a region reads an earlier one's result only to compare it with a number, or to find the maxima that were
+/// pooled, lets the earlier one store the answer instead: a bit for each element, or a byte for each window.
+void narrow_saved(Graph& graph);
+
+inline constexpr LayerPasses layer_passes{rewrite_layers, narrow_saved};
+
+}  // namespace tenon::internal

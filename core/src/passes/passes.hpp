@@ -1,0 +1,43 @@
+// The passes that rewrite a graph, in the order in which they run. Each takes time about linear in the nodes. Those
+// that ask a backend ask the one that this thread would dispatch to.
+#pragma once
+
+#include "graph/graph.hpp"
+
+#pragma GCC visibility push(default)  // for their tests
+namespace tenon::internal {
+
+/// Replaces each op that no kernel takes by its decomposition, unless that needs values or another device.
+void decompose(Graph& graph);
+
+/// Drops the nodes whose results nothing reads.
+void remove_dead_work(Graph& graph);
+
+/// Lets a node that repeats an earlier one share its results, unless they would have to wait while memory use peaks.
+void remove_repeated_work(Graph& graph);
+
+/// Lets a kernel whose result is only copied write to the copy's place.
+void remove_copies(Graph& graph);
+
+/// Merges chains of `map` nodes, so that what passes between them never reaches memory.
+void fuse_maps(Graph& graph);
+
+/// Replaces groups of nodes by one `map`, `map_reduce` or `region`, where the backend takes that.
+void fuse_groups(Graph& graph);
+
+/// Makes one `map_each` of many small maps that have one program.
+void gather_maps(Graph& graph);
+
+/// Runs a node later if its results are larger than its inputs and would only wait while the memory use peaks. With a
+/// small batch, that is so for the gradients of the last layers' weights.
+void postpone_large_results(Graph& graph);
+
+/// While more than `limit` bytes would be needed, runs a cheap node twice instead of keeping its result across the
+/// peak.
+void recompute_beyond(Graph& graph, std::size_t limit);
+
+/// Lets a node write over an input that nothing reads afterwards, where its op and kernel allow that.
+void reuse_inputs(Graph& graph);
+
+}  // namespace tenon::internal
+#pragma GCC visibility pop
