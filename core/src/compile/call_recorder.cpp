@@ -1,7 +1,5 @@
 #include "call_recorder.hpp"
 
-#include "dispatch/apply.hpp"
-
 namespace tenon::internal {
 namespace {
 
@@ -39,12 +37,6 @@ void for_each_storage(const Signature& signature, Visit&& visit) {
     }
 }
 
-/// Timing kernels is left to graphs that come back.
-Dispatch without_autotuning(Dispatch how) {
-    how.postpones_contest = true;
-    return how;
-}
-
 /// Whether the program could change an input, or look at a destination, through a pointer.
 bool is_exposed(const Signature& signature) {
     bool found = false;
@@ -80,6 +72,7 @@ CallRecorder& CallRecorder::begin(GraphCache& cache) {
 
 void CallRecorder::end() {
     set_active(nullptr);
+    untimed_.reset();
     std::exception_ptr failure;
     {
         const std::lock_guard lock(mutex_);
@@ -195,11 +188,15 @@ Arrays CallRecorder::add_node(const Op& op, const Signature& signature, const Di
              is_followed ? List<Array>(followed_->recorded.graph.nodes[node_count_].outputs) : List<Array>())
             layouts.push_back(each.layout_ptr());
         outputs = outputs_for(op, signature, layouts, device);
+    } else if (is_followed && is_alone_ && followed_->ends_calls && !op.is_collective) {
+        stand_aside();
+        lock.unlock();
+        return dispatch(op, signature);
     } else {
         lock.unlock();
         {
             const Pause pause;
-            const DispatchScope untimed(without_autotuning(how));
+            const UntimedScope untimed;
             outputs = dispatch(op, signature);
         }
         if (op.is_collective) outputs.push_back(*signature.destinations[outputs.size()]);
@@ -207,6 +204,15 @@ Arrays CallRecorder::add_node(const Op& op, const Signature& signature, const Di
     }
     append(op, signature, numbers, outputs, is_followed);
     return outputs;
+}
+
+/// Comparing the remaining ops could only confirm a count. If they differ, that shows once the graph is due.
+void CallRecorder::stand_aside() {
+    cache_->note_likely_run(*followed_);
+    if (pieces_.size() < most_pieces) pieces_.push_back({followed_, nullptr});
+    forget_graph();
+    set_active(nullptr);
+    untimed_.emplace();
 }
 
 bool CallRecorder::follow(const Op& op, const Signature& signature, const Numbers& numbers) {
@@ -219,9 +225,10 @@ bool CallRecorder::follow(const Op& op, const Signature& signature, const Number
         return known.dispatch == dispatch_ && goes_on(known) &&
                (node_count_ == 0 || known.starts_like(followed_->recorded, node_count_));
     };
-    GraphCache::EntryPtr other = cache_->find(std::cref(fits));
-    if (!other) return false;
-    followed_ = std::move(other);
+    GraphCache::Found other = cache_->find(std::cref(fits));
+    if (!other.entry) return false;
+    followed_ = std::move(other.entry);
+    is_alone_ = other.is_alone;
     return true;
 }
 
@@ -284,7 +291,7 @@ void CallRecorder::run_recorded(Body&& body) {
 }
 
 void CallRecorder::run_op_by_op(const Bindings& bindings) const {
-    const DispatchScope untimed(without_autotuning(dispatch_));
+    const UntimedScope untimed;
     interpret(current_graph(), bindings);
 }
 
@@ -298,6 +305,7 @@ void CallRecorder::finish_graph(const char* reason) {
     Bindings& bindings = held_.bind();
     if (node_count_ == 0) return forget_graph();
     GraphCache::EntryPtr entry = entry_for_graph();
+    entry->ends_calls = reason == nullptr;
     if (held_.is_waiting()) {
         run_recorded([&] {
             const auto constants = [&] { return find_constants(entry->recorded.graph, bindings); };
@@ -322,7 +330,7 @@ GraphCache::EntryPtr CallRecorder::entry_for_graph() {
             return known.dispatch == dispatch_ && ends_here(known) &&
                    known.starts_like(followed_->recorded, node_count_);
         };
-        if (GraphCache::EntryPtr other = cache_->find(std::cref(fits))) return followed_ = other;
+        if (GraphCache::EntryPtr other = cache_->find(std::cref(fits)).entry) return followed_ = other;
     }
     stop_following();
     held_.set_kinds(own_.graph);

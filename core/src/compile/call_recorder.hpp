@@ -9,6 +9,7 @@
 #include <tenon/core/observer.hpp>
 
 #include "array/recorder.hpp"
+#include "dispatch/apply.hpp"
 #include "graph_cache.hpp"
 #include "held_storages.hpp"
 
@@ -41,6 +42,9 @@ private:
     Arrays run_at_once(const Op& op, const Signature& signature);
     void wait_for_other_threads(const Signature& signature, Lock& lock) const;
 
+    /// Leaves the rest of the call unrecorded.
+    void stand_aside();
+
     /// Makes `followed_` a graph that goes on with that op, if there is one.
     bool follow(const Op& op, const Signature& signature, const Numbers& numbers);
 
@@ -68,6 +72,7 @@ private:
     std::uint64_t first_storage_ = 0;
     std::vector<std::uint64_t> arguments_;
     std::atomic<bool> trains_ = false;
+    std::optional<UntimedScope> untimed_;
 
     /// Guards the rest. Another thread that needs a result ends the graph itself.
     std::mutex mutex_;
@@ -82,6 +87,9 @@ private:
     /// A known graph that starts with all the nodes so far. If there is none, `own_` has them.
     GraphCache::EntryPtr followed_;
     RecordedGraph own_;
+
+    /// Whether `followed_` is not due, and no other graph starts so.
+    bool is_alone_ = false;
 };
 
 }  // namespace tenon::internal

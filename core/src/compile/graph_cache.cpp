@@ -29,16 +29,22 @@ bool GraphCache::compiles_at_once(const Dispatch& dispatch) const {
     return is_starting_ || must_be_compiled(dispatch);
 }
 
-GraphCache::EntryPtr GraphCache::find(const std::function<bool(const RecordedGraph&)>& fits) {
+GraphCache::Found GraphCache::find(const std::function<bool(const RecordedGraph&)>& fits) {
     const std::lock_guard lock(mutex_);
-    for (const bool wanted : {true, false}) {
-        for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-            if (is_due(**entry) != wanted || !fits((*entry)->recorded)) continue;
-            entries_.splice(entries_.begin(), entries_, entry);
-            return *entry;
-        }
+    const auto next = [&](auto start, bool wants_due) {
+        return std::find_if(start, entries_.end(), [&](const EntryPtr& entry) {
+            return is_due(*entry) == wants_due && fits(entry->recorded);
+        });
+    };
+    auto found = next(entries_.begin(), true);
+    bool is_alone = false;
+    if (found == entries_.end()) {
+        found = next(entries_.begin(), false);
+        if (found == entries_.end()) return {};
+        is_alone = next(std::next(found), false) == entries_.end();
     }
-    return nullptr;
+    entries_.splice(entries_.begin(), entries_, found);
+    return {*found, is_alone};
 }
 
 GraphCache::EntryPtr GraphCache::add(RecordedGraph recorded) {

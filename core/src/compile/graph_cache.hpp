@@ -19,6 +19,9 @@ public:
 
         const RecordedGraph recorded;
 
+        /// Whether nothing came after it in its latest call.
+        std::atomic<bool> ends_calls = false;
+
     private:
         friend class GraphCache;
 
@@ -53,13 +56,24 @@ public:
     /// Whether its next run will be a replay.
     bool is_due(const Entry& entry) const { return entry.runs_ + 1 >= due_run_of(entry); }
 
-    /// One that fits, and if possible one that is due. Null if none fits.
-    EntryPtr find(const std::function<bool(const RecordedGraph&)>& fits);
+    struct Found {
+        /// Null if none fits.
+        EntryPtr entry;
+
+        /// Whether it is not due, and no other fits.
+        bool is_alone = false;
+    };
+
+    /// One that fits, and if possible one that is due.
+    Found find(const std::function<bool(const RecordedGraph&)>& fits);
 
     EntryPtr add(RecordedGraph recorded);
 
     /// Counts a run whose ops have been launched one by one.
     void note_eager_run(Entry& entry, const Words& words);
+
+    /// The same for a run that was compared with it only as far as its start.
+    static void note_likely_run(Entry& entry) { ++entry.runs_; }
 
     /// Counts a run. If it is to be a replay, this completes `bindings` and returns what to run. `find_constants` is
     /// called if it has to compile.

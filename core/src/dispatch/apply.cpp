@@ -13,6 +13,8 @@ namespace tenon {
 namespace internal {
 namespace {
 
+thread_local int untimed_depth = 0;
+
 Arrays record_or_dispatch(const Op& op, const Signature& signature) {
     Recorder* recorder = Recorder::active();
     return recorder != nullptr ? recorder->add_op(op, signature) : dispatch(op, signature);
@@ -25,6 +27,14 @@ void make_ready(List<ArrayRef> operands, Storage::Access access) {
 }
 
 }  // namespace
+
+UntimedScope::UntimedScope() {
+    ++untimed_depth;
+}
+
+UntimedScope::~UntimedScope() {
+    --untimed_depth;
+}
 
 const Backend& backend_for(const Signature& signature) {
     const Storage* first = nullptr;
@@ -89,7 +99,7 @@ Arrays dispatch(const Op& op, const Signature& signature) {
 
     Dispatch how = Dispatch::on(backend);
     // On an accelerator autotuning may have to compile the rivals, which only a problem that recurs can repay.
-    const bool may_tune = !how.postpones_contest;
+    const bool may_tune = untimed_depth == 0;
     how.postpones_contest = op.is_timed && (!may_tune || !backend.device().is_cpu());
     auto plan = find_plan({op, how, signature, overlaps.aliases});
     if (may_tune && plan->has_earned_contest()) {

@@ -17,6 +17,16 @@ Layouts output_layouts(const Op& op, const Signature& signature, const Dispatch&
 /// The destinations, which now count as written, and new arrays for the other outputs. A collective has one more.
 Arrays outputs_for(const Op& op, const Signature& signature, const Layouts& layouts, Device device);
 
+/// While it lives, an op that runs at once on this thread takes the kernel that won earlier or the default, and times
+/// none.
+class UntimedScope {
+public:
+    UntimedScope();
+    ~UntimedScope();
+    UntimedScope(const UntimedScope&) = delete;
+    UntimedScope& operator=(const UntimedScope&) = delete;
+};
+
 /// Runs the op now. This thread must have no recorder.
 Arrays dispatch(const Op& op, const Signature& signature);
 

@@ -36,7 +36,7 @@ DispatchScope::~DispatchScope() {
 
 Dispatch Dispatch::on(const Backend& backend) {
     if (const Dispatch* imposed = imposed_dispatch)
-        return {&backend, imposed->flags, imposed->thread_count, imposed->tunes, false, imposed->postpones_contest};
+        return {&backend, imposed->flags, imposed->thread_count, imposed->tunes};
     const std::uint32_t flags =
         (tf32_allowed() ? TENON_ALLOW_TF32 : 0) | (deterministic() ? TENON_REQUIRE_DETERMINISM : 0);
     return {&backend, flags, num_threads(), tuning_enabled() && !deterministic()};
