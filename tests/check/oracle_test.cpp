@@ -67,11 +67,11 @@ TEST(Oracle, DecidesAPoolingsWinnerUnlessItIsNearlyTied) {
     const Oracle oracle;
     const Tensor inexact = (floats({1, 2, 4, 3, 5, 5}) * 0.1).reshape({1, 1, 6});
     const Attributes window{{"window", Shape(2)}, {"stride", Shape(2)}, {"padding", Shape(0)}, {"dilation", Shape(1)}};
-    const Estimate winners = oracle.estimate(apply(*find_op("max_pool_winners"), {inexact.array()}, window)[0]);
-    EXPECT_EQ(differential::to_doubles(winners.values), (std::vector<double>{1, 0, 0}));
-    EXPECT_EQ(winners.bounds[0], 0);
-    EXPECT_EQ(winners.bounds[1], 0);
-    EXPECT_GE(winners.bounds[2], 1);
+    const Estimate argmax = oracle.estimate(apply(*find_op("max_pool_winners"), {inexact.array()}, window)[0]);
+    EXPECT_EQ(differential::to_doubles(argmax.values), (std::vector<double>{1, 0, 0}));
+    EXPECT_EQ(argmax.bounds[0], 0);
+    EXPECT_EQ(argmax.bounds[1], 0);
+    EXPECT_GE(argmax.bounds[2], 1);
 }
 
 TEST(Oracle, DemandsTheInfinityOfAnOverflow) {
@@ -108,12 +108,12 @@ TEST(Oracle, IsTightForEveryOp) {
             if (sampler.size() != check::Sampler::Size::small) continue;
             row.sample(sampler);
             const auto results = check::run_on_oracle(sampler.call(), &sampler).results;
-            // 16 bits do not hold one part in a thousand, and neither do the pooling winners among such values.
+            // 16 bits do not hold one part in a thousand, and neither do the pooling argmax among such values.
             const auto is_narrow = [](const auto& each) { return size_of(each.estimate.dtype) == 2; };
-            const bool has_narrow_winners =
+            const bool has_narrow_argmax =
                 std::string_view(row.name) == "internal.region" && std::ranges::any_of(results, is_narrow);
             for (const auto& [label, result] : results) {
-                if (size_of(result.dtype) == 2 || (has_narrow_winners && result.dtype == DType::u8)) continue;
+                if (size_of(result.dtype) == 2 || (has_narrow_argmax && result.dtype == DType::u8)) continue;
                 by_result[label].add(result);
                 overall.add(result);
             }

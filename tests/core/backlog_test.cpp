@@ -63,15 +63,15 @@ TEST_F(Backlog, AFailedLoadIsReportedByTheNextSynchronisation) {
     EXPECT_CLOSE(later, {6, 6, 6});
 }
 
-TEST_F(Backlog, OnlyAProblemThatRecursGetsAContest) {
-    const auto holds_contest = [] {
+TEST_F(Backlog, OnlyAProblemThatRecursIsAutotuned) {
+    const auto autotunes = [] {
         testing::internal::CaptureStderr();
         set_log_level("debug");
         EXPECT_CLOSE(product(slow, 40), full({40, 1}, slow));
         set_log_level("warning");
         return testing::internal::GetCapturedStderr().find("timed matmul") != std::string::npos;
     };
-    for (int use = 1; use <= 7; ++use) EXPECT_EQ(holds_contest(), use == 6) << "use " << use;
+    for (int use = 1; use <= 7; ++use) EXPECT_EQ(autotunes(), use == 6) << "use " << use;
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ public:
           saved_(std::move(saved)),
           has_other_readers_(has_other_readers) {}
 
-    void use_winners() {
+    void use_argmax() {
         constexpr std::int64_t byte_values = 256;
         Nodes backward = steps_of(reader_);
         const auto step = std::ranges::find_if(backward, [&](const GraphNode& each) {
@@ -177,7 +177,7 @@ void narrow_saved(Graph& graph) {
                 find_view(writer->outputs, input) == writer->outputs.size())
                 continue;
             Narrower narrower(graph, *writer, reader, input, readers.size() > readers.count(&reader));
-            narrower.use_winners();
+            narrower.use_argmax();
             narrower.use_bits();
             if (!holds(reader.inputs, input)) readers.erase(&reader);
         }

@@ -100,10 +100,10 @@ Arrays dispatch(const Op& op, const Signature& signature) {
     Dispatch how = Dispatch::on(backend);
     // On an accelerator autotuning may have to compile the rivals, which only a problem that recurs can repay.
     const bool may_tune = untimed_depth == 0;
-    how.postpones_contest = op.is_timed && (!may_tune || !backend.device().is_cpu());
+    how.postpones_autotuning = op.is_timed && (!may_tune || !backend.device().is_cpu());
     auto plan = find_plan({op, how, signature, overlaps.aliases});
-    if (may_tune && plan->has_earned_contest()) {
-        how.postpones_contest = false;
+    if (may_tune && plan->has_earned_autotuning()) {
+        how.postpones_autotuning = false;
         plan = find_plan({op, how, signature, overlaps.aliases});
     }
 

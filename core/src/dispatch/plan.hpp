@@ -23,11 +23,11 @@ public:
     /// Null if none is needed.
     const LayoutPtr& workspace() const { return workspace_; }
 
-    /// Counts a use, and says whether the plan has by now had enough of them for the contest that was postponed.
-    bool has_earned_contest() const { return is_tentative_ && ++uses_ > tentative_uses; }
+    /// Counts a use, and says whether the plan has by now had enough of them for the autotuning that was postponed.
+    bool has_earned_autotuning() const { return is_tentative_ && ++uses_ > tentative_uses; }
 
 private:
-    /// More than one step of a small model makes of one shape, so that sizes that keep changing cost no contests.
+    /// More than one step of a small model makes of one shape, so that sizes that keep changing cost no autotuning.
     static constexpr std::uint64_t tentative_uses = 5;
 
     void adopt_destinations(const Request& request);

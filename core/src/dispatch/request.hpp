@@ -19,8 +19,8 @@ struct Dispatch {
     bool tunes = false;
     /// Asks for the outputs' layouts alone, where the op is likely to be fused before it needs a kernel.
     bool is_provisional = false;
-    /// Takes the default kernel for now where a contest would be needed, since the problem may never come again.
-    bool postpones_contest = false;
+    /// Takes the default kernel for now where autotuning would be needed, since the problem may never come again.
+    bool postpones_autotuning = false;
 
     /// With the process's present settings, or those of this thread's DispatchScope.
     static Dispatch on(const Backend& backend);

@@ -3,8 +3,8 @@
 #include "ops/core_ops.hpp"
 
 #include "backends/registry.hpp"
+#include "dispatch/tuning/autotune.hpp"
 #include "dispatch/tuning/choices.hpp"
-#include "dispatch/tuning/contest.hpp"
 #include "ops/region.hpp"
 #include "plan.hpp"
 #include "process/exit.hpp"
@@ -85,7 +85,7 @@ private:
     }
 
     /// The kernels that accept, with the default first. Of plugins that were named, only the earliest competes.
-    std::vector<std::unique_ptr<Prepared>> contenders() const {
+    std::vector<std::unique_ptr<Prepared>> accepting() const {
         std::vector<std::unique_ptr<Prepared>> accepted;
         for (const Kernel* kernel : candidates_) {
             const bool is_too_late =
@@ -104,18 +104,18 @@ private:
     Choice fastest() const {
         const std::string key = choice_key(request_, outputs_, candidates_);
         const std::optional<std::string> known = recall_choice(key);
-        if (known == contender_name(nullptr)) return {};
+        if (known == candidate_name(nullptr)) return {};
         Kernels winners = candidates_;
         std::erase_if(winners, [&](const Kernel* kernel) { return kernel->name() != known; });
         if (auto prepared = first_to_accept(winners)) return {std::move(prepared)};
 
-        std::vector<std::unique_ptr<Prepared>> all = contenders();
+        std::vector<std::unique_ptr<Prepared>> all = accepting();
         if (all.empty()) return {};
-        if (all.size() > 1 && request_.dispatch.postpones_contest) return {std::move(all[0]), true};
-        const std::optional<std::size_t> winner = all.size() > 1 ? hold_contest(request_, outputs_, all) : std::nullopt;
+        if (all.size() > 1 && request_.dispatch.postpones_autotuning) return {std::move(all[0]), true};
+        const std::optional<std::size_t> winner = all.size() > 1 ? autotune(request_, outputs_, all) : std::nullopt;
         // A winner that declined this size keeps the key, for the sizes that it takes. While the process exits, the
         // times are those of the reference.
-        if (winner && !known && !is_exiting()) remember_choice(key, contender_name(all[*winner].get()));
+        if (winner && !known && !is_exiting()) remember_choice(key, candidate_name(all[*winner].get()));
         return {std::move(all[winner.value_or(0)])};
     }
 

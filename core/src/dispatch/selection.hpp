@@ -8,7 +8,7 @@ namespace tenon::internal {
 struct Choice {
     /// Null if no kernel accepts the request, or if it is a region whose parts are the better way.
     std::unique_ptr<Prepared> kernel;
-    /// Whether a contest was postponed.
+    /// Whether autotuning was postponed.
     bool is_tentative = false;
 };
 

@@ -301,23 +301,23 @@ private:
         const Block query = query_.matrix(launch, head).part(queries);
         const Block grad = grad_.matrix(launch, head).part(queries);
         const Block result = result_.matrix(launch, head).part(queries);
-        float mean_slopes[tile_queries];
+        float mean_derivatives[tile_queries];
         for (std::int64_t index = 0; index < query.rows; ++index)
-            mean_slopes[index] = rows_.dot(grad.row(index), result.row(index), grad.columns);
+            mean_derivatives[index] = rows_.dot(grad.row(index), result.row(index), grad.columns);
 
         for_each_tile(launch, head, queries, [&](const Tile& tile) {
             const auto of_keys = [&](const Heads& operand) { return operand.matrix(launch, head).part(tile.keys); };
             const Block scores = tile_block(tile_memory(launch, part, 0), tile);
-            const Block slopes = tile_block(tile_memory(launch, part, 1), tile);
+            const Block derivatives = tile_block(tile_memory(launch, part, 1), tile);
             product(query, of_keys(key_).transposed(), scores, false);
-            product(grad, of_keys(value_).transposed(), slopes, false);
+            product(grad, of_keys(value_).transposed(), derivatives, false);
             for (std::int64_t index = 0; index < query.rows; ++index) {
                 const float logsumexp = *logsumexp_.row<float>(launch, head, queries.begin + index);
-                rows_.differentiate(score_row(launch, tile, scores, index), logsumexp, mean_slopes[index],
-                                    slopes.row(index));
+                rows_.differentiate(score_row(launch, tile, scores, index), logsumexp, mean_derivatives[index],
+                                    derivatives.row(index));
             }
-            product(slopes, of_keys(key_), query_grad_.matrix(launch, head).part(queries), true);
-            product(slopes.transposed(), query, of_keys(key_grad_), true);
+            product(derivatives, of_keys(key_), query_grad_.matrix(launch, head).part(queries), true);
+            product(derivatives.transposed(), query, of_keys(key_grad_), true);
             product(scores.transposed(), grad, of_keys(value_grad_), true);
         });
     }

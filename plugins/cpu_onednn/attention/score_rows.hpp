@@ -37,8 +37,8 @@ struct ScoreRows {
     /// Takes the row into `softmax`, and replaces it with `exp(score - largest)`. Returns the factor by which the
     /// earlier terms shrink.
     float (*exponentiate)(const ScoreRow& row, RunningSoftmax& softmax);
-    /// Replaces the row with its probabilities, and their gradients, `slopes`, with those of the products.
-    void (*differentiate)(const ScoreRow& row, float logsumexp, float mean_slope, float* slopes);
+    /// Replaces the row with its probabilities, and their gradients, `derivatives`, with those of the products.
+    void (*differentiate)(const ScoreRow& row, float logsumexp, float mean_derivative, float* derivatives);
     float (*dot)(const float* a, const float* b, std::int64_t count);
     void (*scale)(float* values, std::int64_t count, float factor);
 };

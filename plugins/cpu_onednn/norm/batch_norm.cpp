@@ -127,14 +127,14 @@ void NormGradientPlan::finish(const Launch& launch) const {
 }
 
 void NormGradientPlan::conclude(const Launch& launch) const {
-    float *mean_grad = array<float>(launch, 1), *slope = array<float>(launch, 2), *scale = array<float>(launch, 3);
+    float *mean_grad = array<float>(launch, 1), *derivative = array<float>(launch, 2), *scale = array<float>(launch, 3);
     for (std::int64_t channel = 0; channel < channels_; ++channel) {
         const Sums totals = sums_of(launch, channel);
         const double rstd = launch.input<float>(4)[channel];
         launch.output<float>(1)[channel] = static_cast<float>(totals.second * rstd);
         launch.output<float>(2)[channel] = static_cast<float>(totals.first);
         set_constant(mean_grad, channel, totals.first / static_cast<double>(pixels_));
-        set_constant(slope, channel, totals.second * rstd * rstd / static_cast<double>(pixels_));
+        set_constant(derivative, channel, totals.second * rstd * rstd / static_cast<double>(pixels_));
         set_constant(scale, channel, rstd * launch.input<float>(2)[channel]);
     }
 }

@@ -76,9 +76,9 @@ HWY_FLATTEN void sum_gradients(Rows rows, const float* grad, const float* x, con
 }
 
 HWY_FLATTEN void input_gradient(Rows rows, const float* grad, const float* x, const float* mean, const float* offset,
-                                const float* slope, const float* scale, float* result) {
+                                const float* derivative, const float* scale, float* result) {
     for_each_element(rows, 0, [=](std::int64_t at, std::int64_t column) HWY_ATTR {
-        result[at] = (grad[at] - offset[column] - (x[at] - mean[column]) * slope[column]) * scale[column];
+        result[at] = (grad[at] - offset[column] - (x[at] - mean[column]) * derivative[column]) * scale[column];
     });
 }
 

@@ -19,9 +19,9 @@ struct ChannelPasses {
     /// Adds the sums of `grad` and of `grad * (x - mean)` to `first` and `second`.
     void (*sum_gradients)(Rows rows, const float* grad, const float* x, const float* mean, double* first,
                           double* second);
-    /// `result = (grad - offset - (x - mean) * slope) * scale`.
+    /// `result = (grad - offset - (x - mean) * derivative) * scale`.
     void (*input_gradient)(Rows rows, const float* grad, const float* x, const float* mean, const float* offset,
-                           const float* slope, const float* scale, float* result);
+                           const float* derivative, const float* scale, float* result);
 };
 
 ChannelPasses channel_passes();

@@ -189,7 +189,7 @@ public:
     }
 
 private:
-    enum { weight_totals = free_arrays, bias_totals, weights, means, offsets, slopes, rstds };
+    enum { weight_totals = free_arrays, bias_totals, weights, means, offsets, derivatives, rstds };
 
     void run_sample(const Launch& launch, std::int64_t sample, Team team) const {
         const float *grad = launch.input<float>(0), *x = launch.input<float>(1);
@@ -209,13 +209,13 @@ private:
             const double rstd = launch.input<float>(4)[sample * groups_ + group];
             const Sums weighted = merge_sums(launch, team, group, rstd);
             set_for_group(offsets, group, weighted.first / group_size());
-            set_for_group(slopes, group, weighted.second * rstd * rstd / group_size());
+            set_for_group(derivatives, group, weighted.second * rstd * rstd / group_size());
             set_for_group(rstds, group, rstd);
         }
-        for (const int index : {offsets, slopes, rstds}) repeat(constants(index));
+        for (const int index : {offsets, derivatives, rstds}) repeat(constants(index));
         for_each_part(sample, team, [&](Rows rows, std::int64_t offset, int) {
             group_gradient_(rows, grad + offset, x + offset, constants(weights), constants(means), constants(offsets),
-                            constants(slopes), constants(rstds), launch.output<float>(0) + offset);
+                            constants(derivatives), constants(rstds), launch.output<float>(0) + offset);
         });
     }
 

@@ -87,15 +87,16 @@ HWY_FLATTEN void differentiate(const NormRow& row, RowStatistics statistics, con
                               HWY_ATTR { return Terms{incoming * gain, incoming * gain * normalized(value)}; };
     const Means means = means_of(row.length, products, grad, row.x, row.weight);
     const auto offset = static_cast<float>(row.is_centred ? means.first : 0);
-    const auto slope = static_cast<float>(means.second);
+    const auto derivative = static_cast<float>(means.second);
     const float *x = row.x, *weight = row.weight;
     const std::int64_t length = row.length;
     for_each_vector(length, [&](std::int64_t at, const auto& lanes) HWY_ATTR {
         hwy::Prefetch(grad + length + at);
         hwy::Prefetch(x + length + at);
         const Floats incoming = lanes.load(grad + at), value = normalized(lanes.load(x + at));
-        lanes.store(result + at, (incoming * lanes.load(weight + at) - hn::MulAdd(value, splat(slope), splat(offset))) *
-                                     splat(statistics.rstd));
+        lanes.store(result + at,
+                    (incoming * lanes.load(weight + at) - hn::MulAdd(value, splat(derivative), splat(offset))) *
+                        splat(statistics.rstd));
         if (sums == nullptr) return;
         lanes.store(sums + at, hn::MulAdd(incoming, value, lanes.load(sums + at)));
         lanes.store(sums + length + at, incoming + lanes.load(sums + length + at));
@@ -103,13 +104,13 @@ HWY_FLATTEN void differentiate(const NormRow& row, RowStatistics statistics, con
 }
 
 void group_gradient(Rows rows, const float* grad, const float* x, const float* weight, const float* mean,
-                    const float* offset, const float* slope, const float* rstd, float* result) {
+                    const float* offset, const float* derivative, const float* rstd, float* result) {
     for (std::int64_t start = 0; start < rows.element_count; start += rows.width) {
         const std::int64_t columns = std::min(rows.width, rows.element_count - start);
 #pragma omp simd
         for (std::int64_t at = 0; at < columns; ++at) {
             result[start + at] =
-                (grad[start + at] * weight[at] - offset[at] - (x[start + at] - mean[at]) * slope[at]) * rstd[at];
+                (grad[start + at] * weight[at] - offset[at] - (x[start + at] - mean[at]) * derivative[at]) * rstd[at];
         }
     }
 }

@@ -26,9 +26,9 @@ struct NormRows {
     /// Writes x's gradient. Unless `sums` is null, it adds the row's part of the weight's gradient there, and the
     /// bias's after that.
     void (*differentiate)(const NormRow& row, RowStatistics statistics, const float* grad, float* result, float* sums);
-    /// `result = (grad * weight - offset - (x - mean) * slope) * rstd`, with the constants of each column.
+    /// `result = (grad * weight - offset - (x - mean) * derivative) * rstd`, with the constants of each column.
     void (*group_gradient)(Rows rows, const float* grad, const float* x, const float* weight, const float* mean,
-                           const float* offset, const float* slope, const float* rstd, float* result);
+                           const float* offset, const float* derivative, const float* rstd, float* result);
 };
 
 NormRows norm_rows();

@@ -1,6 +1,6 @@
 // The commonest regions around batch norm: with a relu, perhaps after a residual and before a max pooling whose windows
 // tile the image, and the same backwards. Bound by memory. Nothing is stored that the region does not put out, so the
-// gradient's second pass works out the slopes again. Any other map is left to norm_regions.cpp.
+// gradient's second pass works out the derivatives again. Any other map is left to norm_regions.cpp.
 #include "batch_norm.hpp"
 #include "fusion/region_parts.hpp"
 #include "fusion/step_formula.hpp"
@@ -90,7 +90,7 @@ struct ForwardValues {
     std::int64_t y = none;
     std::int64_t bits = none;
     std::int64_t pooled = none;
-    std::int64_t winners = none;
+    std::int64_t argmax = none;
 };
 
 class ForwardPlan : public RectifiedPlan<NormPlan> {
@@ -110,7 +110,7 @@ public:
                                      .y = operand(launch, values_.y),
                                      .bits = operand<std::uint8_t>(launch, values_.bits),
                                      .pooled = operand(launch, values_.pooled),
-                                     .winners = operand<std::uint8_t>(launch, values_.winners)};
+                                     .argmax = operand<std::uint8_t>(launch, values_.argmax)};
         parallel(threads(), [&](int part) { rectified_.forward(sites_, sites_of(part), operands); });
     }
 
@@ -121,10 +121,10 @@ private:
 struct BackwardValues {
     std::int64_t grad = none;
     std::int64_t other_grad = none;
-    std::int64_t winners = none;
+    std::int64_t argmax = none;
     std::int64_t y = none;
     std::int64_t bits = none;
-    std::int64_t slopes = none;
+    std::int64_t derivatives = none;
 };
 
 class BackwardPlan : public RectifiedPlan<NormGradientPlan> {
@@ -138,31 +138,33 @@ public:
         const StepLaunch step(norm_operands_, memory_, launch);
         const Launch& norm = step;
         start(norm);
-        const RectifiedSlope slope{.grad = operand(launch, values_.grad),
-                                   .other_grad = operand(launch, values_.other_grad),
-                                   .winners = operand<std::uint8_t>(launch, values_.winners),
-                                   .y = operand(launch, values_.y),
-                                   .bits = operand<std::uint8_t>(launch, values_.bits),
-                                   .x = norm.input<float>(1),
-                                   .mean = array<float>(norm, 0)};
-        float* const stored = operand(launch, values_.slopes);
-        parallel(threads(), [&](int part) { add_up(launch, norm, slope, stored, part); });
+        const RectifiedDerivative derivative{.grad = operand(launch, values_.grad),
+                                             .other_grad = operand(launch, values_.other_grad),
+                                             .argmax = operand<std::uint8_t>(launch, values_.argmax),
+                                             .y = operand(launch, values_.y),
+                                             .bits = operand<std::uint8_t>(launch, values_.bits),
+                                             .x = norm.input<float>(1),
+                                             .mean = array<float>(norm, 0)};
+        float* const stored = operand(launch, values_.derivatives);
+        parallel(threads(), [&](int part) { add_up(launch, norm, derivative, stored, part); });
         conclude(norm);
         if (stored != nullptr) return write_input_gradient(norm, stored);
         const InputGradient result{array<float>(norm, 1), array<float>(norm, 2), array<float>(norm, 3),
                                    norm.output<float>(0)};
-        parallel(threads(), [&](int part) { rectified_.input_gradient(sites_, sites_of(part), slope, result); });
+        parallel(threads(), [&](int part) { rectified_.input_gradient(sites_, sites_of(part), derivative, result); });
     }
 
 private:
     /// Sums are taken in f32 over a few sites, and in f64 from there.
-    void add_up(const Launch& launch, const Launch& norm, const RectifiedSlope& slope, float* stored, int part) const {
+    void add_up(const Launch& launch, const Launch& norm, const RectifiedDerivative& derivative, float* stored,
+                int part) const {
         constexpr std::int64_t few_sites = 32;
         float* const partial = reinterpret_cast<float*>(launch.workspace() + partial_sums_at_) + part * 2 * channels_;
         const Range mine = sites_of(part);
         for (std::int64_t first = mine.begin; first < mine.end; first += few_sites) {
             std::fill_n(partial, 2 * channels_, 0.0F);
-            rectified_.sum_slopes(sites_, {first, std::min(mine.end, first + few_sites)}, slope, partial, stored);
+            rectified_.sum_derivatives(sites_, {first, std::min(mine.end, first + few_sites)}, derivative, partial,
+                                       stored);
             for (const int which : {0, 1}) {
                 double* const totals = sums(norm, part, which);
                 const float* const terms = partial + which * channels_;
@@ -192,7 +194,7 @@ std::unique_ptr<Plan> prepare_forward(const Problem& problem, const Region& regi
     }
     ForwardValues values{.residual = residual, .y = map->outputs[0]};
     Dims window;
-    for (const auto& [op, value] : {std::pair{"max_pool", &values.pooled}, {"max_pool_winners", &values.winners}}) {
+    for (const auto& [op, value] : {std::pair{"max_pool", &values.pooled}, {"max_pool_winners", &values.argmax}}) {
         const Region::Step* pool = steps.take(op);
         if (pool == nullptr) continue;
         const Dims own = tiling_window(image, *pool);
@@ -221,8 +223,10 @@ std::unique_ptr<Plan> prepare_backward(const Problem& problem, const Region& reg
     const Instruction* select = masking.result(TENON_OP_SELECT);
     if (select == nullptr || !masking.is_zero(select->b)) return nullptr;
     const auto [grad, other_grad] = masking.terms(select->c);
-    BackwardValues values{
-        .grad = grad, .other_grad = other_grad, .y = masking.tested(masking.at(select->a)), .slopes = map->outputs[0]};
+    BackwardValues values{.grad = grad,
+                          .other_grad = other_grad,
+                          .y = masking.tested(masking.at(select->a)),
+                          .derivatives = map->outputs[0]};
     if (const Region::Step* unpack = steps.take("unpack_bits")) {
         const std::int64_t mask = unpack->outputs[0];
         if (masking.input(select->a, DType::boolean) != mask || !region.is_internal(mask)) return nullptr;
@@ -235,11 +239,11 @@ std::unique_ptr<Plan> prepare_backward(const Problem& problem, const Region& reg
         if (window.empty() || unpool->outputs[0] != grad || !region.is_internal(grad) || other_grad != none)
             return nullptr;
         values.grad = unpool->inputs[0];
-        values.winners = unpool->inputs[1];
+        values.argmax = unpool->inputs[1];
     }
     Dims read{values.grad, values.bits != none ? values.bits : values.y};
     read.insert(read.end(), norm.inputs.begin() + 1, norm.inputs.end());
-    for (const std::int64_t value : {values.other_grad, values.winners}) {
+    for (const std::int64_t value : {values.other_grad, values.argmax}) {
         if (value != none) read.push_back(value);
     }
     if (!steps.is_empty() || !std::ranges::all_of(read, [&](auto value) { return region.is_input(value); }))

@@ -91,36 +91,43 @@ HWY_INLINE void forward(const Sites& sites, Range range, const RectifiedNorm& al
         });
         if (!pools) return;
         if (all.pooled != nullptr) Stream().set(all.pooled + place.pooled, best);
-        if (all.winners != nullptr) hn::StoreU(hn::DemoteTo(ByteTag(), winner), ByteTag(), all.winners + place.pooled);
+        if (all.argmax != nullptr) hn::StoreU(hn::DemoteTo(ByteTag(), winner), ByteTag(), all.argmax + place.pooled);
     });
 }
 
-/// Calls `visit(offset in an image, slope, x - mean)` for each pixel of a place.
+/// Calls `visit(offset in an image, derivative, x - mean)` for each pixel of a place.
 template <bool pools, class Visit>
-HWY_INLINE void for_each_slope(const Sites& sites, const Place& place, const RectifiedSlope& all, const Visit& visit) {
+HWY_INLINE void for_each_derivative(const Sites& sites, const Place& place, const RectifiedDerivative& all,
+                                    const Visit& visit) {
     Floats grad = Stream().get(all.grad + place.pooled);
     if (all.other_grad != nullptr) grad += Stream().get(all.other_grad + place.pooled);
     const Floats mean = load(all.mean + place.channel);
     const auto winner =
-        pools ? hn::PromoteTo(IntTag(), hn::LoadU(ByteTag(), all.winners + place.pooled)) : hn::Zero(IntTag());
+        pools ? hn::PromoteTo(IntTag(), hn::LoadU(ByteTag(), all.argmax + place.pooled)) : hn::Zero(IntTag());
     for_each_tap<pools>(sites, place, [&](std::int32_t tap, std::int64_t at, std::int64_t bits_at) HWY_ATTR {
-        Floats slope = grad;
-        if (pools) slope = hn::IfThenElseZero(hn::RebindMask(FloatTag(), winner == hn::Set(IntTag(), tap)), slope);
-        if (all.bits != nullptr) slope = hn::IfThenZeroElse(hn::LoadMaskBits(FloatTag(), all.bits + bits_at), slope);
-        if (all.y != nullptr) slope = hn::IfThenZeroElse(pixels_of<pools>(sites).get(all.y + at) <= splat(0), slope);
-        visit(at, slope, pixels_of<pools>(sites).get(all.x + at) - mean);
+        Floats derivative = grad;
+        if (pools)
+            derivative = hn::IfThenElseZero(hn::RebindMask(FloatTag(), winner == hn::Set(IntTag(), tap)), derivative);
+        if (all.bits != nullptr)
+            derivative = hn::IfThenZeroElse(hn::LoadMaskBits(FloatTag(), all.bits + bits_at), derivative);
+        if (all.y != nullptr)
+            derivative = hn::IfThenZeroElse(pixels_of<pools>(sites).get(all.y + at) <= splat(0), derivative);
+        visit(at, derivative, pixels_of<pools>(sites).get(all.x + at) - mean);
     });
 }
 
 template <bool pools>
-HWY_INLINE void sum_slopes(const Sites& sites, Range range, const RectifiedSlope& all, float* sums, float* slopes) {
+HWY_INLINE void sum_derivatives(const Sites& sites, Range range, const RectifiedDerivative& all, float* sums,
+                                float* derivatives) {
     for_each_place(sites, range, [&](const Place& place) HWY_ATTR {
         Floats first = splat(0), second = splat(0);
-        for_each_slope<pools>(sites, place, all, [&](std::int64_t at, Floats slope, Floats deviation) HWY_ATTR {
-            first += slope;
-            second = hn::MulAdd(slope, deviation, second);
-            if (slopes != nullptr) pixels_of<pools>(sites).set(slopes + at, slope);
-        });
+        for_each_derivative<pools>(sites, place, all,
+                                   [&](std::int64_t at, Floats derivative, Floats deviation) HWY_ATTR {
+                                       first += derivative;
+                                       second = hn::MulAdd(derivative, deviation, second);
+                                       if (derivatives != nullptr)
+                                           pixels_of<pools>(sites).set(derivatives + at, derivative);
+                                   });
         float* const own = sums + place.channel;
         store(own, load(own) + first);
         store(own + sites.channels, load(own + sites.channels) + second);
@@ -128,13 +135,16 @@ HWY_INLINE void sum_slopes(const Sites& sites, Range range, const RectifiedSlope
 }
 
 template <bool pools>
-HWY_INLINE void input_gradient(const Sites& sites, Range range, const RectifiedSlope& all, const InputGradient& to) {
+HWY_INLINE void input_gradient(const Sites& sites, Range range, const RectifiedDerivative& all,
+                               const InputGradient& to) {
     for_each_place(sites, range, [&](const Place& place) HWY_ATTR {
         const Floats offset = load(to.offset + place.channel), factor = load(to.factor + place.channel);
         const Floats scale = load(to.scale + place.channel);
-        for_each_slope<pools>(sites, place, all, [&](std::int64_t at, Floats slope, Floats deviation) HWY_ATTR {
-            pixels_of<pools>(sites).set(to.x_grad + at, hn::NegMulAdd(deviation, factor, slope - offset) * scale);
-        });
+        for_each_derivative<pools>(
+            sites, place, all, [&](std::int64_t at, Floats derivative, Floats deviation) HWY_ATTR {
+                pixels_of<pools>(sites).set(to.x_grad + at,
+                                            hn::NegMulAdd(deviation, factor, derivative - offset) * scale);
+            });
     });
 }
 
@@ -144,12 +154,12 @@ HWY_FLATTEN void any_forward(Sites sites, Range range, RectifiedNorm all) {
     sites.taps.empty() ? forward<false>(sites, range, all) : forward<true>(sites, range, all);
 }
 
-HWY_FLATTEN void any_sum(Sites sites, Range range, RectifiedSlope all, float* sums, float* slopes) {
-    sites.taps.empty() ? sum_slopes<false>(sites, range, all, sums, slopes)
-                       : sum_slopes<true>(sites, range, all, sums, slopes);
+HWY_FLATTEN void any_sum(Sites sites, Range range, RectifiedDerivative all, float* sums, float* derivatives) {
+    sites.taps.empty() ? sum_derivatives<false>(sites, range, all, sums, derivatives)
+                       : sum_derivatives<true>(sites, range, all, sums, derivatives);
 }
 
-HWY_FLATTEN void any_gradient(Sites sites, Range range, RectifiedSlope all, InputGradient to) {
+HWY_FLATTEN void any_gradient(Sites sites, Range range, RectifiedDerivative all, InputGradient to) {
     sites.taps.empty() ? input_gradient<false>(sites, range, all, to) : input_gradient<true>(sites, range, all, to);
 }
 

@@ -32,22 +32,22 @@ struct RectifiedNorm {
     /// Where `y <= 0`, as `pack_bits` has it.
     std::uint8_t* bits;
     float* pooled;
-    std::uint8_t* winners;
+    std::uint8_t* argmax;
 };
 
-/// The *slope* is the gradient of the norm's result: `grad + other_grad`, sent to the winners, and 0 where the relu
+/// The *derivative* is the gradient of the norm's result: `grad + other_grad`, sent to the argmax, and 0 where the relu
 /// was off, which either `y` or `bits` tells. Whatever is null is left out.
-struct RectifiedSlope {
+struct RectifiedDerivative {
     const float* grad;
     const float* other_grad;
-    const std::uint8_t* winners;
+    const std::uint8_t* argmax;
     const float* y;
     const std::uint8_t* bits;
     const float* x;
     const float* mean;
 };
 
-/// `x_grad = (slope - offset - (x - mean) * factor) * scale`.
+/// `x_grad = (derivative - offset - (x - mean) * factor) * scale`.
 struct InputGradient {
     const float* offset;
     const float* factor;
@@ -59,10 +59,10 @@ struct InputGradient {
 struct RectifiedPasses {
     std::int64_t lanes;
     void (*forward)(Sites sites, Range range, RectifiedNorm operands);
-    /// Adds the sums of the slope and of `slope * (x - mean)` to the two rows of `sums`, and stores the slope if it
-    /// can.
-    void (*sum_slopes)(Sites sites, Range range, RectifiedSlope operands, float* sums, float* slopes);
-    void (*input_gradient)(Sites sites, Range range, RectifiedSlope operands, InputGradient result);
+    /// Adds the sums of the derivative and of `derivative * (x - mean)` to the two rows of `sums`, and stores the
+    /// derivative if it can.
+    void (*sum_derivatives)(Sites sites, Range range, RectifiedDerivative operands, float* sums, float* derivatives);
+    void (*input_gradient)(Sites sites, Range range, RectifiedDerivative operands, InputGradient result);
 };
 
 RectifiedPasses rectified_passes();

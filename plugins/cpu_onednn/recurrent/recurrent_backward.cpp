@@ -7,14 +7,14 @@ namespace {
 
 using namespace recurrent;
 
-/// The *slopes* are the gradients of the gates' sums. The gradients of the states pass from step to step in the outputs
-/// where they end up.
+/// The *derivatives* are the gradients of the gates' sums. The gradients of the states pass from step to step in the
+/// outputs where they end up.
 class BackwardPlan : public RecurrentPlan {
 public:
     explicit BackwardPlan(const Problem& problem)
         : RecurrentPlan(problem),
-          input_slopes_(reserve_slopes()),
-          hidden_slopes_(cell_ == Cell::gru ? reserve_slopes() : input_slopes_),
+          input_derivatives_(reserve_derivatives()),
+          hidden_derivatives_(cell_ == Cell::gru ? reserve_derivatives() : input_derivatives_),
           real_x_at_(reserve(has_lengths_ ? steps_ * batch_ * features_ : 0)) {}
 
     void run(const Launch& launch) const override {
@@ -27,7 +27,7 @@ public:
                 history_in(launch.operand<float>(reserve_in) + direction * history_floats(), direction);
             parallel(threads_, [&](int part) { pack_weights(launch, direction, units_of(part, threads_)); });
             for_each_step(steps_ + 1, [&](std::int64_t done, const Share& mine) {
-                if (done > 0) multiply_slopes(launch, history, steps_ - done, mine);
+                if (done > 0) multiply_derivatives(launch, history, steps_ - done, mine);
                 if (done < steps_) undo_cells(launch, history, steps_ - 1 - done, mine);
             });
             parallel(threads_, [&](int part) { write_gradients(launch, history, x, part); });
@@ -35,13 +35,13 @@ public:
     }
 
 private:
-    /// Offsets in the workspace: of all steps' slopes, and of each sequence's totals over the steps.
-    struct Slopes {
+    /// Offsets in the workspace: of all steps' derivatives, and of each sequence's totals over the steps.
+    struct Derivatives {
         std::int64_t all;
         std::int64_t totals;
     };
 
-    Slopes reserve_slopes() { return {reserve(steps_ * batch_ * row_step_), reserve(batch_ * row_step_)}; }
+    Derivatives reserve_derivatives() { return {reserve(steps_ * batch_ * row_step_), reserve(batch_ * row_step_)}; }
 
     /// x with zeros for padding, which may hold NaN.
     const float* without_padding(const Launch& launch) const {
@@ -63,29 +63,31 @@ private:
                      units.size());
     }
 
-    void multiply_slopes(const Launch& launch, const History& history, std::int64_t step, const Share& mine) const {
+    void multiply_derivatives(const Launch& launch, const History& history, std::int64_t step,
+                              const Share& mine) const {
         const int direction = history.direction;
         const std::int64_t first = mine.sequences.begin, rows = mine.sequences.size(), time = time_of(step, direction);
         const std::int64_t next_time = time_of(std::max<std::int64_t>(step - 1, 0), direction);
         const CellState next = state_of(history, next_time, first, {});
-        Lookahead for_cells =
-            look_ahead(mine, {{next.gates, rows * row_step_},
-                              {next.c_before, rows * hidden_},
-                              {launch.workspace<float>() + input_slopes_.all + (next_time * batch_ + first) * row_step_,
-                               rows * row_step_},
-                              {launch.input<float>(y_grad_in) + y_offset(next_time, first, direction), hidden_, rows,
-                               directions_ * hidden_}});
+        Lookahead for_cells = look_ahead(
+            mine, {{next.gates, rows * row_step_},
+                   {next.c_before, rows * hidden_},
+                   {launch.workspace<float>() + input_derivatives_.all + (next_time * batch_ + first) * row_step_,
+                    rows * row_step_},
+                   {launch.input<float>(y_grad_in) + y_offset(next_time, first, direction), hidden_, rows,
+                    directions_ * hidden_}});
         for (std::int64_t unit = mine.units.begin; unit < mine.units.end; unit += kernel_.width) {
-            kernel_.multiply({.rows = rows,
-                              .depth = sums_,
-                              .a = launch.workspace<float>() + hidden_slopes_.all + (time * batch_ + first) * row_step_,
-                              .a_steps = {row_step_, 1},
-                              .panel = panel_of(launch, unit),
-                              .c = launch.output<float>(h0_in) + (direction * batch_ + first) * hidden_ + unit,
-                              .c_step = hidden_,
-                              .accumulates = true,
-                              .columns = std::min(kernel_.width, hidden_ - unit),
-                              .lookahead = &for_cells});
+            kernel_.multiply(
+                {.rows = rows,
+                 .depth = sums_,
+                 .a = launch.workspace<float>() + hidden_derivatives_.all + (time * batch_ + first) * row_step_,
+                 .a_steps = {row_step_, 1},
+                 .panel = panel_of(launch, unit),
+                 .c = launch.output<float>(h0_in) + (direction * batch_ + first) * hidden_ + unit,
+                 .c_step = hidden_,
+                 .accumulates = true,
+                 .columns = std::min(kernel_.width, hidden_ - unit),
+                 .lookahead = &for_cells});
         }
     }
 
@@ -102,13 +104,13 @@ private:
                     {.y = launch.input<float>(y_grad_in) + y_offset(time, sequence, history.direction) + unit,
                      .h = launch.output<float>(h0_in) + state,
                      .c = cell_ == Cell::lstm ? launch.output<float>(c0_in) + state : nullptr,
-                     .input_sums = workspace + input_slopes_.all + row,
-                     .hidden_sums = workspace + hidden_slopes_.all + row});
+                     .input_sums = workspace + input_derivatives_.all + row,
+                     .hidden_sums = workspace + hidden_derivatives_.all + row});
             }
-            for (const Slopes& slopes : {input_slopes_, hidden_slopes_}) {
+            for (const Derivatives& derivatives : {input_derivatives_, hidden_derivatives_}) {
                 for (std::int64_t gate = 0; gate < sums_; gate += hidden_) {
-                    float* const now = workspace + slopes.all + row + gate;
-                    float* const total = workspace + slopes.totals + sequence * row_step_ + gate;
+                    float* const now = workspace + derivatives.all + row + gate;
+                    float* const total = workspace + derivatives.totals + sequence * row_step_ + gate;
                     if (!is_real) std::fill_n(now, count, 0.0F);
                     if (step + 1 == steps_) std::fill_n(total, count, 0.0F);
                     add_(total, total, now, nullptr, nullptr, count);
@@ -122,21 +124,21 @@ private:
         const int direction = history.direction;
         const float* const workspace = launch.workspace<float>();
         const std::int64_t rows = steps_ * batch_;
-        const auto write_parameters = [&](const Slopes& slopes, const float* factor, std::int64_t width, Input weight,
-                                          Input bias) {
+        const auto write_parameters = [&](const Derivatives& derivatives, const float* factor, std::int64_t width,
+                                          Input weight, Input bias) {
             multiply_share({DType::f32, sums_, width, rows, {true, row_step_}, {false, width}, {false, width}}, part,
-                           workspace + slopes.all, factor, launch.output<float>(of_direction(weight, direction)));
+                           workspace + derivatives.all, factor, launch.output<float>(of_direction(weight, direction)));
             if (!has_biases_) return;
             const Range mine = share(sums_, part, threads_, 16);
             float* const total = launch.output<float>(of_direction(bias, direction)) + mine.begin;
             std::fill_n(total, mine.size(), 0.0F);
             for (std::int64_t sequence = 0; sequence < batch_; ++sequence) {
-                add_(total, total, workspace + slopes.totals + sequence * row_step_ + mine.begin, nullptr, nullptr,
+                add_(total, total, workspace + derivatives.totals + sequence * row_step_ + mine.begin, nullptr, nullptr,
                      mine.size());
             }
         };
-        write_parameters(input_slopes_, x, features_, w_ih_in, b_ih_in);
-        write_parameters(hidden_slopes_, state_of(history, 0, 0, {}).h_before, hidden_, w_hh_in, b_hh_in);
+        write_parameters(input_derivatives_, x, features_, w_ih_in, b_ih_in);
+        write_parameters(hidden_derivatives_, state_of(history, 0, 0, {}).h_before, hidden_, w_hh_in, b_hh_in);
         multiply_share({DType::f32,
                         rows,
                         features_,
@@ -145,12 +147,12 @@ private:
                         {false, features_},
                         {false, features_},
                         direction > 0},
-                       part, workspace + input_slopes_.all, launch.input<float>(of_direction(w_ih_in, direction)),
+                       part, workspace + input_derivatives_.all, launch.input<float>(of_direction(w_ih_in, direction)),
                        launch.output<float>(x_in));
     }
 
-    Slopes input_slopes_;
-    Slopes hidden_slopes_;
+    Derivatives input_derivatives_;
+    Derivatives hidden_derivatives_;
     std::int64_t real_x_at_;
     TileFunction add_ = arithmetic_function(TENON_OP_ADD, DType::f32);
 };

@@ -36,11 +36,11 @@ HWY_INLINE Floats sigmoid(Floats x) {
 
 // The derivatives, from the functions' results.
 
-HWY_INLINE Floats sigmoid_slope(Floats y) {
+HWY_INLINE Floats sigmoid_derivative(Floats y) {
     return y * (splat(1) - y);
 }
 
-HWY_INLINE Floats tanh_slope(Floats y) {
+HWY_INLINE Floats tanh_derivative(Floats y) {
     return hn::NegMulAdd(y, y, splat(1));
 }
 
@@ -57,7 +57,7 @@ HWY_FLATTEN void elman_backward(const CellState& state, const CellGradients& gra
     for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats h_grad = units.get(grads.h) + units.get(grads.y), h = units.get(state.h_after);
         units.set(grads.input_sums,
-                  cell == Cell::tanh ? h_grad * tanh_slope(h) : hn::IfThenZeroElse(h <= splat(0), h_grad));
+                  cell == Cell::tanh ? h_grad * tanh_derivative(h) : hn::IfThenZeroElse(h <= splat(0), h_grad));
         units.set(grads.h, splat(0));
     });
 }
@@ -80,9 +80,9 @@ HWY_FLATTEN void gru_backward(const CellState& state, const CellGradients& grads
     for_all_units(state, [&](auto units) HWY_ATTR {
         const Floats r = units.get(state.gates, 0), z = units.get(state.gates, 1), n = units.get(state.gates, 2);
         const Floats h_grad = units.get(grads.h) + units.get(grads.y);
-        const Floats by_n = h_grad * (splat(1) - z) * tanh_slope(n);
-        const Floats by_r = by_n * units.get(state.c_after) * sigmoid_slope(r);
-        const Floats by_z = h_grad * (units.get(state.h_before) - n) * sigmoid_slope(z);
+        const Floats by_n = h_grad * (splat(1) - z) * tanh_derivative(n);
+        const Floats by_r = by_n * units.get(state.c_after) * sigmoid_derivative(r);
+        const Floats by_z = h_grad * (units.get(state.h_before) - n) * sigmoid_derivative(z);
         for (float* sums : {grads.input_sums, grads.hidden_sums}) {
             units.set(sums, by_r, 0);
             units.set(sums, by_z, 1);
@@ -114,12 +114,12 @@ HWY_FLATTEN void lstm_backward(const CellState& state, const CellGradients& grad
         const Floats i = units.get(state.gates, 0), f = units.get(state.gates, 1);
         const Floats g = units.get(state.gates, 2), o = units.get(state.gates, 3);
         const Floats h_grad = units.get(grads.h) + units.get(grads.y), shown = vector_tanh(units.get(state.c_after));
-        const Floats c_grad = hn::MulAdd(h_grad * o, tanh_slope(shown), units.get(grads.c));
-        const Floats by_f = c_grad * units.get(state.c_before) * sigmoid_slope(f);
-        units.set(grads.input_sums, c_grad * g * sigmoid_slope(i), 0);
+        const Floats c_grad = hn::MulAdd(h_grad * o, tanh_derivative(shown), units.get(grads.c));
+        const Floats by_f = c_grad * units.get(state.c_before) * sigmoid_derivative(f);
+        units.set(grads.input_sums, c_grad * g * sigmoid_derivative(i), 0);
         units.set(grads.input_sums, by_f, 1);
-        units.set(grads.input_sums, c_grad * i * tanh_slope(g), 2);
-        units.set(grads.input_sums, h_grad * shown * sigmoid_slope(o), 3);
+        units.set(grads.input_sums, c_grad * i * tanh_derivative(g), 2);
+        units.set(grads.input_sums, h_grad * shown * sigmoid_derivative(o), 3);
         units.set(grads.h, splat(0));
         units.set(grads.c, c_grad * f);
     });

@@ -239,7 +239,7 @@ std::optional<Recipe> plan_batch_norm(const Problem& problem, const Gpu& gpu) {
     Source source = norm.source(map).flag("is_alone", true).macro("RESULT", "operand0");
     if (problem.op() != "batch_norm")
         return norm.finish({}, source.flag("is_stored", true), map, {outputs.begin(), outputs.begin() + 3}, {});
-    source.macro("BITS", "operand1").flag("has_winners", false);
+    source.macro("BITS", "operand1").flag("has_argmax", false);
     return norm.finish({}, source, map, {outputs.begin() + 1, outputs.end()}, {outputs[0]});
 }
 
@@ -247,7 +247,7 @@ std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu
     const Region::Step& step = region.steps().front();
     const Neighbours parts(region, step, {"max_pool", "max_pool_winners", "pack_bits"});
     const Region::Step* pool = parts.find("max_pool");
-    const Region::Step* winners = parts.find("max_pool_winners");
+    const Region::Step* argmax = parts.find("max_pool_winners");
     const Region::Step* pack = parts.find("pack_bits");
     NormPlanner norm(step.problem(), step.inputs, gpu);
     FusedMap map(norm.x().shape);
@@ -265,22 +265,22 @@ std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu
         if (std::ranges::any_of(parts.maps.maps, has_alias)) return std::nullopt;
         norm.admit_pooling(windows(*pool));
     }
-    if (winners != nullptr) {
-        if (pool == nullptr || winners->inputs != pool->inputs || windows(*winners) != windows(*pool))
+    if (argmax != nullptr) {
+        if (pool == nullptr || argmax->inputs != pool->inputs || windows(*argmax) != windows(*pool))
             return std::nullopt;
-        norm.admit(winners->problem().output(0));
+        norm.admit(argmax->problem().output(0));
     }
     if (pack != nullptr) norm.admit_bits(pack->problem().output(0));
 
     const int result = map.hand_over(*unpooled, compute_type(norm.pooled_dtype()));
     const int bits = map.hand_over(*truth, DType::boolean);
-    Source source = norm.source(map).flag("is_alone", false).flag("has_winners", winners != nullptr);
+    Source source = norm.source(map).flag("is_alone", false).flag("has_argmax", argmax != nullptr);
     source.macro("RESULT", map.output_name(result)).macro("BITS", map.output_name(bits));
     Recipe recipe;
     const auto home = [&](const Region::Step* of) {
         return of != nullptr ? parts.maps.home_of(*of, 0, recipe) : Binding{};
     };
-    const std::array others{home(pool), home(winners), home(pack)};
+    const std::array others{home(pool), home(argmax), home(pack)};
     return norm.finish(recipe, source, map, homes_of(region, step, 1, 4), others);
 }
 
@@ -306,10 +306,10 @@ std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const
         const Problem problem = pool->problem();
         norm.admit_pooling(windows_of(problem, norm.x(), problem.input(0)));
         norm.admit(problem.input(1));
-        const std::optional<Binding> winners =
-            search != nullptr ? add_winners(recipe, problem, operand(pool->inputs[1])) : operand(pool->inputs[1]);
-        if (!winners) return std::nullopt;
-        others = {operand(pool->inputs[0]), *winners};
+        const std::optional<Binding> argmax =
+            search != nullptr ? add_argmax(recipe, problem, operand(pool->inputs[1])) : operand(pool->inputs[1]);
+        if (!argmax) return std::nullopt;
+        others = {operand(pool->inputs[0]), *argmax};
     }
     if (unpack != nullptr) {
         norm.admit_bits(unpack->problem().input(0));

@@ -16,7 +16,7 @@ struct Buffers {
     Sums* partials;
     /// RESULT after the pooling, or as it is if the op `is_alone`.
     Pooled* result;
-    u8* winners;
+    u8* argmax;
     u32* bits;
     MapBuffers maps;
 };
@@ -157,7 +157,7 @@ inline void write_window(const Buffers& buffers, const Seat& seat, const Normali
         x[tap] = Elements(buffers.x + seat.offset(row));
     }
     PooledChannels best;
-    Pack<u32, width> winners;
+    Pack<u32, width> argmax;
 #pragma unroll
     for (int tap = 0; tap < taps; ++tap) {
         const auto [row, position] = tap_of(site, tap);
@@ -169,14 +169,14 @@ inline void write_window(const Buffers& buffers, const Seat& seat, const Normali
             const auto value = items[tap].RESULT[lane];
             const bool wins = tap == 0 || (!(value <= best[lane]) & (best[lane] == best[lane]));
             best[lane] = wins ? value : best[lane];
-            winners[lane] = wins ? position : winners[lane];
+            argmax[lane] = wins ? position : argmax[lane];
         }
     }
     const Row output = pooled_row(site, own_window);
     if (!output.exists) return;
     store(buffers.result + seat.offset(output), make_pack<Pooled, width>([&](int lane) { return best[lane]; }));
-    if constexpr (has_winners)
-        store(buffers.winners + seat.offset(output), make_pack<u8, width>([&](int lane) { return winners[lane]; }));
+    if constexpr (has_argmax)
+        store(buffers.argmax + seat.offset(output), make_pack<u8, width>([&](int lane) { return argmax[lane]; }));
 }
 
 inline void write_windows(const Buffers& buffers, const Seat& seat, const Normalizer& normalize) {

@@ -16,7 +16,7 @@ struct Buffers {
     Wide* bias_grad;
     Sums* partials;
     const Pooled* pooled_grad;
-    const u8* winners;
+    const u8* argmax;
     const u32* bits;
     MapBuffers maps;
 };
@@ -34,8 +34,8 @@ public:
         for (int cover = 0; cover < covers; ++cover) {
             const Row row = pooled_row(site, cover);
             grads_[cover] = Packed<Pooled>(buffers.pooled_grad + seat.offset(row));
-            const Winners winners = *reinterpret_cast<const Winners*>(buffers.winners + seat.offset(row));
-            winners_[cover] = row.exists ? winners : Winners(~0ULL);
+            const Argmax argmax = *reinterpret_cast<const Argmax*>(buffers.argmax + seat.offset(row));
+            argmax_[cover] = row.exists ? argmax : Argmax(~0ULL);
         }
     }
 
@@ -46,7 +46,7 @@ public:
             const int position = position_in(cover, at);
 #pragma unroll
             for (int lane = 0; lane < width; ++lane) {
-                const u32 word = u32(u64(winners_[cover]) >> lane / 4 * 32) ^ position * 0x01010101U;
+                const u32 word = u32(u64(argmax_[cover]) >> lane / 4 * 32) ^ position * 0x01010101U;
                 if (position >= 0 && (word & 0xffU << lane % 4 * 8) == 0) total[lane] += grads_[cover][lane];
             }
         }
@@ -55,10 +55,10 @@ public:
 
 private:
     /// A byte for each lane.
-    using Winners = Choose<width == 8, u64, Choose<width == 4, u32, Choose<width == 2, u16, u8>>>;
+    using Argmax = Choose<width == 8, u64, Choose<width == 4, u32, Choose<width == 2, u16, u8>>>;
 
     Packed<Pooled> grads_[covers];
-    Winners winners_[covers];
+    Argmax argmax_[covers];
 };
 
 /// A step's operands. Reading is apart from computing, so that all loads are in flight at once.
@@ -129,12 +129,13 @@ struct Adjoint {
     Channels mean;
     Channels scale;
     Channels level;
-    Channels slope;
+    Channels derivative;
 
     template <class Gradient>
     void write(Gradient grad, Elements x, const Buffers& buffers, const Seat& seat, Row row) const {
-        const auto x_grad = make_pack<Element, width>(
-            [&](int lane) { return (grad[lane] - level[lane] - (x[lane] - mean[lane]) * slope[lane]) * scale[lane]; });
+        const auto x_grad = make_pack<Element, width>([&](int lane) {
+            return (grad[lane] - level[lane] - (x[lane] - mean[lane]) * derivative[lane]) * scale[lane];
+        });
         if (row.exists) store(buffers.x_grad + seat.offset(row), x_grad);
     }
 };

@@ -15,7 +15,7 @@ struct Buffers {
     Sums* partials;
     /// The means over each group of the two weighted terms.
     Wide* levels;
-    Wide* slopes;
+    Wide* derivatives;
 };
 
 KERNEL sum_chunks(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT GroupNorm norm) {
@@ -41,7 +41,7 @@ KERNEL sum_groups(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Group
     if (!seat.leads()) return;
     const f64 count = f64(norm.pixels * norm.group_size.value);
     buffers.levels[seat.line] = Wide(total.first / count);
-    buffers.slopes[seat.line] = Wide(total.second / count);
+    buffers.derivatives[seat.line] = Wide(total.second / count);
 }
 
 KERNEL sum_channels(CONSTANT Buffers buffers, CONSTANT Lines lines) {
@@ -57,12 +57,13 @@ KERNEL write_rows(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Group
     const Channels mean = seat.of_groups(buffers.mean, norm);
     const Channels rstd = seat.of_groups(buffers.rstd, norm);
     const Channels level = seat.of_groups(buffers.levels, norm);
-    const Channels slope = seat.of_groups(buffers.slopes, norm);
+    const Channels derivative = seat.of_groups(buffers.derivatives, norm);
     const Channels weight = seat.parameter(buffers.weight, 1);
     for_each_row(seat, lines, buffers.grad, buffers.x, [&](Index offset, const auto& grad, const auto& x) {
         const auto x_grad = make_pack<Element, width>([&](int lane) {
             const Wide normalised = (convert<Wide>(x[lane]) - mean[lane]) * rstd[lane];
-            return (convert<Wide>(grad[lane]) * weight[lane] - level[lane] - normalised * slope[lane]) * rstd[lane];
+            return (convert<Wide>(grad[lane]) * weight[lane] - level[lane] - normalised * derivative[lane]) *
+                   rstd[lane];
         });
         store(buffers.x_grad + offset, x_grad);
     });

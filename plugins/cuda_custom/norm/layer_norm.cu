@@ -186,24 +186,25 @@ inline void differentiate_row(const Buffers& buffers, Index row, bool counts, Co
     Item items[packs];
     read_row(items, buffers.maps, row);
 
-    Values slopes[packs];
+    Values derivatives[packs];
     Values normalised[packs];
     Sums sums{};
     for_each_element([&](int pack, int lane) {
-        if (lane == 0) slopes[pack] = parameter<has_weight>(buffers.weight, pack, 1);
+        if (lane == 0) derivatives[pack] = parameter<has_weight>(buffers.weight, pack, 1);
         const Wide grad = items[pack].GRAD[lane];
         const Wide x = normalised[pack][lane] = (items[pack].INPUT[lane] - mean) * rstd;
         if (counts) columns[0][pack][lane] += grad * x;
         if (counts) columns[1][pack][lane] += grad;
-        const Wide slope = slopes[pack][lane] *= grad;
-        sums = sums + Sums{slope * x, is_centred ? slope : 0};
+        const Wide derivative = derivatives[pack][lane] *= grad;
+        sums = sums + Sums{derivative * x, is_centred ? derivative : 0};
     });
     sums = sum_in_team(sums);
 #pragma unroll
     for (int pack = 0; pack < packs; ++pack) {
         if (!counts || !has_pack(pack)) continue;
         const Values x_grad = make_pack<Wide, width>([&](int lane) {
-            return (slopes[pack][lane] - (sums.grads + normalised[pack][lane] * sums.products) * (1 / Wide(length))) *
+            return (derivatives[pack][lane] -
+                    (sums.grads + normalised[pack][lane] * sums.products) * (1 / Wide(length))) *
                    rstd;
         });
         write_pack(items[pack], x_grad, buffers.maps, {row, own_column(pack)});

@@ -1,5 +1,5 @@
 // `max_pool` and its gradient, tiled as windows.cuh says. The gradient takes two launches: the first finds the tap
-// that wins in each window, of type `Winner`.
+// that wins in each window, of type `Argmax`.
 #include "arithmetic.cuh"
 #include "windows.cuh"
 
@@ -21,14 +21,14 @@ KERNEL max_pool(CONSTANT Buffers buffers, CONSTANT Pooling pooling) {
 
 struct SearchBuffers {
     const Element* x;
-    Winner* winners;
+    Argmax* argmax;
 };
 
-KERNEL find_winners(CONSTANT SearchBuffers buffers, CONSTANT Pooling pooling) {
+KERNEL find_argmax(CONSTANT SearchBuffers buffers, CONSTANT Pooling pooling) {
     const Site site(pooling, false);
     if (site.offset >= Index(pooling.count)) return;
     Channels best{};
-    Pack<i32, width> winners{};
+    Pack<i32, width> argmax{};
     bool has_any = false;
     for_each_tap(pooling, site.point, site.image, site.channel, [&](Index offset, i32 tap) {
         const Channels x = load_as<Wide, width>(buffers.x + offset);
@@ -36,17 +36,17 @@ KERNEL find_winners(CONSTANT SearchBuffers buffers, CONSTANT Pooling pooling) {
         for (int lane = 0; lane < width; ++lane) {
             const bool wins = !has_any | (!(x[lane] <= best[lane]) & (best[lane] == best[lane]));
             best[lane] = wins ? x[lane] : best[lane];
-            winners[lane] = wins ? tap : winners[lane];
+            argmax[lane] = wins ? tap : argmax[lane];
         }
         has_any = true;
     });
-    store(buffers.winners + site.offset, make_pack<Winner, width>([&](int lane) { return winners[lane]; }));
+    store(buffers.argmax + site.offset, make_pack<Argmax, width>([&](int lane) { return argmax[lane]; }));
 }
 
 struct BackwardBuffers {
     const Element* grad;
     Element* x_grad;
-    const Winner* winners;
+    const Argmax* argmax;
 };
 
 KERNEL max_pool_backward(CONSTANT BackwardBuffers buffers, CONSTANT Pooling pooling) {
@@ -54,10 +54,10 @@ KERNEL max_pool_backward(CONSTANT BackwardBuffers buffers, CONSTANT Pooling pool
     if (site.offset >= Index(pooling.count)) return;
     Channels total{};
     for_each_window(pooling, site, Point{}, site.image, [&](const Point&, Index output, i32 tap) {
-        const Pack<Winner, width> winners = load<width>(buffers.winners + output);
+        const Pack<Argmax, width> argmax = load<width>(buffers.argmax + output);
         const Channels grad = load_as<Wide, width>(buffers.grad + output);
 #pragma unroll
-        for (int lane = 0; lane < width; ++lane) total[lane] += winners[lane] == tap ? grad[lane] : Wide(0);
+        for (int lane = 0; lane < width; ++lane) total[lane] += argmax[lane] == tap ? grad[lane] : Wide(0);
     });
     store_channels(buffers.x_grad + site.offset, total);
 }

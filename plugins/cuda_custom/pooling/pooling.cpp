@@ -40,7 +40,7 @@ double taps_of(const Problem& problem) {
     return taps;
 }
 
-DType winner_type(const Problem& problem) {
+DType argmax_type(const Problem& problem) {
     return taps_of(problem) <= 256 ? DType::u8 : DType::i32;
 }
 
@@ -56,7 +56,7 @@ bool add_launch(Recipe& recipe, const Problem& problem, const char* entry, const
 
     Source source =
         Addressing(needs_wide_index(images)).source(problem.op().starts_with("avg") ? "avg_pool.cu" : "max_pool.cu");
-    source.type("Element", written.dtype).type("Winner", winner_type(problem));
+    source.type("Element", written.dtype).type("Argmax", argmax_type(problem));
     source.constant("width", *width).constant("spatial_rank", spatial_rank);
     recipe.launch(source, entry, blocks_for(written.numel() / *width), std::move(buffers), *pooling);
     return true;
@@ -64,12 +64,11 @@ bool add_launch(Recipe& recipe, const Problem& problem, const char* entry, const
 
 }  // namespace
 
-std::optional<Binding> add_winners(Recipe& recipe, const Problem& backward, Binding x) {
+std::optional<Binding> add_argmax(Recipe& recipe, const Problem& backward, Binding x) {
     const TensorInfo pooled = backward.input(0);
-    const Binding winners = recipe.reserve(pooled.numel() * size_of(winner_type(backward)));
-    const bool is_added =
-        add_launch(recipe, backward, "find_winners", {backward.input(1), pooled}, pooled, {x, winners});
-    return is_added ? std::optional(winners) : std::nullopt;
+    const Binding argmax = recipe.reserve(pooled.numel() * size_of(argmax_type(backward)));
+    const bool is_added = add_launch(recipe, backward, "find_argmax", {backward.input(1), pooled}, pooled, {x, argmax});
+    return is_added ? std::optional(argmax) : std::nullopt;
 }
 
 std::optional<Recipe> plan_pool(const Problem& problem, const Gpu&) {
@@ -79,9 +78,9 @@ std::optional<Recipe> plan_pool(const Problem& problem, const Gpu&) {
     Recipe recipe;
     std::vector<Binding> buffers{operand(0), operand(problem.input_count())};
     if (op == "max_pool_backward") {
-        const std::optional<Binding> winners = add_winners(recipe, problem, operand(1));
-        if (!winners) return std::nullopt;
-        buffers.push_back(*winners);
+        const std::optional<Binding> argmax = add_argmax(recipe, problem, operand(1));
+        if (!argmax) return std::nullopt;
+        buffers.push_back(*argmax);
     }
     const std::array images = op.ends_with("backward") ? std::array{output, input} : std::array{input, output};
     return add_launch(recipe, problem, op.c_str(), images, output, buffers) ? std::optional(recipe) : std::nullopt;

@@ -1,6 +1,7 @@
-// `recurrence_backward`, as recurrence.cuh lays it out. A block multiplies its own units' slopes by their rows of w_hh,
-// which gives it a share of every unit's gradient. A warp does that for the units of two blocks, and sends them the
-// shares in 16 bits: a quarter of the bytes that sending the slopes would take. The limits are those of forward.
+// `recurrence_backward`, as recurrence.cuh lays it out. A block multiplies its own units' derivatives by their rows of
+// w_hh, which gives it a share of every unit's gradient. A warp does that for the units of two blocks, and sends them
+// the shares in 16 bits: a quarter of the bytes that sending the derivatives would take. The limits are those of
+// forward.
 #include "recurrence.cuh"
 
 struct Buffers {
@@ -10,8 +11,8 @@ struct Buffers {
     const Element* y_grad;
     const Element* hn_grad;
     const Element* cn_grad;
-    Element* input_slopes;
-    Element* hidden_slopes;
+    Element* input_derivatives;
+    Element* hidden_derivatives;
     Element* h0_grad;
     Element* c0_grad;
 };
@@ -32,7 +33,7 @@ struct Share {
 
 /// What one step of one group uses.
 struct Round {
-    Tiles<gates> slopes;
+    Tiles<gates> derivatives;
     Share shares[cluster_size];
 };
 
@@ -60,16 +61,16 @@ struct Factor {
     void multiply_and_send(Round& round, const Group& group, Barrier& arrivals) const {
         const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
         if (warp >= cluster_size) return;
-        u32 slopes[gates][2][2];
+        u32 derivatives[gates][2][2];
 #pragma unroll
-        for (int gate = 0; gate < gates; ++gate) round.slopes.load(slopes[gate], line, gate);
+        for (int gate = 0; gate < gates; ++gate) round.derivatives.load(derivatives[gate], line, gate);
         f32 sums[receivers][2][4] = {};
 #pragma unroll
         for (int slice = 0; slice < 2 * gates; ++slice) {
 #pragma unroll
             for (int at = 0; at < 2 * receivers; ++at)
                 multiply_halves<Element>(sums[at / 2][at % 2], fragments[slice][at / 2][at % 2],
-                                         slopes[slice / 2][slice % 2]);
+                                         derivatives[slice / 2][slice % 2]);
         }
         Share& target = round.shares[blockIdx.x % cluster_size];
 #pragma unroll
@@ -103,7 +104,7 @@ inline void collect(Carry (&carries)[2], const Seats& seats, const Group& group,
 }
 
 /// The gradients of the input's and the hidden state's shares of a unit's gates.
-struct Slopes {
+struct Derivatives {
     f32 input[4];
     f32 hidden[4];
 };
@@ -133,22 +134,24 @@ public:
         }
     }
 
-    Carry undo(Carry later, Slopes& slopes) const {
+    Carry undo(Carry later, Derivatives& derivatives) const {
         const f32 h_grad = later.h + y_grad_;
         if constexpr (cell == Cell::lstm) {
             const f32 c_grad = later.c + h_grad * inner_;
 #pragma unroll
             for (int gate = 0; gate < 4; ++gate)
-                slopes.input[gate] = slopes.hidden[gate] = (gate < 3 ? c_grad : h_grad) * gates_[gate];
+                derivatives.input[gate] = derivatives.hidden[gate] = (gate < 3 ? c_grad : h_grad) * gates_[gate];
             return {0, c_grad * retained_};
         } else if constexpr (cell == Cell::gru) {
-            slopes.input[2] = h_grad * inner_;
-            slopes.input[0] = slopes.hidden[0] = slopes.input[2] * gates_[0];
-            slopes.input[1] = slopes.hidden[1] = h_grad * gates_[1];
-            slopes.hidden[2] = slopes.input[2] * gates_[2];
+            derivatives.input[2] = h_grad * inner_;
+            derivatives.input[0] = derivatives.hidden[0] = derivatives.input[2] * gates_[0];
+            derivatives.input[1] = derivatives.hidden[1] = h_grad * gates_[1];
+            derivatives.hidden[2] = derivatives.input[2] * gates_[2];
             return {h_grad * retained_};
         } else {
-            slopes.input[0] = slopes.hidden[0] = cell == Cell::tanh ? h_grad * gates_[0] : gates_[0] <= 0 ? 0 : h_grad;
+            derivatives.input[0] = derivatives.hidden[0] = cell == Cell::tanh ? h_grad * gates_[0]
+                                                           : gates_[0] <= 0   ? 0
+                                                                              : h_grad;
             return {};
         }
     }
@@ -196,33 +199,34 @@ inline void run_cells(const Buffers& buffers, const Recurrence& layer, const Gro
 
         shared.handovers[group.number].begin_giving(step);
         if (step > 0) collect(carries, seats, group, step - 1, shared);
-        Element input_slopes[2][gates], hidden_slopes[2][gates];
+        Element input_derivatives[2][gates], hidden_derivatives[2][gates];
 #pragma unroll
         for (int seat = 0; seat < 2; ++seat) {
-            Slopes slopes;
-            const Carry earlier = undoings[seat].undo(carries[seat], slopes);
+            Derivatives derivatives;
+            const Carry earlier = undoings[seat].undo(carries[seat], derivatives);
             const bool is_real = time < seats.lengths[seat];
             carries[seat] = {is_real ? earlier.h : carries[seat].h, is_real ? earlier.c : carries[seat].c};
 #pragma unroll
             for (int gate = 0; gate < gates; ++gate) {
-                input_slopes[seat][gate] = convert<Element>(is_real ? slopes.input[gate] : 0);
-                hidden_slopes[seat][gate] =
-                    cell == Cell::gru ? convert<Element>(is_real ? slopes.hidden[gate] : 0) : input_slopes[seat][gate];
-                shared.rounds[step % 2][group.number].slopes.element(seats.place, seat, gate) =
-                    hidden_slopes[seat][gate];
+                input_derivatives[seat][gate] = convert<Element>(is_real ? derivatives.input[gate] : 0);
+                hidden_derivatives[seat][gate] = cell == Cell::gru
+                                                     ? convert<Element>(is_real ? derivatives.hidden[gate] : 0)
+                                                     : input_derivatives[seat][gate];
+                shared.rounds[step % 2][group.number].derivatives.element(seats.place, seat, gate) =
+                    hidden_derivatives[seat][gate];
             }
         }
         shared.handovers[group.number].end_giving();
 
-        const auto write = [&](Element* all, const Element(&slopes)[2][gates]) {
+        const auto write = [&](Element* all, const Element(&derivatives)[2][gates]) {
             Element* planes = seats.in(all, time, gates * hidden, layer);
 #pragma unroll
             for (int at = 0; at < 2 * gates; ++at) {
-                if (seats.is_taken[at / gates]) planes[at * hidden] = slopes[at / gates][at % gates];
+                if (seats.is_taken[at / gates]) planes[at * hidden] = derivatives[at / gates][at % gates];
             }
         };
-        write(buffers.input_slopes, input_slopes);
-        if (cell == Cell::gru) write(buffers.hidden_slopes, hidden_slopes);
+        write(buffers.input_derivatives, input_derivatives);
+        if (cell == Cell::gru) write(buffers.hidden_derivatives, hidden_derivatives);
     }
 
     collect(carries, seats, group, layer.steps - 1, shared);

@@ -134,13 +134,13 @@ TEST_P(Fusing, NormReluAndPoolAreOneRegionBothWays) {
     };
     const std::string plan = expect_as_eager(stage, randn({4, 16, 10, 12}).channels_last());
     expect_in_plan("region[batch_norm,map,max_pool", plan);
-    const bool has_winners = plan.find("max_pool_winners") != std::string::npos;
-    expect_in_plan(has_winners ? "region[max_unpool,map,batch_norm_backward]("
-                               : "region[max_pool_backward,map,batch_norm_backward](",
+    const bool has_argmax = plan.find("max_pool_winners") != std::string::npos;
+    expect_in_plan(has_argmax ? "region[max_unpool,map,batch_norm_backward]("
+                              : "region[max_pool_backward,map,batch_norm_backward](",
                    plan);
 }
 
-TEST_P(Fusing, MasksPackIntoBitsAndWinnersRouteAGradient) {
+TEST_P(Fusing, MasksPackIntoBitsAndArgmaxRouteAGradient) {
     const auto run = [](const char* op, List<ArrayRef> inputs, const Attributes& attributes = {}) {
         return Tensor(apply(*find_op(op), inputs, attributes)[0]);
     };
@@ -151,12 +151,12 @@ TEST_P(Fusing, MasksPackIntoBitsAndWinnersRouteAGradient) {
     EXPECT_CLOSE(run("unpack_bits", {words}), mask);
 
     const Attributes window{{"window", Shape(3)}, {"stride", Shape(2)}, {"padding", Shape(1)}, {"dilation", Shape(1)}};
-    const Tensor winners = run("max_pool_winners", {tensor({1.0, 3.0, 3.0, 0.0, 5.0}).reshape({1, 1, 5})}, window);
-    EXPECT_EQ(winners.to_vector<int>(), (std::vector{2, 0, 1}));
+    const Tensor argmax = run("max_pool_winners", {tensor({1.0, 3.0, 3.0, 0.0, 5.0}).reshape({1, 1, 5})}, window);
+    EXPECT_EQ(argmax.to_vector<int>(), (std::vector{2, 0, 1}));
     const Tensor special = floats({-INFINITY, -INFINITY, NAN, NAN, 5}).reshape({1, 1, 5});
     EXPECT_EQ(run("max_pool_winners", {special}, window).to_vector<int>(), (std::vector{1, 1, 0}));
     const Tensor slopes = tensor({1.0, 2.0, 4.0}).reshape({1, 1, 3});
-    EXPECT_EQ(run("max_unpool", {slopes, winners}, window.with({"shape", Shape{1, 1, 5}})).to_vector<double>(),
+    EXPECT_EQ(run("max_unpool", {slopes, argmax}, window.with({"shape", Shape{1, 1, 5}})).to_vector<double>(),
               (std::vector<double>{0, 3, 0, 0, 4}));
 }
 

@@ -173,8 +173,8 @@ std::int64_t add_unpooling(Sampler& s, RegionSample& region, const Shape& image)
     const Array y = apply(*find_op("max_pool"), {x}, attributes)[0];
     const std::int64_t incoming = region.input(s.tensor(s.floating(), y.shape(), finite));
     if (s.chance(0.4)) {
-        const std::int64_t winners = region.input(apply(*find_op("max_pool_winners"), {x}, attributes)[0]);
-        return region.step("max_unpool", {incoming, winners}, attributes.with({"shape", image}))[0];
+        const std::int64_t argmax = region.input(apply(*find_op("max_pool_winners"), {x}, attributes)[0]);
+        return region.step("max_unpool", {incoming, argmax}, attributes.with({"shape", image}))[0];
     }
     const std::int64_t pooled = region.input(x);
     const std::int64_t grad = region.step("max_pool_backward", {incoming, pooled, region.input(y)}, attributes)[0];

@@ -53,8 +53,8 @@ void add_stage_backward(Sampler& s, RegionSample& region, const Stage& stage) {
     const Array y = s.tensor(DType::f32, stage.image, finite);
     std::int64_t grad = -1;
     if (stage.pools) {
-        const Array winners = apply(*find_op("max_pool_winners"), {y}, stage.pooling)[0];
-        grad = region.step("max_unpool", {f32_input(s, region, winners.shape()), region.input(winners)},
+        const Array argmax = apply(*find_op("max_pool_winners"), {y}, stage.pooling)[0];
+        grad = region.step("max_unpool", {f32_input(s, region, argmax.shape()), region.input(argmax)},
                            stage.pooling.with({"shape", stage.image}))[0];
     } else {
         grad = f32_input(s, region, stage.image);

@@ -148,25 +148,26 @@ void decompose_backward(const Call& call) {
     const Tensor grad = input(call, grad_in);
     const Tensor scores = masked_scores(call);
     const Tensor weights = empty_like(scores, {.dtype = grad.dtype()});
-    const Tensor slopes = empty_like(weights);
-    // The mean of a row's slopes under its probabilities equals the gradient times the result.
-    const Tensor mean_slope = sum(widened(grad) * widened(input(call, result_in)), 3, true);
-    const Tensor weight_slopes = wide_products(grad, input(call, value_in));
+    const Tensor derivatives = empty_like(weights);
+    // The mean of a row's derivatives under its probabilities equals the gradient times the result.
+    const Tensor mean_derivative = sum(widened(grad) * widened(input(call, result_in)), 3, true);
+    const Tensor weight_derivatives = wide_products(grad, input(call, value_in));
     const Tensor logsumexp = input(call, logsumexp_in).unsqueeze(3);
     const Operand factors = dropout_factors(call, scores);
     const auto differentiate = [&](double scale, const Tensor& destination) {
-        map_elements(scores.dtype(),
-                     {scores, logsumexp, weight_slopes, mean_slope, factors.tensor(), Array::immediate(scale)},
-                     [](Value score, Value total, Value slope, Value mean, Value factor, Value multiple) {
-                         const Value probability = exp(score - where(total == -infinity, 0, total));
-                         return Values{probability * factor, probability * (slope * factor - mean) * multiple};
-                     },
-                     {weights, destination});
+        map_elements(
+            scores.dtype(),
+            {scores, logsumexp, weight_derivatives, mean_derivative, factors.tensor(), Array::immediate(scale)},
+            [](Value score, Value total, Value derivative, Value mean, Value factor, Value multiple) {
+                const Value probability = exp(score - where(total == -infinity, 0, total));
+                return Values{probability * factor, probability * (derivative * factor - mean) * multiple};
+            },
+            {weights, destination});
     };
-    differentiate(call.attributes.real("scale"), slopes);
+    differentiate(call.attributes.real("scale"), derivatives);
     if (call.outputs[mask_in]) differentiate(1, output(call, mask_in));
-    apply(base::matmul_op, {slopes, call.inputs[key_in]}, {}, {call.outputs[query_in]});
-    apply(base::matmul_op, {slopes.transpose(2, 3), call.inputs[query_in]}, {}, {call.outputs[key_in]});
+    apply(base::matmul_op, {derivatives, call.inputs[key_in]}, {}, {call.outputs[query_in]});
+    apply(base::matmul_op, {derivatives.transpose(2, 3), call.inputs[query_in]}, {}, {call.outputs[key_in]});
     apply(base::matmul_op, {weights.transpose(2, 3), grad}, {}, {call.outputs[value_in]});
 }
 
@@ -183,9 +184,10 @@ Tensor with_dense_rows(const Tensor& tensor) {
 /// by one factor. Every gradient is linear in them and in `grad`, so scaling that puts it right.
 Tensor corrected(const Tensor& grad, const Tensor& logsumexp, const Tensor& correction) {
     if (!correction.defined()) return grad;
-    return Tensor(map_elements(
-        grad.dtype(), {grad, logsumexp.unsqueeze(3), correction.unsqueeze(3)},
-        [](Value slope, Value total, Value factor) { return where(abs(total) < 64, slope, slope * factor); })[0]);
+    return Tensor(map_elements(grad.dtype(), {grad, logsumexp.unsqueeze(3), correction.unsqueeze(3)},
+                               [](Value derivative, Value total, Value factor) {
+                                   return where(abs(total) < 64, derivative, derivative * factor);
+                               })[0]);
 }
 
 /// The composite, for operands of four axes.

@@ -69,8 +69,8 @@ void decompose_backward(const Call& call) {
         [](Value logit, Value grad, Value target, Value row_max, Value log_sum, Value divisor, Value label,
            Value ignore) {
             const Value is_target = where(target.as(DType::i64) == label.as(DType::i64), 1, 0);
-            const Value slope = (exp(logit - row_max - log_sum) - is_target) * (grad / divisor);
-            return where(target.as(DType::i64) == ignore.as(DType::i64), 0, slope);
+            const Value derivative = (exp(logit - row_max - log_sum) - is_target) * (grad / divisor);
+            return where(target.as(DType::i64) == ignore.as(DType::i64), 0, derivative);
         },
         call.outputs);
 }

@@ -77,8 +77,8 @@ void decompose_backward(const Call& call) {
         grad.dtype(),
         {grad, normalised, per_channel(weight_grad, grad), per_channel(bias_grad, grad),
          per_channel(rstd * input(call, 2), grad), Array::immediate(1 / values_per_channel(grad.shape()))},
-        [](Value slope, Value value, Value by_weight, Value by_bias, Value scale, Value share) {
-            return (slope - (by_bias + value * by_weight) * share) * scale;
+        [](Value derivative, Value value, Value by_weight, Value by_bias, Value scale, Value share) {
+            return (derivative - (by_bias + value * by_weight) * share) * scale;
         },
         call.outputs.part(0, 1));
 }

@@ -155,9 +155,10 @@ void decompose_backward(const Call& call) {
     const Tensor average = groups.statistic(input(call, 3));
     const Tensor rstd = groups.statistic(input(call, 4));
     const DType wide = rstd.dtype();
-    const Tensor products(map_elements(
-        wide, {grad, x, or_number(average, 0), rstd},
-        [](Value slope, Value value, Value centre, Value scale) { return slope * ((value - centre) * scale); })[0]);
+    const Tensor products(map_elements(wide, {grad, x, or_number(average, 0), rstd},
+                                       [](Value derivative, Value value, Value centre, Value scale) {
+                                           return derivative * ((value - centre) * scale);
+                                       })[0]);
     groups.write_parameter_sums(products, output(call, 1));
     groups.write_parameter_sums(grad, output(call, 2));
     const Tensor weighted = times(grad, weight);
@@ -165,8 +166,8 @@ void decompose_backward(const Call& call) {
                  {weighted, x, or_number(average, 0), rstd, groups.group_sums(times(products, weight)),
                   or_number(average.defined() ? groups.group_sums(weighted) : Tensor(), 0),
                   Array::immediate(groups.group_size())},
-                 [](Value slope, Value value, Value centre, Value scale, Value by_spread, Value by_mean, Value n) {
-                     return (slope - (by_mean + (value - centre) * scale * by_spread) / n) * scale;
+                 [](Value derivative, Value value, Value centre, Value scale, Value by_spread, Value by_mean, Value n) {
+                     return (derivative - (by_mean + (value - centre) * scale * by_spread) / n) * scale;
                  },
                  {groups.values(output(call, 0))});
 }

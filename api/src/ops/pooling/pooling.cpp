@@ -62,7 +62,7 @@ void decompose_max_pool(const Call& call) {
 
 /// For each window of `x`, whose maxima are `y`, the row-major position that the gradient goes to, with the window's
 /// axes kept. It is 0, which is padding, in a window of nothing else.
-Tensor winners_of(const Tensor& x, const Tensor& y, const Window& window) {
+Tensor argmax_of(const Tensor& x, const Tensor& y, const Window& window) {
     const Tensor is_inside = window.unfold(ones_like_image(x.shape(), DType::boolean, x.device()), 0);
     const Tensor is_maximum(
         map_elements(x.dtype(), {window.unfold(x, 0), per_window(y, window), is_inside},
@@ -70,17 +70,17 @@ Tensor winners_of(const Tensor& x, const Tensor& y, const Window& window) {
     return argmax(is_maximum, window.window_axes(), true);
 }
 
-Tensor unpooled(const Tensor& grad, const Tensor& winners, const Window& window) {
+Tensor unpooled(const Tensor& grad, const Tensor& argmax, const Window& window) {
     const Tensor offsets = arange(window.size().numel(), {.device = grad.device()}).reshape(window.size());
-    return window.fold(where(winners == offsets, per_window(widened(grad), window), 0));
+    return window.fold(where(argmax == offsets, per_window(widened(grad), window), 0));
 }
 
 void decompose_max_pool_backward(const Call& call) {
     const Window window = window_for(call.inputs[1]->shape(), call.attributes);
-    output(call, 0).copy_(unpooled(input(call, 0), winners_of(input(call, 1), input(call, 2), window), window));
+    output(call, 0).copy_(unpooled(input(call, 0), argmax_of(input(call, 1), input(call, 2), window), window));
 }
 
-Layouts winners_layouts(const Signature& signature) {
+Layouts argmax_layouts(const Signature& signature) {
     constexpr std::int64_t byte_values = 256;
     const Shape& window = signature.attributes.integers("window");
     const LayoutPtr pooled = pool_layouts(signature)[0];
@@ -88,7 +88,7 @@ Layouts winners_layouts(const Signature& signature) {
     return {Layout::channels_last(DType::u8, pooled->shape())};
 }
 
-void decompose_winners(const Call& call) {
+void decompose_argmax(const Call& call) {
     const Tensor x = input(call, 0);
     const Window window = window_for(x.shape(), call.attributes);
     // Not by comparing with the maximum, which the oracle could never decide for an inexact x.
@@ -100,7 +100,7 @@ void decompose_winners(const Call& call) {
 }
 
 Layouts max_unpool_layouts(const Signature& signature) {
-    expect_input(signature, 1, "winners", DType::u8, signature.input(0).shape());
+    expect_input(signature, 1, "argmax", DType::u8, signature.input(0).shape());
     return unpool_layouts(signature, signature.attributes.integers("shape"));
 }
 
@@ -146,10 +146,10 @@ const Op& max_pool_backward_op = define_op({
     .fusion = Fusion::anywhere,
 });
 // `compile()` splits the gradient into these two, so that the input need not be kept for it.
-[[maybe_unused]] const Op& winners_op = define_op({
+[[maybe_unused]] const Op& argmax_op = define_op({
     .name = "max_pool_winners",
-    .shape_rule = winners_layouts,
-    .decompose = decompose_winners,
+    .shape_rule = argmax_layouts,
+    .decompose = decompose_argmax,
     .fusion = Fusion::anywhere,
 });
 [[maybe_unused]] const Op& max_unpool_op = define_op({

@@ -24,7 +24,7 @@ enum Output { y_out, hn_out, cn_out, kept_out };
 
 namespace backward {
 enum Input { kept_in, lengths_in, w_hh_in, y_grad_in, hn_grad_in, cn_grad_in };
-enum Output { input_slopes_out, hidden_slopes_out, h0_grad_out, c0_grad_out };
+enum Output { input_derivatives_out, hidden_derivatives_out, h0_grad_out, c0_grad_out };
 }  // namespace backward
 
 /// The sizes of a call, from its first input, which has `per_unit` values for each hidden unit.
@@ -72,8 +72,8 @@ Layouts backward_layouts(const Signature& signature) {
     expect_input(signature, y_grad_in, "gradient", sizes.dtype, sizes.sequences(1)->shape());
     expect_input(signature, hn_grad_in, "gradient", sizes.dtype, state->shape());
     if (cell == Cell::lstm) expect_input(signature, cn_grad_in, "gradient", sizes.dtype, state->shape());
-    const LayoutPtr slopes = sizes.sequences(gate_count(cell));
-    return {slopes, cell == Cell::gru ? slopes : nullptr, state, cell == Cell::lstm ? state : nullptr};
+    const LayoutPtr derivatives = sizes.sequences(gate_count(cell));
+    return {derivatives, cell == Cell::gru ? derivatives : nullptr, state, cell == Cell::lstm ? state : nullptr};
 }
 
 /// When each step of a call happens, and for which sequences. `[T, N, ...]` operands are in the order of time.
@@ -195,13 +195,13 @@ void decompose_forward(const Call& call) {
     if (cell == Cell::lstm) output(call, cn_out).copy_(state.c);
 }
 
-/// One step backward. The slopes are the gradients of the gates' two shares, which differ only in a GRU.
+/// One step backward. The derivatives are the gradients of the gates' two shares, which differ only in a GRU.
 struct UndoneStep {
     DType wide;
     Tensor is_real;
     Tensors kept;
     Tensor y_grad;
-    Tensors input_slopes, hidden_slopes;
+    Tensors input_derivatives, hidden_derivatives;
 };
 
 /// The gradients of the states. That of h comes in two parts: through w_hh, and past it in the wide type.
@@ -212,7 +212,7 @@ struct Carry {
 };
 
 void undo_lstm(const UndoneStep& step, Carry& carry) {
-    const auto& [wide, is_real, kept, y_grad, slopes, same_slopes] = step;
+    const auto& [wide, is_real, kept, y_grad, derivatives, same_derivatives] = step;
     const Arrays results =
         map_elements(wide,
                      {is_real, carry.through.tensor(), carry.past, carry.c, y_grad, kept[0], kept[1], kept[2], kept[3],
@@ -227,7 +227,7 @@ void undo_lstm(const UndoneStep& step, Carry& carry) {
                                               c_grad * i * (1 - g * g), h_grad * shown * o * (1 - o)},
                                              {where(real, 0, through + past), where(real, c_grad * f, later)});
                      },
-                     {slopes[0], slopes[1], slopes[2], slopes[3]});
+                     {derivatives[0], derivatives[1], derivatives[2], derivatives[3]});
     carry.past = Tensor(results[4]);
     carry.c = Tensor(results[5]);
 }
@@ -254,10 +254,10 @@ void undo_elman(const UndoneStep& step, Carry& carry) {
         map_elements(step.wide, {step.is_real, carry.through.tensor(), carry.past, step.y_grad, step.kept[0]},
                      [](Value real, Value through, Value past, Value y_grad, Value y) {
                          const Value h_grad = through + past + y_grad;
-                         const Value slope = Kind == Cell::tanh ? h_grad * (1 - y * y) : where(y <= 0, 0, h_grad);
-                         return step_results(real, {slope}, {where(real, 0, through + past)});
+                         const Value derivative = Kind == Cell::tanh ? h_grad * (1 - y * y) : where(y <= 0, 0, h_grad);
+                         return step_results(real, {derivative}, {where(real, 0, through + past)});
                      },
-                     {step.input_slopes[0]});
+                     {step.input_derivatives[0]});
     carry.past = Tensor(results[1]);
 }
 
@@ -266,18 +266,18 @@ void decompose_backward(const Call& call) {
     constexpr decltype(&undo_lstm) by_cell[] = {undo_elman<Cell::tanh>, undo_elman<Cell::relu>, undo_gru, undo_lstm};
     const Cell cell = cell_of(call.attributes);
     const Timeline timeline(call, lengths_in);
-    const Tensor input_slopes = output(call, input_slopes_out);
-    const Tensor hidden_slopes = cell == Cell::gru ? output(call, hidden_slopes_out) : input_slopes;
+    const Tensor input_derivatives = output(call, input_derivatives_out);
+    const Tensor hidden_derivatives = cell == Cell::gru ? output(call, hidden_derivatives_out) : input_derivatives;
     Carry carry{0, input(call, hn_grad_in), input(call, cn_grad_in)};
     for (std::int64_t number = timeline.steps(); number-- > 0;) {
-        const UndoneStep step{compute_type(input_slopes.dtype()),
+        const UndoneStep step{compute_type(input_derivatives.dtype()),
                               timeline.is_real(number),
                               chunk(timeline.at(number, input(call, kept_in)), kept_count(cell), 1),
                               timeline.at(number, input(call, y_grad_in)),
-                              chunk(timeline.at(number, input_slopes), gate_count(cell), 1),
-                              chunk(timeline.at(number, hidden_slopes), gate_count(cell), 1)};
+                              chunk(timeline.at(number, input_derivatives), gate_count(cell), 1),
+                              chunk(timeline.at(number, hidden_derivatives), gate_count(cell), 1)};
         by_cell[static_cast<int>(cell)](step, carry);
-        carry.through = matmul(timeline.at(number, hidden_slopes), input(call, w_hh_in));
+        carry.through = matmul(timeline.at(number, hidden_derivatives), input(call, w_hh_in));
     }
     output(call, h0_grad_out).copy_(carry.through + carry.past);
     if (cell == Cell::lstm) output(call, c0_grad_out).copy_(carry.c);

@@ -159,20 +159,20 @@ void Direction::run_backward(const Tensor& kept, const Tensors& grads) const {
                          own_columns(operands_[y_grad_in]),
                          own_state(operands_[hn_grad_in]),
                          own_state(operands_[cn_grad_in])};
-    const Arrays slopes = apply(recurrence_backward_op, refer_to(inputs), attributes(),
-                                refer_to({{}, {}, own_state(grads[h0_in]), own_state(grads[c0_in])}));
-    const Tensor input_slopes = as_rows(Tensor(slopes[0]));
-    const Tensor hidden_slopes = cell_ == Cell::gru ? as_rows(Tensor(slopes[1])) : input_slopes;
+    const Arrays derivatives = apply(recurrence_backward_op, refer_to(inputs), attributes(),
+                                     refer_to({{}, {}, own_state(grads[h0_in]), own_state(grads[c0_in])}));
+    const Tensor input_derivatives = as_rows(Tensor(derivatives[0]));
+    const Tensor hidden_derivatives = cell_ == Cell::gru ? as_rows(Tensor(derivatives[1])) : input_derivatives;
 
     // The input's gradient comes first, since the layer below waits for it.
-    if (index_ == 0) multiply_into(as_rows(grads[x_in]), input_slopes, parameter(w_ih));
-    if (index_ == 1) as_rows(grads[x_in]).add_(matmul(input_slopes, parameter(w_ih)));
+    if (index_ == 0) multiply_into(as_rows(grads[x_in]), input_derivatives, parameter(w_ih));
+    if (index_ == 1) as_rows(grads[x_in]).add_(matmul(input_derivatives, parameter(w_ih)));
     const auto grad_of = [&](Parameter which) { return grads[parameter_at(index_, which)]; };
-    multiply_into(grad_of(w_ih), input_slopes.t(), as_rows(unless_padding(operands_[x_in], 0)));
-    multiply_into(grad_of(w_hh), hidden_slopes.t(), as_rows(previous_states()));
+    multiply_into(grad_of(w_ih), input_derivatives.t(), as_rows(unless_padding(operands_[x_in], 0)));
+    multiply_into(grad_of(w_hh), hidden_derivatives.t(), as_rows(previous_states()));
     if (!parameter(b_ih).defined()) return;
-    grad_of(b_ih).copy_(sum(input_slopes, 0));
-    grad_of(b_hh).copy_(cell_ == Cell::gru ? sum(hidden_slopes, 0) : grad_of(b_ih));
+    grad_of(b_ih).copy_(sum(input_derivatives, 0));
+    grad_of(b_hh).copy_(cell_ == Cell::gru ? sum(hidden_derivatives, 0) : grad_of(b_ih));
 }
 
 std::int64_t direction_count(const Tensors& operands) {

@@ -56,12 +56,12 @@ double seconds_now() {
 
 }  // namespace
 
-/// A contender with its workspace. A device that can capture is timed on a graph, so that launching does not count.
+/// A candidate with its workspace. A device that can capture is timed on a graph, so that launching does not count.
 class Trial::Runner {
 public:
-    Runner(const Trial& trial, const Contender& contender)
-        : trial_(trial), device_(trial.device_.state()), contender_(contender) {
-        for (const Contender::Step& step : contender.steps_)
+    Runner(const Trial& trial, const Candidate& candidate)
+        : trial_(trial), device_(trial.device_.state()), candidate_(candidate) {
+        for (const Candidate::Step& step : candidate.steps_)
             workspaces_.push_back(step.kernel->workspace() ? trial.allocate(step.kernel->workspace()) : Array());
     }
 
@@ -74,8 +74,8 @@ public:
 
     void set_repeats(int repeats) {
         repeats_ = repeats;
-        const auto is_blocking = [](const Contender::Step& step) { return step.kernel->is_blocking(); };
-        if (device_.capture_extension() == nullptr || std::ranges::any_of(contender_.steps_, is_blocking)) return;
+        const auto is_blocking = [](const Candidate::Step& step) { return step.kernel->is_blocking(); };
+        if (device_.capture_extension() == nullptr || std::ranges::any_of(candidate_.steps_, is_blocking)) return;
         graph_ = device_.capture({{}}, [&](std::size_t, void* stream) { launch(stream); });
         if (graph_ == nullptr) take_reported_error();
     }
@@ -97,7 +97,7 @@ private:
     void launch(void* stream) const {
         for (std::size_t turn = 0; turn < repeats_ * workspaces_.size(); ++turn) {
             const std::size_t at = turn % workspaces_.size();
-            const auto& [kernel, operands, input_count] = contender_.steps_[at];
+            const auto& [kernel, operands, input_count] = candidate_.steps_[at];
             const std::vector<ArrayRef> references(operands.begin(), operands.end());
             const List<ArrayRef> all = references;
             kernel->launch(
@@ -108,13 +108,13 @@ private:
 
     const Trial& trial_;
     DeviceState& device_;
-    const Contender& contender_;
+    const Candidate& candidate_;
     std::vector<Array> workspaces_;
     int repeats_ = 1;
     void* graph_ = nullptr;
 };
 
-void Trial::Contender::add(const Prepared& kernel, const Call& call) {
+void Trial::Candidate::add(const Prepared& kernel, const Call& call) {
     Step& step = steps_.emplace_back(Step{&kernel, {}, call.inputs.size()});
     for (const List<ArrayRef>& operands : {call.inputs, call.outputs}) {
         for (const ArrayRef operand : operands) step.operands.push_back(operand ? *operand : Array());
@@ -181,9 +181,9 @@ void Trial::reset_outputs() const {
     }
 }
 
-Trial::Samples Trial::results_of(const Contender& contender) const {
+Trial::Samples Trial::results_of(const Candidate& candidate) const {
     reset_outputs();
-    Runner(*this, contender).run();
+    Runner(*this, candidate).run();
     return sample_outputs();
 }
 
@@ -247,11 +247,11 @@ std::optional<std::string> Trial::find_difference(const Samples& actual, const S
     return std::nullopt;
 }
 
-std::vector<double> Trial::time(const std::vector<const Contender*>& contenders) const {
+std::vector<double> Trial::time(const std::vector<const Candidate*>& candidates) const {
     const double start = seconds_now();
     std::deque<Runner> runners;
     std::vector<double> best;
-    for (const Contender* contender : contenders) best.push_back(runners.emplace_back(*this, *contender).run());
+    for (const Candidate* candidate : candidates) best.push_back(runners.emplace_back(*this, *candidate).run());
     const auto is_hopeless = [&](std::size_t at) {
         return best[at] > std::max(hopeless_ratio * std::ranges::min(best), most_repeats * least_turn_seconds);
     };

@@ -10,7 +10,7 @@ namespace tenon::internal {
 class Trial {
 public:
     /// Kernels that together do what the call asks.
-    class Contender {
+    class Candidate {
     public:
         void add(const Prepared& kernel, const Call& call);
 
@@ -39,18 +39,18 @@ public:
     /// A sample of each output.
     using Samples = std::vector<std::vector<double>>;
 
-    /// Runs a contender once.
-    Samples results_of(const Contender& contender) const;
+    /// Runs a candidate once.
+    Samples results_of(const Candidate& candidate) const;
 
     /// What `op` gives in f64 on the CPU, by kernels that come with Tenon. That is slow, and none of them is a
-    /// contender.
+    /// candidate.
     Samples true_results(const Op& op) const;
 
-    /// How two contenders' results differ by more than rounding, if they do.
+    /// How two candidates' results differ by more than rounding, if they do.
     std::optional<std::string> find_difference(const Samples& actual, const Samples& expected) const;
 
-    /// Each contender's best time, in seconds.
-    std::vector<double> time(const std::vector<const Contender*>& contenders) const;
+    /// Each candidate's best time, in seconds.
+    std::vector<double> time(const std::vector<const Candidate*>& candidates) const;
 
 private:
     class Runner;

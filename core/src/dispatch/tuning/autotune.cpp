@@ -1,4 +1,4 @@
-#include "contest.hpp"
+#include "autotune.hpp"
 
 #include <tenon/core/error.hpp>
 #include "ops/core_ops.hpp"
@@ -16,9 +16,9 @@ namespace {
 /// A rival must take less than this share of the default's time, so that noise alone changes no choice.
 constexpr double winning_share = 0.97;
 
-class Contest {
+class Autotuner {
 public:
-    Contest(const Request& request, const Layouts& outputs, const std::vector<std::unique_ptr<Prepared>>& kernels)
+    Autotuner(const Request& request, const Layouts& outputs, const std::vector<std::unique_ptr<Prepared>>& kernels)
         : request_(request), kernels_(kernels), trial_(request, outputs, &request.op == &base::region_op) {}
 
     std::optional<std::size_t> winner() {
@@ -29,8 +29,8 @@ public:
         const std::lock_guard lock(*mutex);
         const std::vector<std::size_t> right = find_right();
         if (right.size() <= 1) return right.empty() ? std::nullopt : std::optional(right[0]);
-        std::vector<const Trial::Contender*> finalists;
-        for (const std::size_t at : right) finalists.push_back(&contenders_[at]);
+        std::vector<const Trial::Candidate*> finalists;
+        for (const std::size_t at : right) finalists.push_back(&candidates_[at]);
         std::vector<double> seconds = trial_.time(finalists);
         std::string report = text_of("timed ", problem(), ":");
         for (std::size_t at = 0; at < right.size(); ++at)
@@ -42,7 +42,7 @@ public:
     }
 
 private:
-    std::string name(std::size_t at) const { return contender_name(kernels_[at].get()); }
+    std::string name(std::size_t at) const { return candidate_name(kernels_[at].get()); }
 
     std::string problem() const {
         return text_of(title_of(request_.op, request_.signature.attributes), "(", describe(request_.signature.inputs),
@@ -54,9 +54,9 @@ private:
         std::vector<const Prepared*> all;
         bool is_whole = true;
         for (const auto& kernel : kernels_) {
-            Trial::Contender& contender = contenders_.emplace_back();
+            Trial::Candidate& candidate = candidates_.emplace_back();
             if (kernel) {
-                contender.add(*all.emplace_back(kernel.get()), trial_.call());
+                candidate.add(*all.emplace_back(kernel.get()), trial_.call());
                 continue;
             }
             const auto enter_part = [&](const Op& op, const Call& call) {
@@ -64,7 +64,7 @@ private:
                 const Plan& plan = *parts_.emplace_back(
                     find_plan({op, request_.dispatch, signature, find_overlaps(op, signature).aliases}));
                 is_whole &= plan.action() == Plan::Action::kernel;
-                if (is_whole) contender.add(*all.emplace_back(&plan.prepared()), call);
+                if (is_whole) candidate.add(*all.emplace_back(&plan.prepared()), call);
             };
             for_each_step(trial_.call(), [&](const LayoutPtr& layout) { return trial_.allocate(layout); }, enter_part);
         }
@@ -75,11 +75,11 @@ private:
     /// Kernels that all agree are taken to be right. Otherwise the truth decides: for a region that is its parts, which
     /// have been judged one by one.
     std::vector<std::size_t> find_right() const {
-        std::vector<Trial::Samples> results(contenders_.size());
-        std::vector<std::optional<std::string>> faults(contenders_.size());
-        for (std::size_t at = 0; at < contenders_.size(); ++at) {
+        std::vector<Trial::Samples> results(candidates_.size());
+        std::vector<std::optional<std::string>> faults(candidates_.size());
+        for (std::size_t at = 0; at < candidates_.size(); ++at) {
             try {
-                results[at] = trial_.results_of(contenders_[at]);
+                results[at] = trial_.results_of(candidates_[at]);
             } catch (const OutOfMemory&) {
                 throw;
             } catch (const Error& error) {
@@ -110,23 +110,23 @@ private:
     const Request& request_;
     const std::vector<std::unique_ptr<Prepared>>& kernels_;
     Trial trial_;
-    std::vector<Trial::Contender> contenders_;
+    std::vector<Trial::Candidate> candidates_;
     std::vector<std::shared_ptr<const Plan>> parts_;
 };
 
 }  // namespace
 
-std::string contender_name(const Prepared* kernel) {
+std::string candidate_name(const Prepared* kernel) {
     return kernel != nullptr ? kernel->kernel().name() : "parts";
 }
 
-std::optional<std::size_t> hold_contest(const Request& request, const Layouts& outputs,
-                                        const std::vector<std::unique_ptr<Prepared>>& kernels) {
+std::optional<std::size_t> autotune(const Request& request, const Layouts& outputs,
+                                    const std::vector<std::unique_ptr<Prepared>>& kernels) {
     const Recorder::Pause for_real;
-    // A fault in earlier work belongs to the caller, and not to a contender.
+    // A fault in earlier work belongs to the caller, and not to a candidate.
     synchronize(request.dispatch.backend->device());
     try {
-        return Contest(request, outputs, kernels).winner();
+        return Autotuner(request, outputs, kernels).winner();
     } catch (const OutOfMemory&) {
         return std::nullopt;
     }
