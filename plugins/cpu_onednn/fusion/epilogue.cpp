@@ -4,7 +4,6 @@
 #include "blockwise_plan.hpp"
 #include "region_parts.hpp"
 #include "runtime/kernels.hpp"
-#include "step_formula.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -48,11 +47,12 @@ private:
 };
 
 std::unique_ptr<Plan> plan_epilogue(const Problem& problem, std::optional<GemmLibrary> library) {
-    const std::string_view ops = problem.text("ops");
-    const bool convolves = ops == "convolution,map" && !library;
-    if (!convolves && ops != "matmul,map" && ops != "matmul_bias,map") return nullptr;
-    const Region region(problem);
-    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
+    const FusedParts parts(problem);
+    const bool convolves = parts.is_forward_convolution() && !library;
+    if (!parts.is_epilogue() || (!convolves && !parts.is_matmul())) return nullptr;
+
+    const Region& region = parts.region;
+    const Region::Step &first = *parts.product, &map = *parts.maps[0];
     const TensorInfo result = first.problem().output(0);
     const int column_axis = convolves ? 1 : result.rank() - 1;
     if (!StepMap::suits(region, map, first.outputs[0], result.shape, column_axis)) return nullptr;
@@ -70,22 +70,21 @@ std::unique_ptr<Plan> plan_epilogue(const Problem& problem, std::optional<GemmLi
 }  // namespace
 
 std::unique_ptr<Plan> prepare_post_op(const Problem& problem) {
-    if (problem.text("ops") != "convolution,map" || problem.output_count() != 1 || problem.output(0).alias >= 0)
+    const FusedParts parts(problem);
+    if (!parts.is_epilogue() || !parts.is_forward_convolution() || problem.output_count() != 1 ||
+        problem.output(0).alias >= 0)
         return nullptr;
-    const Region region(problem);
-    const Region::Step &first = region.steps()[0], &map = region.steps()[1];
-    const StepFormula formula(map);
-    if (formula.result(TENON_OP_ADD) == nullptr || problem.output(0).dtype != DType::f32) return nullptr;
-    std::int64_t result = formula.input(formula.result(TENON_OP_ADD)->a),
-                 addend = formula.input(formula.result(TENON_OP_ADD)->b);
-    if (addend == first.outputs[0]) std::swap(result, addend);
-    if (result != first.outputs[0] || !region.is_internal(result) || !region.is_input(addend) ||
+    const Region::Step &first = *parts.product, &map = *parts.maps[0];
+    const std::optional<KnownMap::Ending> ending = KnownMap(map).as_ending_of(first.outputs[0]);
+    if (!ending || ending->has_relu || !parts.region.is_input(ending->addend) ||
+        !parts.region.is_internal(first.outputs[0]) || problem.output(0).dtype != DType::f32 ||
         !has_images_of(first.problem().output(0).shape, map))
         return nullptr;
+
     std::unique_ptr<Plan> convolution = prepare_convolution_with_addend(first.problem());
     if (!convolution) return nullptr;
     Region::Step both = first;
-    both.outputs = {map.outputs[0], addend};
+    both.outputs = {map.outputs[0], ending->addend};
     return std::make_unique<PostOpPlan>(problem, both, std::move(convolution));
 }
 

@@ -38,6 +38,13 @@ BlockMap block_map_of(const Region::Step& step, const RegionMemory& memory) {
 
 }  // namespace
 
+bool has_images_of(const Dims& shape, const Region::Step& map) {
+    return std::ranges::all_of(map.problem().operands(), [&](const TensorInfo& each) {
+        return each.shape == shape && each.is_channels_last() &&
+               (each.dtype == DType::f32 || each.dtype == DType::boolean);
+    });
+}
+
 RegionMemory::RegionMemory(const Problem& region) : input_count_(region.input_count()) {
     for (int operand = 0; operand < region.input_count() + region.output_count(); ++operand) {
         places_.push_back({.operand = operand});

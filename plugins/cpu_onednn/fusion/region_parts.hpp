@@ -1,14 +1,20 @@
 // What the kernels of regions are built from: memory for the values, and steps that run on a part of them at a time.
 #pragma once
 
+#include <tenon/plugin/fusion.hpp>
 #include <tenon/plugin/kernel.hpp>
 #include <tenon/plugin/loop.hpp>
-#include <tenon/plugin/region.hpp>
 
 #include "elementwise/block_map.hpp"
 #include "runtime/threads.hpp"
 
 namespace tenon::onednn {
+
+/// Stands for a value that is left out.
+inline constexpr std::int64_t none = -1;
+
+/// Whether all operands of a map are channels-last images of `shape`, in f32 unless they are masks.
+bool has_images_of(const plugin::Dims& shape, const plugin::Region::Step& map);
 
 /// Where each value of a region lies. An internal one takes the memory of an output that will overwrite it while it is
 /// still in the cache, so it costs no traffic, or else a part of the workspace.

@@ -118,10 +118,7 @@ bool writes(const Region::Step& step, std::int64_t value) {
     return std::ranges::count(step.outputs, value) > 0;
 }
 
-std::unique_ptr<Plan> prepare_forward(const Problem& problem) {
-    const Region region(problem);
-    const auto& all = region.steps();
-    const NormSteps steps{all[0], all[1], all.size() == 3 ? &all[2] : nullptr};
+std::unique_ptr<Plan> prepare_forward(const Problem& problem, const Region& region, const NormSteps& steps) {
     const std::int64_t y = steps.norm.outputs[0];
     const TensorInfo image = steps.norm.problem().output(0);
     if (!ChannelPlan::takes(steps.norm.problem()) || !StepMap::suits(region, steps.map, y, image.shape, channel_axis)) {
@@ -134,19 +131,14 @@ std::unique_ptr<Plan> prepare_forward(const Problem& problem) {
     RegionMemory memory(problem);
     memory.place_outputs(steps.map);
     memory.share_with_output(y, image, steps.map);
-    for (const Region::Step& step : all) memory.place_outputs(step);
+    for (const Region::Step& step : region.steps()) memory.place_outputs(step);
     return std::make_unique<ForwardRegion>(steps, std::move(memory));
 }
 
-std::unique_ptr<Plan> prepare_backward(const Problem& problem) {
-    const Region region(problem);
-    const auto& all = region.steps();
-    const NormSteps steps{all.back(), all[all.size() - 2], all.size() == 3 ? &all[0] : nullptr};
+std::unique_ptr<Plan> prepare_backward(const Problem& problem, const Region& region, const NormSteps& steps) {
     const std::int64_t unpooled = steps.pool != nullptr ? steps.pool->outputs[0] : -1;
     const TensorInfo image = steps.norm.problem().output(0);
-    const auto is_input = [&](std::int64_t value) { return region.is_input(value); };
     if (!ChannelPlan::takes(steps.norm.problem()) || !writes(steps.map, steps.norm.inputs[0]) ||
-        !std::all_of(steps.norm.inputs.begin() + 1, steps.norm.inputs.end(), is_input) ||
         !StepMap::suits(region, steps.map, unpooled, image.shape, channel_axis)) {
         return nullptr;
     }
@@ -168,15 +160,14 @@ std::unique_ptr<Plan> prepare_backward(const Problem& problem) {
 }  // namespace
 
 std::unique_ptr<Plan> prepare_norm_region(const Problem& problem) {
-    const std::string_view ops = problem.text("ops");
-    if (ops == "batch_norm,map" || ops == "batch_norm,map,max_pool" || ops == "batch_norm,map,avg_pool") {
-        return prepare_forward(problem);
-    }
-    if (ops == "map,batch_norm_backward" || ops == "max_pool_backward,map,batch_norm_backward" ||
-        ops == "avg_pool_backward,map,batch_norm_backward") {
-        return prepare_backward(problem);
-    }
-    return nullptr;
+    const FusedParts parts(problem);
+    const bool is_forward = parts.pattern == FusedParts::Pattern::batch_norm;
+    if (!is_forward && parts.pattern != FusedParts::Pattern::batch_norm_backward) return nullptr;
+    if (parts.maps.size() != 1 || parts.argmax != nullptr || parts.bits != nullptr ||
+        parts.pooling_kind == FusedParts::Pooling::by_argmax)
+        return nullptr;
+    return (is_forward ? prepare_forward : prepare_backward)(problem, parts.region,
+                                                             {*parts.norm, *parts.maps[0], parts.pooling});
 }
 
 }  // namespace tenon::onednn

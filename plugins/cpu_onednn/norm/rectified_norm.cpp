@@ -3,34 +3,11 @@
 // gradient's second pass works out the derivatives again. Any other map is left to norm_regions.cpp.
 #include "batch_norm.hpp"
 #include "fusion/region_parts.hpp"
-#include "fusion/step_formula.hpp"
 #include "rectified_passes.hpp"
 #include "runtime/kernels.hpp"
 
 namespace tenon::onednn {
 namespace {
-
-/// Hands out the steps of a region by their op.
-class StepList {
-public:
-    explicit StepList(const Region& region) {
-        for (const Region::Step& step : region.steps()) left_.push_back(&step);
-    }
-
-    /// The first one left, or null.
-    const Region::Step* take(std::string_view op) {
-        const auto found = std::ranges::find(left_, op, &Region::Step::op);
-        if (found == left_.end()) return nullptr;
-        const Region::Step* step = *found;
-        left_.erase(found);
-        return step;
-    }
-
-    bool is_empty() const { return left_.empty(); }
-
-private:
-    std::vector<const Region::Step*> left_;
-};
 
 /// The window of a step whose windows tile two-dimensional images; else nothing.
 Dims tiling_window(const Dims& image, const Region::Step& pool) {
@@ -179,91 +156,78 @@ private:
     std::size_t partial_sums_at_;
 };
 
-std::unique_ptr<Plan> prepare_forward(const Problem& problem, const Region& region, const Region::Step& norm,
-                                      StepList& steps) {
+std::unique_ptr<Plan> prepare_forward(const Problem& problem, const FusedParts& parts) {
+    const Region& region = parts.region;
+    const Region::Step &norm = *parts.norm, &map = *parts.maps[0];
     const Dims image = norm.problem().output(0).shape;
-    const Region::Step* map = steps.take("map");
-    if (map == nullptr || !has_images_of(image, *map) || map->problem().output(0).dtype != DType::f32) return nullptr;
-    const StepFormula relu(*map);
-    const Instruction* maximum = relu.result(TENON_OP_MAX);
-    if (maximum == nullptr || !relu.is_zero(maximum->b)) return nullptr;
-    auto [normed, residual] = relu.terms(maximum->a);
-    if (residual == norm.outputs[0]) std::swap(normed, residual);
-    if (normed != norm.outputs[0] || !region.is_internal(normed) || (residual != none && !region.is_input(residual))) {
+    const std::optional<KnownMap::Ending> ending = KnownMap(map).as_ending_of(norm.outputs[0]);
+    if (parts.maps.size() != (parts.bits != nullptr ? 2 : 1) || !ending || !ending->has_relu ||
+        !has_images_of(image, map) || !region.is_internal(norm.outputs[0]) ||
+        (ending->addend != none && !region.is_input(ending->addend))) {
         return nullptr;
     }
-    ForwardValues values{.residual = residual, .y = map->outputs[0]};
+
+    ForwardValues values{.residual = ending->addend, .y = map.outputs[0]};
     Dims window;
-    for (const auto& [op, value] : {std::pair{"max_pool", &values.pooled}, {"max_pool_winners", &values.argmax}}) {
-        const Region::Step* pool = steps.take(op);
+    for (const auto& [pool, value] : {std::pair{parts.pooling, &values.pooled}, {parts.argmax, &values.argmax}}) {
         if (pool == nullptr) continue;
         const Dims own = tiling_window(image, *pool);
         if (pool->inputs[0] != values.y || own.empty() || (!window.empty() && own != window)) return nullptr;
         window = own;
         *value = pool->outputs[0];
     }
-    if (const Region::Step* pack = steps.take("pack_bits")) {
-        const Region::Step* mask = steps.take("map");
-        if (mask == nullptr || pack->inputs[0] != mask->outputs[0] || !region.is_internal(pack->inputs[0]))
-            return nullptr;
-        const StepFormula test(*mask);
-        if (test.result(TENON_OP_LE) == nullptr || test.tested(*test.result(TENON_OP_LE)) != values.y) return nullptr;
-        if (!pack->problem().output(0).is_contiguous()) return nullptr;
+    if (const Region::Step* pack = parts.bits) {
+        const Region::Step& mask = *parts.maps[1];
+        if (pack->inputs[0] != mask.outputs[0] || !region.is_internal(pack->inputs[0])) return nullptr;
+        if (KnownMap(mask).as_relu_mask() != values.y || !pack->problem().output(0).is_contiguous()) return nullptr;
         values.bits = pack->outputs[0];
     }
-    return steps.is_empty() ? std::make_unique<ForwardPlan>(problem, norm, window, values) : nullptr;
+    return std::make_unique<ForwardPlan>(problem, norm, window, values);
 }
 
-std::unique_ptr<Plan> prepare_backward(const Problem& problem, const Region& region, const Region::Step& norm,
-                                       StepList& steps) {
+std::unique_ptr<Plan> prepare_backward(const Problem& problem, const FusedParts& parts) {
+    const Region& region = parts.region;
+    const Region::Step &norm = *parts.norm, &map = *parts.maps[0];
     const Dims image = norm.problem().output(0).shape;
-    const Region::Step* map = steps.take("map");
-    if (map == nullptr || !has_images_of(image, *map) || map->outputs[0] != norm.inputs[0]) return nullptr;
-    const StepFormula masking(*map);
-    const Instruction* select = masking.result(TENON_OP_SELECT);
-    if (select == nullptr || !masking.is_zero(select->b)) return nullptr;
-    const auto [grad, other_grad] = masking.terms(select->c);
-    BackwardValues values{.grad = grad,
-                          .other_grad = other_grad,
-                          .y = masking.tested(masking.at(select->a)),
-                          .derivatives = map->outputs[0]};
-    if (const Region::Step* unpack = steps.take("unpack_bits")) {
-        const std::int64_t mask = unpack->outputs[0];
-        if (masking.input(select->a, DType::boolean) != mask || !region.is_internal(mask)) return nullptr;
+    const std::optional<KnownMap::ReluGradient> relu = KnownMap(map).as_relu_gradient();
+    if (parts.maps.size() != 1 || !relu || !has_images_of(image, map) || map.outputs[0] != norm.inputs[0])
+        return nullptr;
+
+    BackwardValues values{
+        .grad = relu->grad, .other_grad = relu->other_grad, .y = relu->result, .derivatives = map.outputs[0]};
+    if (const Region::Step* unpack = parts.bits) {
+        if (relu->mask != unpack->outputs[0] || !region.is_internal(relu->mask)) return nullptr;
         if (!unpack->problem().input(0).is_contiguous()) return nullptr;
         values.bits = unpack->inputs[0];
     }
     Dims window;
-    if (const Region::Step* unpool = steps.take("max_unpool")) {
+    if (const Region::Step* unpool = parts.pooling) {
         window = tiling_window(image, *unpool);
-        if (window.empty() || unpool->outputs[0] != grad || !region.is_internal(grad) || other_grad != none)
+        if (window.empty() || unpool->outputs[0] != relu->grad || !region.is_internal(relu->grad) ||
+            relu->other_grad != none)
             return nullptr;
         values.grad = unpool->inputs[0];
         values.argmax = unpool->inputs[1];
     }
-    Dims read{values.grad, values.bits != none ? values.bits : values.y};
-    read.insert(read.end(), norm.inputs.begin() + 1, norm.inputs.end());
-    for (const std::int64_t value : {values.other_grad, values.argmax}) {
-        if (value != none) read.push_back(value);
-    }
-    if (!steps.is_empty() || !std::ranges::all_of(read, [&](auto value) { return region.is_input(value); }))
-        return nullptr;
-    return std::make_unique<BackwardPlan>(problem, norm, window, values);
+    const bool reads_inputs = region.is_input(values.grad) && (values.bits != none || region.is_input(values.y)) &&
+                              (values.other_grad == none || region.is_input(values.other_grad));
+    return reads_inputs ? std::make_unique<BackwardPlan>(problem, norm, window, values) : nullptr;
 }
 
 }  // namespace
 
 std::unique_ptr<Plan> prepare_rectified_norm(const Problem& problem) {
     const std::int64_t lanes = rectified_passes().lanes;
-    if (lanes == 0 || problem.text("ops").find("batch_norm") == std::string_view::npos) return nullptr;
-    const Region region(problem);
-    StepList steps(region);
-    const Region::Step* forward = steps.take("batch_norm");
-    const Region::Step* norm = forward != nullptr ? forward : steps.take("batch_norm_backward");
-    if (norm == nullptr || !ChannelPlan::takes(norm->problem()) || norm->problem().output(0).shape[1] % lanes != 0)
+    const FusedParts parts(problem);
+    const bool is_forward = parts.pattern == FusedParts::Pattern::batch_norm;
+    if (lanes == 0 || (!is_forward && parts.pattern != FusedParts::Pattern::batch_norm_backward) || parts.maps.empty())
         return nullptr;
-    if (forward != nullptr && forward != &region.steps().front()) return nullptr;
-    return (forward != nullptr ? prepare_forward : prepare_backward)(problem, region, *norm, steps);
+    if (!ChannelPlan::takes(parts.norm->problem()) || parts.norm->problem().output(0).shape[1] % lanes != 0)
+        return nullptr;
+    if (parts.pooling != nullptr &&
+        parts.pooling_kind != (is_forward ? FusedParts::Pooling::by_maximum : FusedParts::Pooling::by_argmax))
+        return nullptr;
+    return (is_forward ? prepare_forward : prepare_backward)(problem, parts);
 }
 
 }  // namespace tenon::onednn

@@ -176,7 +176,6 @@ using MapEnding = std::function<bool(FusedMap& map, i64 result, std::optional<Co
 /// Declines products of fewer multiply-adds than `least`.
 std::optional<Recipe> plan_with(const Problem& problem, const Dims& inputs, const MapEnding& complete, double least,
                                 const Gpu& gpu) {
-    if (!is_convolution(problem) && !problem.op().starts_with("matmul")) return std::nullopt;
     if (!is_floating(problem.input(0).dtype)) return std::nullopt;
     std::optional<ProductView> view = view_of(problem, inputs);
     if (view && view->multiply_adds() < least) return std::nullopt;
@@ -207,16 +206,16 @@ std::optional<Recipe> plan_product(const Problem& problem, const Gpu& gpu) {
     return plan_with(problem, {0, 1, bias_input}, store, worth_a_kernel, gpu);
 }
 
-std::optional<Recipe> plan_fused_product(const MapsBetween& parts, const Gpu& gpu) {
-    const Region::Step& step = *parts.head;
+std::optional<Recipe> plan_fused_product(const FusedParts& parts, const Gpu& gpu) {
+    const Region::Step& step = *parts.product;
     const Problem problem = step.problem();
-    const auto append_maps = [&](FusedMap& map, i64 result, std::optional<ColumnSum>& column_sum) {
+    const auto complete = [&](FusedMap& map, i64 result, std::optional<ColumnSum>& column_sum) {
         map.define(parts.region, step.outputs[0], result, problem.output(0));
-        if (!parts.append_to(map)) return false;
-        if (parts.tail != nullptr) column_sum = add_column_sum(map, parts.region, *parts.tail);
-        return parts.tail == nullptr || column_sum;
+        if (!append_maps(parts, map)) return false;
+        if (parts.reduction != nullptr) column_sum = add_column_sum(map, parts.region, *parts.reduction);
+        return parts.reduction == nullptr || column_sum;
     };
-    return plan_with(problem, step.inputs, append_maps, 0, gpu);
+    return plan_with(problem, step.inputs, complete, 0, gpu);
 }
 
 }  // namespace tenon::cuda_custom

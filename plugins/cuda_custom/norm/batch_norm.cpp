@@ -184,27 +184,6 @@ private:
     bool is_supported_ = true;
 };
 
-/// The steps of a region other than its norm. There is at most one of each op but `map`.
-struct Neighbours {
-    MapsBetween maps;
-    std::map<std::string_view, const Region::Step*> others;
-    bool is_supported = true;
-
-    Neighbours(const Region& region, const Region::Step& norm, std::initializer_list<std::string_view> ops)
-        : maps{region} {
-        for (const Region::Step& step : region.steps()) {
-            if (step.op() == "map") {
-                maps.maps.push_back(&step);
-            } else if (&step != &norm) {
-                is_supported =
-                    is_supported && std::ranges::count(ops, step.op()) > 0 && others.emplace(step.op(), &step).second;
-            }
-        }
-    }
-
-    const Region::Step* find(std::string_view op) const { return others.contains(op) ? others.at(op) : nullptr; }
-};
-
 /// Where a step's outputs from `first` to `last` go. The kernels skip those that are null.
 std::vector<Binding> homes_of(const Region& region, const Region::Step& step, std::size_t first, std::size_t last) {
     std::vector<Binding> homes;
@@ -243,16 +222,13 @@ std::optional<Recipe> plan_batch_norm(const Problem& problem, const Gpu& gpu) {
     return norm.finish({}, source, map, {outputs.begin() + 1, outputs.end()}, {outputs[0]});
 }
 
-std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu) {
-    const Region::Step& step = region.steps().front();
-    const Neighbours parts(region, step, {"max_pool", "max_pool_winners", "pack_bits"});
-    const Region::Step* pool = parts.find("max_pool");
-    const Region::Step* argmax = parts.find("max_pool_winners");
-    const Region::Step* pack = parts.find("pack_bits");
+std::optional<Recipe> plan_fused_batch_norm(const FusedParts& parts, const Gpu& gpu) {
+    const Region& region = parts.region;
+    const Region::Step &step = *parts.norm, *pool = parts.pooling, *argmax = parts.argmax, *pack = parts.bits;
     NormPlanner norm(step.problem(), step.inputs, gpu);
     FusedMap map(norm.x().shape);
     map.define(region, step.outputs[0], map.receive(compute_type(norm.x().dtype)), step.problem().output(0));
-    if (!parts.is_supported || !parts.maps.append_to(map)) return std::nullopt;
+    if (!append_maps(parts, map)) return std::nullopt;
     const std::optional<i64> unpooled = map.find(pool != nullptr ? pool->inputs[0] : step.outputs[0]);
     const std::optional<i64> truth = map.find(pack != nullptr ? pack->inputs[0] : step.outputs[0]);
     if (!unpooled || !truth) return std::nullopt;
@@ -262,7 +238,7 @@ std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu
     };
     if (pool != nullptr) {
         // A window reads the rows that its neighbours write.
-        if (std::ranges::any_of(parts.maps.maps, has_alias)) return std::nullopt;
+        if (std::ranges::any_of(parts.maps, has_alias)) return std::nullopt;
         norm.admit_pooling(windows(*pool));
     }
     if (argmax != nullptr) {
@@ -278,26 +254,18 @@ std::optional<Recipe> plan_fused_batch_norm(const Region& region, const Gpu& gpu
     source.macro("RESULT", map.output_name(result)).macro("BITS", map.output_name(bits));
     Recipe recipe;
     const auto home = [&](const Region::Step* of) {
-        return of != nullptr ? parts.maps.home_of(*of, 0, recipe) : Binding{};
+        return of != nullptr ? home_of(region, *of, 0, recipe) : Binding{};
     };
     const std::array others{home(pool), home(argmax), home(pack)};
     return norm.finish(recipe, source, map, homes_of(region, step, 1, 4), others);
 }
 
-std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const Gpu& gpu) {
-    const Region::Step& step = region.steps().back();
-    const Neighbours parts(region, step, {"max_pool_backward", "max_unpool", "unpack_bits"});
-    const Region::Step* search = parts.find("max_pool_backward");
-    const Region::Step* pool = search != nullptr ? search : parts.find("max_unpool");
-    const Region::Step* unpack = parts.find("unpack_bits");
-    const auto is_input = [&](i64 value) { return region.is_input(value); };
-    const auto fits = [&](const auto& other) {
-        return std::ranges::all_of(other.second->inputs, is_input) &&
-               other.second->problem().output(0).shape == step.problem().input(1).shape;
-    };
-    if (!parts.is_supported || (search != nullptr && parts.find("max_unpool") != nullptr) ||
-        !std::ranges::all_of(parts.others, fits) || !std::all_of(step.inputs.begin() + 1, step.inputs.end(), is_input))
-        return std::nullopt;
+std::optional<Recipe> plan_fused_batch_norm_backward(const FusedParts& parts, const Gpu& gpu) {
+    const Region& region = parts.region;
+    const Region::Step &step = *parts.norm, *pool = parts.pooling, *unpack = parts.bits;
+    for (const Region::Step* other : {pool, unpack}) {
+        if (other != nullptr && other->problem().output(0).shape != step.problem().input(1).shape) return std::nullopt;
+    }
 
     NormPlanner norm(step.problem(), step.inputs, gpu);
     Recipe recipe;
@@ -306,8 +274,9 @@ std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const
         const Problem problem = pool->problem();
         norm.admit_pooling(windows_of(problem, norm.x(), problem.input(0)));
         norm.admit(problem.input(1));
-        const std::optional<Binding> argmax =
-            search != nullptr ? add_argmax(recipe, problem, operand(pool->inputs[1])) : operand(pool->inputs[1]);
+        const std::optional<Binding> argmax = parts.pooling_kind == FusedParts::Pooling::by_maximum
+                                                  ? add_argmax(recipe, problem, operand(pool->inputs[1]))
+                                                  : operand(pool->inputs[1]);
         if (!argmax) return std::nullopt;
         others = {operand(pool->inputs[0]), *argmax};
     }
@@ -321,10 +290,10 @@ std::optional<Recipe> plan_fused_batch_norm_backward(const Region& region, const
         const i64 received = map.receive(compute_type(dtype));
         if (from != nullptr) map.define(region, from->outputs[0], received, from->problem().output(0));
     }
-    const std::optional<i64> grad = parts.maps.append_to(map) ? map.find(step.inputs[0]) : std::nullopt;
+    const std::optional<i64> grad = append_maps(parts, map) ? map.find(step.inputs[0]) : std::nullopt;
     // Rows that do not stay on the chip are read back if they were stored, and else computed again.
     const bool is_stored = region.is_output(step.inputs[0]);
-    if (!grad || (!is_stored && std::ranges::any_of(parts.maps.maps, has_alias))) return std::nullopt;
+    if (!grad || (!is_stored && std::ranges::any_of(parts.maps, has_alias))) return std::nullopt;
     if (!is_stored) norm.drop_grad();
 
     const int result = map.hand_over(*grad, compute_type(norm.x().dtype));

@@ -169,12 +169,14 @@ std::optional<Recipe> plan_layer_norm(const Problem& problem, const Gpu& gpu) {
     return planner.add_norm() ? planner.recipe(gpu) : std::nullopt;
 }
 
-std::optional<Recipe> plan_fused_layer_norm(const Region& region, const Region::Step& norm, const Gpu& gpu) {
+std::optional<Recipe> plan_fused_layer_norm(const FusedParts& parts, const Gpu& gpu) {
+    const Region& region = parts.region;
+    const Region::Step& norm = *parts.norm;
     LayerNormPlanner planner(norm.problem(), norm.inputs, norm.outputs, &region);
     for (const Region::Step& step : region.steps()) {
-        const bool fits = &step == &norm       ? planner.add_norm()
-                          : step.op() == "map" ? planner.add_map(step)
-                                               : step.op() == "reduce" && planner.add_column_sum(step);
+        const bool fits = &step == &norm             ? planner.add_norm()
+                          : &step == parts.reduction ? planner.add_column_sum(step)
+                                                     : planner.add_map(step);
         if (!fits) return std::nullopt;
     }
     return planner.recipe(gpu);

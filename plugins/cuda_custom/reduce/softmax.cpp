@@ -174,19 +174,15 @@ std::optional<Recipe> plan_cross_entropy_backward(const Problem& problem, const 
     return recipe;
 }
 
-std::optional<Recipe> plan_fused_cross_entropy(const MapsBetween& parts, const Gpu& gpu) {
-    const Region::Step& forward = *parts.head;
-    const Problem backward = parts.tail->problem();
-    const i64 grad = parts.tail->inputs[2];
-    const Dims partners{forward.inputs[0],  forward.inputs[1],  grad,
-                        forward.outputs[1], forward.outputs[2], forward.outputs[3]};
-    if (!parts.maps.empty() || parts.tail->inputs != partners || !parts.region.is_input(grad)) return std::nullopt;
-    if (backward.integer("ignore_index") != forward.problem().integer("ignore_index")) return std::nullopt;
+std::optional<Recipe> plan_fused_cross_entropy(const FusedParts& parts, const Gpu& gpu) {
+    const Region::Step& forward = *parts.loss;
+    const Problem backward = parts.loss_gradient->problem();
+    const i64 grad = parts.loss_gradient->inputs[2];
 
     Recipe recipe;
     std::vector<Binding> buffers{operand(forward.inputs[0]), operand(forward.inputs[1])};
-    for (int output = 0; output < 4; ++output) buffers.push_back(parts.home_of(forward, output, recipe));
-    buffers.insert(buffers.end(), {operand(grad), parts.home_of(*parts.tail, 0, recipe)});
+    for (int output = 0; output < 4; ++output) buffers.push_back(home_of(parts.region, forward, output, recipe));
+    buffers.insert(buffers.end(), {operand(grad), home_of(parts.region, *parts.loss_gradient, 0, recipe)});
     return add_cross_entropy(std::move(recipe), forward.problem(), &backward, buffers, gpu);
 }
 
