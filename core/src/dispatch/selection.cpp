@@ -103,7 +103,7 @@ private:
 
     Choice fastest() const {
         const std::string key = choice_key(request_, outputs_, candidates_);
-        const std::optional<std::string> known = recall_choice(key);
+        const std::optional<std::string> known = kernel_choices().recall(key);
         if (known == candidate_name(nullptr)) return {};
         Kernels winners = candidates_;
         std::erase_if(winners, [&](const Kernel* kernel) { return kernel->name() != known; });
@@ -115,7 +115,7 @@ private:
         const std::optional<std::size_t> winner = all.size() > 1 ? autotune(request_, outputs_, all) : std::nullopt;
         // A winner that declined this size keeps the key, for the sizes that it takes. While the process exits, the
         // times are those of the reference.
-        if (winner && !known && !is_exiting()) remember_choice(key, candidate_name(all[*winner].get()));
+        if (winner && !known && !is_exiting()) kernel_choices().remember(key, candidate_name(all[*winner].get()));
         return {std::move(all[winner.value_or(0)])};
     }
 

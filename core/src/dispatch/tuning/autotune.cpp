@@ -1,6 +1,7 @@
 #include "autotune.hpp"
 
 #include <tenon/core/error.hpp>
+#include <tenon/plugin/autotune.hpp>
 #include "ops/core_ops.hpp"
 
 #include "array/recorder.hpp"
@@ -12,9 +13,6 @@
 
 namespace tenon::internal {
 namespace {
-
-/// A rival must take less than this share of the default's time, so that noise alone changes no choice.
-constexpr double winning_share = 0.97;
 
 class Autotuner {
 public:
@@ -37,8 +35,8 @@ public:
             report += text_of(" ", name(right[at]), " ", seconds[at] * 1e6, " us;");
         log(TENON_LOG_DEBUG, report);
         // A region also saves memory, so it only has to keep up with its parts.
-        if (kernels_[right[0]]) seconds[0] *= winning_share;
-        return right[std::ranges::min_element(seconds) - seconds.begin()];
+        if (!kernels_[right[0]]) seconds[0] /= plugin::winning_share;
+        return right[plugin::fastest_right(seconds).value_or(0)];
     }
 
 private:

@@ -3,6 +3,7 @@
 #include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
+#include <tenon/plugin/autotune.hpp>
 #include <tenon/plugin/element.hpp>
 
 #include <chrono>
@@ -23,19 +24,11 @@ constexpr std::size_t pattern_length = 65521;
 constexpr std::size_t window_count = 8;
 constexpr std::size_t window_length = 8192;
 
-// A timed turn is long enough for the clock, and all turns together cost little beside a training run.
-constexpr double least_turn_seconds = 200e-6;
-constexpr int most_repeats = 16;
-constexpr int fewest_turns = 2;
-constexpr int most_turns = 9;
-constexpr double budget_seconds = 0.15;
-constexpr double hopeless_ratio = 3;
-
 constexpr double fine_tolerance = 2e-4;
 
 /// The difference between two right results, as a share of the largest.
 double tolerance_for(DType dtype, std::uint32_t flags) {
-    if (dtype == DType::bf16 || dtype == DType::f16) return 3e-2;
+    if (is_floating(dtype) && dtype != compute_type(dtype)) return 3e-2;
     if (dtype == DType::f32) return (flags & TENON_ALLOW_TF32) != 0 ? 1e-2 : fine_tolerance;
     return 1e-9;
 }
@@ -248,26 +241,13 @@ std::optional<std::string> Trial::find_difference(const Samples& actual, const S
 }
 
 std::vector<double> Trial::time(const std::vector<const Candidate*>& candidates) const {
-    const double start = seconds_now();
     std::deque<Runner> runners;
-    std::vector<double> best;
-    for (const Candidate* candidate : candidates) best.push_back(runners.emplace_back(*this, *candidate).run());
-    const auto is_hopeless = [&](std::size_t at) {
-        return best[at] > std::max(hopeless_ratio * std::ranges::min(best), most_repeats * least_turn_seconds);
-    };
-
-    // All repeat equally often, so that waiting for the device weighs the same on each.
-    const double repeats =
-        std::min<double>(std::ceil(least_turn_seconds / std::max(std::ranges::min(best), 1e-9)), most_repeats);
-    for (std::size_t at = 0; at < runners.size(); ++at) {
-        if (!is_hopeless(at)) runners[at].set_repeats(static_cast<int>(repeats));
-    }
-    for (int turn = 0; turn < most_turns && (turn < fewest_turns || seconds_now() - start < budget_seconds); ++turn) {
-        for (std::size_t at = 0; at < runners.size(); ++at) {
-            if (!is_hopeless(at)) best[at] = std::min(best[at], runners[at].run());
-        }
-    }
-    return best;
+    for (const Candidate* candidate : candidates) runners.emplace_back(*this, *candidate);
+    std::vector<int> turns(candidates.size());
+    return plugin::time_candidates(candidates.size(), [&](std::size_t at, int repeats) {
+        if (++turns[at] == 2) runners[at].set_repeats(repeats);  // the first is too early to capture
+        return runners[at].run();
+    });
 }
 
 }  // namespace tenon::internal
