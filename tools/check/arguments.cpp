@@ -163,15 +163,12 @@ int Arguments::choice(Name name, std::initializer_list<Name> choices, int otherw
 
 std::optional<DType> Arguments::dtype() {
     if (!has("dtype")) return std::nullopt;
-    constexpr const char* torch_names[] = {"float32", "float64", "bfloat16", "float16",
-                                           "int64",   "int32",   "uint8",    "bool"};
     std::string_view text = raw("dtype").text;
     if (text.starts_with("torch.")) text.remove_prefix(text.find('.') + 1);
-    for (int number = 0; number < TENON_DTYPE_COUNT; ++number) {
-        const auto dtype = static_cast<DType>(number);
-        if (text == name_of(dtype) || text == torch_names[number]) return dtype;
-    }
-    reject("dtype", "one of f64, f32, f16, bf16, i64, i32, u8 and bool");
+    if (const auto dtype =
+            find_dtype([&](const DTypeTraits& each) { return text == each.name || text == each.long_name; }))
+        return *dtype;
+    reject("dtype", "a dtype, such as f32, i64 or bool");
 }
 
 std::map<std::string, Tensor> Arguments::updated() const {

@@ -18,8 +18,7 @@ constexpr DType dtype_of() {
     if (std::is_same_v<T, BFloat16>) return DType::bf16;
     if (std::is_same_v<T, Float16>) return DType::f16;
     if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? DType::f32 : DType::f64;
-    if (std::is_unsigned_v<T> && sizeof(T) == 1) return DType::u8;
-    return sizeof(T) < 4 || (sizeof(T) == 4 && std::is_signed_v<T>) ? DType::i32 : DType::i64;
+    return integer_type(8 * sizeof(T) - (std::is_signed_v<T> ? 1 : 0), std::is_signed_v<T>);
 }
 
 /// An Element whose bytes are those of its dtype.

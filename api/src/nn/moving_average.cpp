@@ -22,7 +22,7 @@ void require_alike(const char* kind, const NamedTensors& averages, const NamedTe
 void require_precision(const NamedTensors& averages, double decay) {
     constexpr double largest_dead_zone = 0.01;
     for (const auto& [name, average] : averages) {
-        const double half_unit = average.dtype() == DType::bf16 ? 0x1p-8 : average.dtype() == DType::f16 ? 0x1p-11 : 0;
+        const double half_unit = size_of(average.dtype()) == 2 ? epsilon_of(average.dtype()) / 2 : 0;
         if (decay == 1 || half_unit <= largest_dead_zone * (1 - decay)) continue;
         fail(name, " of the average is ", average.dtype(), ", in which steps with a decay of ", decay,
              " round away; keep the average in f32");

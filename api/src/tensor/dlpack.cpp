@@ -16,8 +16,9 @@ constexpr std::uint32_t major_version = 1;
 constexpr std::uint8_t bool_code = 6;
 
 DLDataType describe(DType dtype) {
-    constexpr std::uint8_t codes[] = {kDLFloat, kDLFloat, kDLBfloat, kDLFloat, kDLInt, kDLInt, kDLUInt, bool_code};
-    return {codes[static_cast<int>(dtype)], static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+    constexpr std::uint8_t codes[] = {bool_code, kDLUInt, kDLInt, kDLFloat};  // by kind
+    return {dtype == DType::bf16 ? std::uint8_t{kDLBfloat} : codes[static_cast<int>(traits_of(dtype).kind)],
+            static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 DType dtype_from(DLDataType type) {

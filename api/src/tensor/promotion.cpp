@@ -54,9 +54,10 @@ void require_representable(Scalar value, DType dtype) {
             fail(value, " does not fit in ", dtype);
     }
     if (kind_of(dtype) != 1 || (dtype == DType::i64 && value.dtype() != DType::f64)) return;
-    const double limit = dtype == DType::u8 ? 256 : dtype == DType::i32 ? 0x1p31 : 0x1p63;
+    const double limit = static_cast<double>(highest_whole(dtype)) + 1;
     const auto number = value.as<double>();
-    if (!(number < limit && number >= (dtype == DType::u8 ? 0 : -limit))) fail(value, " does not fit in ", dtype);
+    if (!(number < limit && number >= static_cast<double>(lowest_whole(dtype))))
+        fail(value, " does not fit in ", dtype);
 }
 
 void require_numbers_fit(const char* op, List<TensorRef> operands, DType dtype) {

@@ -128,10 +128,10 @@ double arithmetic_bound(const Instruction& step, double value, Ball a, Ball b) {
 
 /// Truncation gives an unspecified number unless the whole range fits.
 double truncation_bound(DType dtype, Ball ball) {
-    const double limit = dtype == DType::i64 ? 0x1p63 : dtype == DType::i32 ? 0x1p31 : 256;
+    const double limit = static_cast<double>(highest_whole(dtype)) + 1;
     const double low = std::trunc(ball.value - ball.bound);
     const double high = std::trunc(ball.value + ball.bound);
-    return low >= (dtype == DType::u8 ? 0 : -limit) && high < limit ? high - low : unbounded;
+    return low >= static_cast<double>(lowest_whole(dtype)) && high < limit ? high - low : unbounded;
 }
 
 double conversion_bound(DType from, DType to, Ball ball) {

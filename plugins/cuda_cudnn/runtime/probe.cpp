@@ -191,16 +191,16 @@ private:
 };
 
 /// Twice the most that one rounding costs. For f64 it allows for the host's own too.
-double epsilon_of(DType dtype) {
-    return dtype == DType::bf16 ? 0x1p-7 : dtype == DType::f16 ? 0x1p-10 : dtype == DType::f32 ? 0x1p-23 : 0x1p-50;
+double rounding_of(DType dtype) {
+    return epsilon_of(dtype) * (dtype == DType::f64 ? 4 : 1);
 }
 
 /// What docs/differential-testing.md allows a product.
 double bound_of(const Sum& sum, const ConvolutionSizes& sizes) {
     if (!std::isfinite(sum.value)) return 0;
-    const double summing = std::max(128.0, 2 * std::sqrt(sum.terms)) * epsilon_of(compute_type(sizes.dtype));
+    const double summing = std::max(128.0, 2 * std::sqrt(sum.terms)) * rounding_of(compute_type(sizes.dtype));
     const double narrowing = sizes.dtype == DType::f32 && sizes.allows_tf32 ? 0x1p-9 : 0;
-    return (summing + narrowing) * sum.magnitude + epsilon_of(sizes.dtype) * std::fabs(sum.value);
+    return (summing + narrowing) * sum.magnitude + rounding_of(sizes.dtype) * std::fabs(sum.value);
 }
 
 /// Makes a pixel near the middle of `x` -inf, and returns the offsets in y of pixels that read it or lie next to one.

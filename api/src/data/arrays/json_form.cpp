@@ -102,18 +102,14 @@ Shape Field::sizes() const {
 }
 
 DType Field::dtype() const {
-    for (int number = 0; number < TENON_DTYPE_COUNT; ++number) {
-        if (json == name_of(static_cast<DType>(number))) return static_cast<DType>(number);
-    }
-    reject("one of f64, f32, f16, bf16, i64, i32, u8 and bool");
+    if (const auto dtype = find_dtype([&](const DTypeTraits& each) { return json == each.name; })) return *dtype;
+    reject("a dtype, such as f32, i64 or bool");
 }
 
 Array read_data(const Field& data, DType dtype) {
     // Not Array::empty, which an observer would see.
     const LayoutPtr layout = Layout::contiguous(dtype, data.size());
     Array storage(std::make_shared<Storage>(Device::cpu(), layout->extent_bytes()), layout);
-    const std::int64_t low = dtype == DType::i64 ? INT64_MIN : dtype == DType::i32 ? INT32_MIN : 0;
-    const std::int64_t high = dtype == DType::u8 ? UINT8_MAX : dtype == DType::boolean ? 1 : -(low + 1);
     for (std::int64_t at = 0; at < storage.numel(); ++at) {
         const Field element = data.item(at);
         if (is_floating(dtype)) {
@@ -121,7 +117,7 @@ Array read_data(const Field& data, DType dtype) {
         } else if (dtype == DType::boolean && element.json.is_boolean()) {
             store_element(dtype, storage.own_address(), at, element.flag());
         } else {
-            store_element(dtype, storage.own_address(), at, element.integer(low, high));
+            store_element(dtype, storage.own_address(), at, element.integer(lowest_whole(dtype), highest_whole(dtype)));
         }
     }
     return storage;

@@ -120,7 +120,8 @@ std::string read_header_text(internal::InputFile& file) {
 
 std::string header_of(const Tensor& tensor) {
     const DType dtype = tensor.dtype();
-    const char* kind = is_floating(dtype) ? "<f" : dtype == DType::u8 ? "|u" : dtype == DType::boolean ? "|b" : "<i";
+    constexpr const char* letters[] = {"b", "u", "i", "f"};  // by kind
+    const std::string kind = text_of(size_of(dtype) == 1 ? "|" : "<", letters[static_cast<int>(traits_of(dtype).kind)]);
     std::string text = text_of("{'descr': '", kind, size_of(dtype), "', 'fortran_order': False, 'shape': (");
     for (const std::int64_t size : tensor.shape()) text += text_of(text.back() == '(' ? "" : ", ", size);
     text += tensor.dim() == 1 ? ",), }" : "), }";

@@ -36,11 +36,6 @@ std::optional<Scalar> parse_plain(std::string_view text) {
     return std::nullopt;
 }
 
-/// From here on, a floating dtype lacks some whole numbers.
-double first_gap(DType dtype) {
-    return dtype == DType::f64 ? 0x1p53 : dtype == DType::f32 ? 0x1p24 : dtype == DType::f16 ? 0x1p11 : 0x1p8;
-}
-
 /// The digits before any exponent, from the first that is not zero.
 std::string significant_digits(std::string_view cell) {
     std::string digits;
@@ -107,7 +102,8 @@ bool is_in_range(Scalar number, DType dtype) {
 
 bool keeps_whole_part(std::string_view cell, Scalar number, DType dtype) {
     const auto real = number.as<double>();
-    if (!is_floating(dtype) || !std::isfinite(real) || std::abs(real) < first_gap(dtype)) return true;
+    if (!is_floating(dtype) || !std::isfinite(real) || std::abs(real) < static_cast<double>(highest_whole(dtype)))
+        return true;
     // Whoever asks for 16 bits expects measurements such as 300.7 to round.
     if (size_of(dtype) == 2 && real != std::trunc(real)) return true;
     const std::string written = significant_digits(cell);

@@ -13,8 +13,8 @@ DType dtype_for(StoredType type) {
     switch (type.kind) {
         case Kind::boolean: return DType::boolean;
         case Kind::real: return type.bytes == 2 ? DType::f16 : type.bytes == 4 ? DType::f32 : DType::f64;
-        case Kind::signed_integer: return type.bytes <= 4 ? DType::i32 : DType::i64;
-        default: return type.bytes == 1 ? DType::u8 : type.bytes == 2 ? DType::i32 : DType::i64;
+        case Kind::signed_integer: return integer_type(8 * type.bytes - 1, true);
+        default: return integer_type(8 * type.bytes, false);
     }
 }
 

@@ -82,7 +82,12 @@ constexpr std::uint32_t dtype_mask(std::initializer_list<DType> dtypes) {
 }
 
 inline constexpr std::uint32_t all_dtypes = (1U << TENON_DTYPE_COUNT) - 1;
-inline constexpr std::uint32_t floating_dtypes = dtype_mask({DType::f32, DType::f64, DType::bf16, DType::f16});
+inline constexpr std::uint32_t floating_dtypes = [] {
+    std::uint32_t mask = 0;
+    for (int number = 0; number < TENON_DTYPE_COUNT; ++number)
+        mask |= is_floating(static_cast<DType>(number)) ? 1U << number : 0;
+    return mask;
+}();
 
 /// A kernel's declaration; `tenon_kernel` explains the fields. The strings must live for ever.
 struct Kernel {
