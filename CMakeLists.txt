@@ -7,6 +7,7 @@ project(tenon VERSION ${version} DESCRIPTION "A C++20 deep-learning library whos
 
 option(TENON_CUDA "Build the CUDA plugins if the toolkit is found" ON)
 option(TENON_ONEDNN "Build cpu_onednn if its libraries are found" ON)
+set(TENON_PREFERRED_DEVICE cuda CACHE STRING "The kind of device that programs use by default, where it works")
 option(TENON_MPI "Build cpu_mpi if MPI is found, and cuda_nccl if NCCL is too" ON)
 option(TENON_PROGRAMS "Build the tenon command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -47,6 +47,7 @@ endfunction()
 
 # Settings for code that goes into libtenon.so, which exports only what the installed headers declare.
 function(tenon_library_part target)
+  target_compile_definitions(${target} PRIVATE TENON_PREFERRED_DEVICE="${TENON_PREFERRED_DEVICE}")
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   tenon_precompile(${target})
 endfunction()

@@ -37,6 +37,10 @@ tenon_add_tests(api)
 find_package(ZLIB REQUIRED)
 target_link_libraries(api_tests PRIVATE ZLIB::ZLIB)
 
+# Only where handles are addresses can a replay's results be parts of its arena.
+add_test(NAME toy_with_addresses COMMAND api_tests --gtest_filter=RandomGraphs.*)
+set_tests_properties(toy_with_addresses PROPERTIES ENVIRONMENT TOY_HAS_ADDRESSES=1)
+
 tenon_add_tests(tools)
 find_package(nlohmann_json REQUIRED)
 target_link_libraries(tools_tests PRIVATE gpt2_tokenizer tenon_fetch nlohmann_json::nlohmann_json)

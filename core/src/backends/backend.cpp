@@ -72,7 +72,7 @@ Backend parse_selection(std::string_view selection) {
     std::vector<const Plugin*> plugins;
     for (const std::string& name : split(selection, ',')) {
         const std::string kind = name.substr(0, name.find(':'));
-        const bool is_device = kind != name || kind == "cpu" || kind == "cuda";
+        const bool is_device = kind != name || kind == "cpu" || kind == preferred_kind;
         if (const Plugin* plugin = is_device ? nullptr : registry.find_plugin(name)) {
             plugins.push_back(plugin);
             continue;
@@ -104,14 +104,14 @@ Backend parse_selection(std::string_view selection) {
 }
 
 const Backend& select_automatically() {
-    if (Registry::instance().find_device_kind("cuda").second != nullptr) {
+    if (Registry::instance().find_device_kind(preferred_kind).second != nullptr) {
         try {
-            return Backend::select("cuda");
+            return Backend::select(preferred_kind);
         } catch (const Error& error) {
             log(TENON_LOG_WARNING, text_of("using the CPU, because the GPU does not work: ", error.what()));
         }
     } else {
-        Registry::instance().report_losses("cuda");
+        Registry::instance().report_losses(preferred_kind);
     }
     return Backend::select("cpu");
 }

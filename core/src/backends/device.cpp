@@ -23,6 +23,8 @@ DeviceState::DeviceState(const tenon_device_kind& kind, int index)
     check_status(table_.open(table_.context, index, &handle_), name_);
     activate();
     check_status(table_.create_stream(handle_, &stream_, &error_record_), name_);
+    has_addresses_ =
+        is_cpu_ || (table_.extension != nullptr && table_.extension(table_.context, "addresses") != nullptr);
     capture_extension_ = read_capture_extension(table_);
 }
 

@@ -25,8 +25,8 @@ public:
     std::string description() const;
     int index() const { return index_; }
     bool is_cpu() const { return is_cpu_; }
-    /// Whether buffer handles are addresses, as the ABI promises for these two kinds.
-    bool has_addresses() const { return is_cpu_ || kind_name_ == "cuda"; }
+    /// Whether buffer handles are addresses.
+    bool has_addresses() const { return has_addresses_; }
     void* handle() const { return handle_; }
     /// With every earlier launch on it.
     void* stream() const {
@@ -70,6 +70,7 @@ private:
     std::string name_;
     int index_;
     bool is_cpu_;
+    bool has_addresses_ = false;
     void* handle_ = nullptr;
     void* stream_ = nullptr;
     void* error_record_ = nullptr;

@@ -27,7 +27,7 @@ std::string stem_of(const fs::path& path) {
 /// The device kind that a file's name promises, or nothing.
 std::string_view promised_kind(std::string_view stem) {
     const std::string_view kind = stem.substr(0, stem.find('_'));
-    return kind == "cpu" || kind == "cuda" ? kind : "";
+    return kind == "cpu" || kind == preferred_kind ? kind : "";
 }
 
 bool may_serve(std::string_view stem, std::string_view kind) {
@@ -209,7 +209,7 @@ void Registry::report_losses(std::string_view kind) {
     const std::lock_guard lock(mutex_);
     const auto finds_no_device = [&](const File& file) {
         return promised_kind(file.stem) == kind &&
-               (file.rejection == "libcuda.so.1 not found" || file.rejection.ends_with("finds no GPU"));
+               (file.rejection == text_of("lib", kind, ".so.1 not found") || file.rejection.ends_with("finds no GPU"));
     };
     if (kind != "cpu" && std::ranges::any_of(files_, finds_no_device)) return;
     for (File& file : files_) {

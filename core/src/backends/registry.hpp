@@ -9,6 +9,9 @@
 
 namespace tenon::internal {
 
+/// The kind of device that is used if it works and nothing has been selected. The build sets it.
+inline constexpr std::string_view preferred_kind = TENON_PREFERRED_DEVICE;
+
 /// Finds plugins and loads them when they are first needed. A file called `libtenon_cuda_*` is not opened for work on
 /// the CPU, nor the reverse, since GPU libraries are slow to load; a file of any other name might serve any device.
 /// One that lists its ops with TENON_ON_DEMAND is opened only for those.

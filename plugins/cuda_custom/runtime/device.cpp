@@ -107,6 +107,7 @@ plugin::DeviceKind find_devices() {
     for (int index = 0; index < count; ++index) kind.devices.push_back(describe(device_at(index)));
     kind.open = [](int index) -> std::unique_ptr<plugin::Device> { return std::make_unique<CudaDevice>(index); };
     kind.extension = [](const char* name) -> const void* {
+        if (name == std::string_view("addresses")) return name;
         if (name == std::string_view("capture")) return &capture_extension;
         return name == std::string_view("sharing") ? &sharing_extension : nullptr;
     };

@@ -16,15 +16,24 @@ namespace {
 
 using namespace tenon::reference;
 
+/// Its handles are mere numbers unless this is set.
+bool has_addresses() {
+    static const bool is_set = std::getenv("TOY_HAS_ADDRESSES") != nullptr;
+    return is_set;
+}
+
 class ToyDevice : public Device {
 public:
-    std::byte* address(void* handle) { return buffers_.at(handle).data(); }
+    std::byte* address(void* handle) {
+        return has_addresses() ? static_cast<std::byte*>(handle) : buffers_.at(handle).data();
+    }
 
     void* allocate(std::size_t bytes) override {
         if (bytes > free_) throw std::bad_alloc();
         free_ -= bytes;
-        void* handle = reinterpret_cast<void*>(++serial_);
-        buffers_[handle].resize(bytes);
+        std::vector<std::byte> buffer(bytes);
+        void* handle = has_addresses() ? buffer.data() : reinterpret_cast<void*>(++serial_);
+        buffers_[handle] = std::move(buffer);
         return handle;
     }
 
@@ -163,6 +172,7 @@ TENON_PLUGIN("toy_device", "1", plugin) {
                           .devices = {"the first toy", "the second toy"},
                           .open = [](int) -> std::unique_ptr<Device> { return std::make_unique<ToyDevice>(); },
                           .extension = [](const char* name) -> const void* {
+                              if (name == std::string_view("addresses")) return has_addresses() ? name : nullptr;
                               return name == std::string_view("capture") ? &capture_extension : nullptr;
                           }});
     plugin.add(borrowed<prepare_map>("map"));

@@ -102,7 +102,7 @@ typedef struct tenon_problem {
     size_t* opaque_size;
 } tenon_problem;
 
-/* The memory for one run of a plan. On `cpu` and `cuda` a buffer is an address, so data is at buffer + offset. */
+/* The memory for one run of a plan. On `cpu`, and with "addresses", data is at buffer + offset. */
 typedef struct tenon_launch {
     size_t struct_size;
     /* Buffer handles and byte offsets: the inputs, then the outputs. */
@@ -194,6 +194,9 @@ typedef struct tenon_device_kind {
     /* May be null. Looks up the function table of an optional ability, or returns null. */
     const void* (*extension)(void* context, const char* name);
 } tenon_device_kind;
+
+/* The extension "addresses" has no table, and any pointer but null says that the kind has it: its buffers are addresses
+ * in one space. Tenon may then hand out parts of a buffer, and can tell whether two borrowed ones overlap. */
 
 /* The extension "capture": replaying many launches for the price of one. */
 typedef struct tenon_capture_extension {
