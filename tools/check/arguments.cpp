@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "data/arrays/json_form.hpp"
+
 namespace tenon::check {
 namespace {
 
@@ -168,7 +170,7 @@ std::optional<DType> Arguments::dtype() {
     if (const auto dtype =
             find_dtype([&](const DTypeTraits& each) { return text == each.name || text == each.long_name; }))
         return *dtype;
-    reject("dtype", "a dtype, such as f32, i64 or bool");
+    reject("dtype", internal::any_dtype());
 }
 
 std::map<std::string, Tensor> Arguments::updated() const {

@@ -12,6 +12,7 @@
 #include <set>
 
 #include "array/recorder.hpp"
+#include "backends/backend.hpp"
 #include "backends/registry.hpp"
 #include "collective_ops.hpp"
 #include "dispatch/collectives.hpp"

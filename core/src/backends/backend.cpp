@@ -7,7 +7,6 @@
 #include <optional>
 
 #include "device_state.hpp"
-#include "dispatch/collectives.hpp"
 #include "process/environment.hpp"
 #include "process/log.hpp"
 #include "process/split.hpp"

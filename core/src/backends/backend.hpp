@@ -46,4 +46,7 @@ private:
     std::map<std::string, std::vector<const Kernel*>, std::less<>> candidates_;
 };
 
+/// Makes a device's name without an index, such as "cuda", mean device `index` of that kind, modulo their number.
+void set_default_device_index(int index);
+
 }  // namespace tenon::internal

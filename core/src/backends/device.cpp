@@ -63,7 +63,7 @@ bool DeviceState::allocate(std::size_t bytes, void*& buffer) const {
 }
 
 void DeviceState::release(void* buffer) const noexcept {
-    backlog_.flush();
+    flush_waiting();
     // A device that can no longer be activated is shutting down with the process, and its memory goes with it.
     if (table_.activate == nullptr || table_.activate(handle_) == TENON_OK) table_.release(handle_, buffer);
 }
@@ -82,7 +82,7 @@ void DeviceState::download(void* target, void* buffer, std::size_t offset, std::
 void DeviceState::synchronize() const {
     activate();
     check_status(table_.synchronize(handle_, stream()), name_);
-    backlog_.rethrow_failure();
+    if (WaitingLaunches* waiting = waiting_) waiting->rethrow_failure();
 }
 
 }  // namespace internal

@@ -3,10 +3,10 @@
 
 #include <tenon/plugin/abi.h>
 
+#include <atomic>
 #include <functional>
 #include <optional>
 
-#include "backlog.hpp"
 #include "host.hpp"
 #include "memory_pool.hpp"
 
@@ -14,6 +14,18 @@ namespace tenon::internal {
 
 /// The table of the one device that the core provides itself.
 const tenon_device_kind& cpu_device_kind();
+
+/// Launches that wait on the host, and have to reach a device's stream before anything else does.
+class WaitingLaunches {
+public:
+    virtual ~WaitingLaunches() = default;
+
+    /// Launches all that waits. Like a fault on the device, a failure is kept for the next synchronisation.
+    virtual void flush() noexcept = 0;
+
+    /// Throws the first failure since the last call, if there was one.
+    virtual void rethrow_failure() = 0;
+};
 
 class DeviceState {
 public:
@@ -30,12 +42,14 @@ public:
     void* handle() const { return handle_; }
     /// With every earlier launch on it.
     void* stream() const {
-        backlog_.flush();
+        flush_waiting();
         return stream_;
     }
     void* error_record() const { return error_record_; }
     MemoryPool& pool() { return pool_; }
-    Backlog& backlog() { return backlog_; }
+
+    /// Null until something has set it, which can be done once.
+    std::atomic<WaitingLaunches*>& waiting() { return waiting_; }
 
     /// Null if the device cannot capture kernels into a graph.
     const tenon_capture_extension* capture_extension() const {
@@ -65,6 +79,10 @@ public:
 private:
     DeviceState(const tenon_device_kind& kind, int index);
 
+    void flush_waiting() const noexcept {
+        if (WaitingLaunches* waiting = waiting_.load(std::memory_order_acquire)) waiting->flush();
+    }
+
     const tenon_device_kind& table_;
     std::string kind_name_;
     std::string name_;
@@ -76,7 +94,7 @@ private:
     void* error_record_ = nullptr;
     std::optional<tenon_capture_extension> capture_extension_;
     MemoryPool pool_{*this};
-    mutable Backlog backlog_;
+    std::atomic<WaitingLaunches*> waiting_ = nullptr;
 };
 
 }  // namespace tenon::internal

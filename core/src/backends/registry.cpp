@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "device_state.hpp"
 #include "elf_file.hpp"

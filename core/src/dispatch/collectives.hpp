@@ -18,9 +18,6 @@ void* fork_second_stream(Device device);
 /// Makes what is queued from now on wait for the second stream.
 void join_second_stream(Device device);
 
-/// Makes a device's name without an index, such as "cuda", mean device `index` of that kind, modulo their number.
-void set_default_device_index(int index);
-
 /// Runs collectives on a device's second stream, so that work which is queued after them need not wait. Where a device
 /// has none, and in a compiled function, whose replay does the same, it is `apply`.
 class SideWork {

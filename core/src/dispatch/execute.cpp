@@ -5,7 +5,7 @@
 #include "kernel_choice.hpp"
 #include "ops/core_ops.hpp"
 
-#include "backends/device_state.hpp"
+#include "backlog.hpp"
 #include "process/log.hpp"
 #include "profile.hpp"
 
@@ -25,7 +25,7 @@ void run_rule(void (*rule)(const Call&), const Call& call) {
 void run_kernel(const Op& op, const Plan& plan, const Call& call, const Array& workspace) {
     Observer* observer = ObserverScope::current();
     if (observer == nullptr && !plan.device().is_cpu() && !internal::is_profiling())
-        return plan.device().state().backlog().submit(op, plan, call, workspace);
+        return internal::Backlog::of(plan.device()).submit(op, plan, call, workspace);
 
     const Prepared& prepared = plan.prepared();
     const auto launch = [&] {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "collectives.hpp"
+#include "dispatch/tuning/selection.hpp"
 #include "process/log.hpp"
-#include "selection.hpp"
 
 namespace tenon::internal {
 namespace {

@@ -1,7 +1,7 @@
 // `interpolate` and its gradient.
-#include "norm/layer_parameters.hpp"
 #include "planning/geometry.hpp"
 #include "planning/planners.hpp"
+#include "resizing_parameters.hpp"
 
 namespace tenon::cuda_custom {
 namespace {

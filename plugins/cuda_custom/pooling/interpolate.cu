@@ -1,7 +1,7 @@
 // `interpolate` and its gradient on channels-last images of `rank` axes, `width` channels to a thread. A first launch
 // lists, for each axis, what every output pixel reads and where the readers of every input pixel begin. So the gradient
 // is a gather in a fixed order, which visits only the outputs that touch a pixel. The limit is memory bandwidth.
-#include "layer_parameters.hpp"
+#include "resizing_parameters.hpp"
 #include "teams.cuh"
 
 using Wide = WideOf<Element>;

@@ -101,9 +101,15 @@ Shape Field::sizes() const {
     return values;
 }
 
+std::string any_dtype() {
+    std::string names;
+    for (const DTypeTraits& each : dtype_traits) names += text_of(names.empty() ? "one of " : ", ", each.name);
+    return names;
+}
+
 DType Field::dtype() const {
     if (const auto dtype = find_dtype([&](const DTypeTraits& each) { return json == each.name; })) return *dtype;
-    reject("a dtype, such as f32, i64 or bool");
+    reject(any_dtype());
 }
 
 Array read_data(const Field& data, DType dtype) {

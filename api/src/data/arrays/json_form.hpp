@@ -56,4 +56,7 @@ Json real_json(double value);
 /// An array on the CPU, with all of its storage.
 Json tensor_json(const Array& array);
 
+/// "one of f32, f64, ...", for an error.
+std::string any_dtype();
+
 }  // namespace tenon::internal

@@ -1,6 +1,7 @@
 #include "choices.hpp"
 
 #include <tenon/core/error.hpp>
+#include <tenon/core/settings.hpp>
 
 #include <unistd.h>
 
@@ -36,6 +37,8 @@ std::string choice_key(const Request& request, const Layouts& outputs, const std
     const DeviceState& device = request.dispatch.backend->device().state();
     std::string key = text_of(device.description(), "\nthreads ", device.is_cpu() ? request.dispatch.thread_count : 0,
                               ", ranked ", request.dispatch.backend->ranked_count());
+    // Another folder is a fresh start, also if neither can be used.
+    if (*private_cache_folder() == 0) key += cache_folder();
     for (const std::string& cap : hardware_caps()) key += "\n" + cap;
     for (const Plugin* plugin : request.dispatch.backend->plugins()) key += "\n" + identity_of(*plugin);
     for (const Kernel* kernel : candidates) key += "\n" + kernel->name();

@@ -12,25 +12,28 @@
 #include <list>
 #include <mutex>
 
+#include "backends/device_state.hpp"
+
 namespace tenon::internal {
 
 class Plan;
 
-class Backlog {
+class Backlog final : public WaitingLaunches {
 public:
+    /// That of a device, which lives for ever.
+    static Backlog& of(Device device);
+
     Backlog();
-    ~Backlog();
+    ~Backlog() override;
 
     /// Launches the plan's kernel on the device's own stream, now or later.
     void submit(const Op& op, const Plan& plan, const Call& call, const Array& workspace);
 
-    /// Launches all that waits. Like a fault on the device, a failure is kept for the next synchronisation.
-    void flush() noexcept {
+    void flush() noexcept override {
         if (!is_empty_.load(std::memory_order_acquire)) launch_while([] { return true; });
     }
 
-    /// Throws the first failure since the last call, if there was one.
-    void rethrow_failure();
+    void rethrow_failure() override;
 
 private:
     struct Entry;

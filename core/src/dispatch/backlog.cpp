@@ -7,7 +7,7 @@
 #include <future>
 #include <thread>
 
-#include "dispatch/plan.hpp"
+#include "plan.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -78,6 +78,16 @@ void Backlog::Entry::launch() {
         plan->prepared().launch({all.part(0, input_count), unread, all.part(input_count, all.size() - input_count)},
                                 operands.back());
     });
+}
+
+Backlog& Backlog::of(Device device) {
+    std::atomic<WaitingLaunches*>& waiting = device.state().waiting();
+    if (waiting.load(std::memory_order_acquire) == nullptr) {
+        WaitingLaunches* none = nullptr;
+        auto* backlog = new Backlog;
+        if (!waiting.compare_exchange_strong(none, backlog)) delete backlog;
+    }
+    return static_cast<Backlog&>(*waiting.load(std::memory_order_acquire));
 }
 
 Backlog::Backlog() = default;

@@ -1,7 +1,7 @@
 // Choosing one of a backend's kernels for a request.
 #pragma once
 
-#include "prepared.hpp"
+#include "dispatch/prepared.hpp"
 
 namespace tenon::internal {
 

@@ -2,11 +2,11 @@
 
 #include "ops/core_ops.hpp"
 
+#include "autotune.hpp"
 #include "backends/registry.hpp"
-#include "dispatch/tuning/autotune.hpp"
-#include "dispatch/tuning/choices.hpp"
+#include "choices.hpp"
+#include "dispatch/plan.hpp"
 #include "ops/region.hpp"
-#include "plan.hpp"
 #include "process/exit.hpp"
 
 namespace tenon::internal {
