@@ -2,10 +2,21 @@
 """Rewrites test_data_json/ with PyTorch's results. Running the tests needs only the files."""
 
 import argparse
+import shutil
 from pathlib import Path
 
 from fixtures import elementwise, images, layers, norms, reductions, sequences, structure
 from fixtures.writer import Writer
+
+# An op's cases lie in a folder of its name, under the name of the module that made them unless it is listed here.
+FAMILIES = {
+    "activations": elementwise.ACTIVATIONS,
+    "functions": f"{elementwise.ANYWHERE} sqrt rsqrt log log1p tan asin acos",
+    "logic": f"{elementwise.COMPARISONS} allclose equal isclose isfinite isinf isnan where "
+    "bitwise_and bitwise_not bitwise_or bitwise_xor logical_and logical_not logical_or logical_xor",
+    "creation": "arange eye full full_like linspace one_hot ones ones_like tensor zeros zeros_like",
+    "indexing": "gather index index_put_ index_select masked_fill nonzero scatter scatter_add",
+}
 
 
 def main() -> None:
@@ -14,10 +25,18 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=default)
     folder = parser.parse_args().folder
 
-    for family in (elementwise, layers, reductions, structure, norms, images, sequences):
+    modules = {
+        module.__name__.rpartition(".")[2]: module
+        for module in (elementwise, layers, reductions, structure, norms, images, sequences)
+    }
+    for family in FAMILIES | modules:
+        shutil.rmtree(folder / family, ignore_errors=True)
+    family_of = {op: family for family, ops in FAMILIES.items() for op in ops.split()}
+    for name, module in modules.items():
         writer = Writer()
-        family.add_cases(writer)
-        writer.save(folder / family.__name__.rpartition(".")[2])
+        module.add_cases(writer)
+        for op in writer.cases:
+            writer.save(op, folder / family_of.get(op, name) / op)
 
 
 if __name__ == "__main__":

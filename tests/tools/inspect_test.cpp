@@ -21,7 +21,7 @@ TEST(Inspect, PrintsALineForEachTensorOfAnyFormatWhateverTheFileIsCalled) {
                   lines);
     }
     EXPECT_HOLDS(shell("./tenon inspect '" TENON_SAMPLES "/cifar/one.bin'").output, "[1, 3, 32, 32]  6144\nlabels");
-    EXPECT_HOLDS(shell("./tenon inspect '" TENON_SAMPLES "/../../test_data_json/layers/dot-1.json'").output,
+    EXPECT_HOLDS(shell("./tenon inspect '" TENON_SAMPLES "/../../test_data_json/layers/dot/dot-1.json'").output,
                  "outputs/0");
     EXPECT_EQ(shell("./tenon inspect --metadata '" TENON_SAMPLES "/safetensors/three.safetensors'").output,
               "format: np\n");
