@@ -29,9 +29,13 @@ if(TENON_SANITIZE STREQUAL thread)
 endif()
 
 tenon_add_tests(core)
-target_sources(core_tests PRIVATE ../core/src/passes/arena.cpp) # which the library does not export
-target_sources(core_tests PRIVATE core/graph/parse.cpp)
-target_include_directories(core_tests PRIVATE ../core/src)
+
+# The library exports neither the graph nor its passes, so their tests hold a copy of the core.
+add_executable(passes_tests passes/arena_test.cpp passes/parse.cpp passes/passes_test.cpp)
+target_include_directories(passes_tests PRIVATE ../core/src)
+target_link_libraries(passes_tests PRIVATE tenon_core GTest::gtest GTest::gtest_main ${CMAKE_DL_LIBS})
+add_test(NAME passes_tests COMMAND passes_tests)
+set_tests_properties(passes_tests PROPERTIES ENVIRONMENT TENON_PLUGIN_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 tenon_add_tests(api)
 find_package(ZLIB REQUIRED)

@@ -6,7 +6,6 @@
 #include <unordered_map>
 #include <vector>
 
-#pragma GCC visibility push(default)  // for the tests of passes
 namespace tenon::internal {
 
 /// One use of an op. Each operand is a view of a buffer's stand-in, an immediate, or undefined if it is left out.
@@ -113,4 +112,3 @@ using Replacements = std::unordered_map<const Storage*, std::shared_ptr<Storage>
 void replace_storages(const Replacements& replacements, std::vector<Array>& arrays);
 
 }  // namespace tenon::internal
-#pragma GCC visibility pop

@@ -13,7 +13,6 @@
 
 #include "graph.hpp"
 
-#pragma GCC visibility push(default)  // for the tests of passes
 namespace tenon::internal {
 
 /// Graphs that do the same to buffers of the same sizes give the same text, and no others do.
@@ -23,4 +22,3 @@ std::string to_string(const Graph& graph);
 std::string_view opcode_name(int opcode);
 
 }  // namespace tenon::internal
-#pragma GCC visibility pop

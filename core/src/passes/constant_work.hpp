@@ -3,7 +3,6 @@
 
 #include "graph/graph.hpp"
 
-#pragma GCC visibility push(default)  // for its tests
 namespace tenon::internal {
 
 /// By buffer number, the inputs that may be taken not to change. Buffers beyond its end are not among them.
@@ -25,4 +24,3 @@ struct ConstantPart {
 std::vector<ConstantPart> split_off_constant_work(Graph& graph, const ConstantInputs& inputs);
 
 }  // namespace tenon::internal
-#pragma GCC visibility pop

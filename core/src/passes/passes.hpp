@@ -4,7 +4,6 @@
 
 #include "graph/graph.hpp"
 
-#pragma GCC visibility push(default)  // for their tests
 namespace tenon::internal {
 
 /// Replaces each op that no kernel takes by its decomposition, unless that needs values or another device.
@@ -40,4 +39,3 @@ void recompute_beyond(Graph& graph, std::size_t limit);
 void reuse_inputs(Graph& graph);
 
 }  // namespace tenon::internal
-#pragma GCC visibility pop

@@ -1,9 +1,12 @@
 // Each pass on small graphs: this in, that out.
 #include "passes/passes.hpp"
 
+#include <gtest/gtest.h>
+#include <tenon/core/backend.hpp>
+#include <tenon/core/error.hpp>
+
 #include "parse.hpp"
 #include "passes/constant_work.hpp"
-#include "testing.hpp"
 
 namespace tenon::internal {
 namespace {

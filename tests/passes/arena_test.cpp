@@ -1,8 +1,8 @@
-#include "../../core/src/passes/arena.hpp"
+#include "passes/arena.hpp"
+
+#include <gtest/gtest.h>
 
 #include <random>
-
-#include "testing.hpp"
 
 namespace tenon::internal {
 namespace {
