@@ -1,4 +1,4 @@
-// Compiled inference with random weights. scripts/compare_inference.py has the same in PyTorch and ONNX Runtime.
+// Traced inference with random weights. scripts/compare_inference.py has the same in PyTorch and ONNX Runtime.
 //
 //     inference resnet18|distilgpt2 [BATCH]
 //
@@ -18,8 +18,8 @@ namespace {
 double resnet18_seconds(std::int64_t batch) {
     models::ResNet model = models::resnet18();
     model.eval();
-    const auto classify = compile([&](const Tensor& images) { return model(images); });
     const Tensor images = randn({batch, 3, 224, 224});
+    const auto classify = trace([&](const Tensor& x) { return model(x); }, images);
     return median_seconds(batch < 4 ? 8 : 1, [&] { classify(images); }, [] { synchronize(); });
 }
 
@@ -30,8 +30,8 @@ double distilgpt2_seconds(std::int64_t batch) {
     model.eval();
     const models::KeyValueCache cache = model.make_cache(batch, prompt_length + rounds * tokens_per_round + 1);
     const auto next = [&](const Tensor& tokens) { return argmax(model(tokens, cache).select(1, -1), -1, true); };
-    const auto step = compile(next);
     Tensor tokens = next(randint(0, model.config().vocab_size, {batch, prompt_length}));
+    const auto step = trace(next, tokens);
     const auto generate = [&] {
         tokens = step(tokens);
         tokens.to_vector<std::int64_t>();

@@ -86,7 +86,7 @@ void generate(const models::GPT2& model, const gpt2::Tokenizer& tokenizer, const
     const NoGrad no_grad;
     const models::KeyValueCache cache = model.make_cache(1, std::ssize(prompt) + arguments.tokens);
     const auto last_logits = [&](const Tensor& tokens) { return model(tokens, cache).select(1, -1); };
-    const auto step = compile(last_logits);
+    const auto step = trace(last_logits, zeros({1, 1}, {.dtype = DType::i64}));
 
     std::cout << arguments.prompt << std::flush;
     Tensor logits = last_logits(tensor(prompt).unsqueeze(0));

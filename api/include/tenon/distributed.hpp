@@ -50,8 +50,7 @@ struct DataParallelOptions {
     std::size_t bucket_bytes = std::size_t{25} << 20;
     /// Whether buffers that change, such as batch norm's statistics, take rank 0's values after each backward pass.
     bool broadcast_buffers = true;
-    /// Gives a gradient of zeros even to a parameter that no rank has used. A compiled step needs this if ranks use
-    /// different parameters.
+    /// Gives a gradient of zeros even to a parameter that no rank has used.
     bool zero_unused_gradients = false;
 };
 

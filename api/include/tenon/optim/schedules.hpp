@@ -1,6 +1,5 @@
 // Changing the learning rate as training goes on. A schedule sets the first rate when it is made, and the next one with
-// each `step()`, which is called after the optimizer's and outside compile(). The optimizer must stay where it is while
-// a schedule is used.
+// each `step()`, which is called after the optimizer's. The optimizer must stay where it is while a schedule is used.
 //
 // As in PyTorch, StepLR, LinearLR and CosineAnnealingLR change the rate that they find, so they compose with each other
 // and with `set_learning_rate`. LambdaLR and OneCycleLR set it outright.

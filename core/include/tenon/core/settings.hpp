@@ -29,7 +29,7 @@ void set_num_threads(int count);
 bool memory_pool_enabled();
 void set_memory_pool_enabled(bool enabled);
 
-/// Whether new memory, and a compiled function's arena before each call, is filled with NaN (TENON_POISON). A kernel
+/// Whether new memory, and all that a replay takes for its intermediates, is filled with NaN (TENON_POISON). A kernel
 /// that reads what nothing has written then shows.
 bool memory_poisoning_enabled();
 void set_memory_poisoning_enabled(bool enabled);
