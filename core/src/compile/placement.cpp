@@ -9,6 +9,10 @@ namespace {
 /// A small output is at most this part of the peak.
 constexpr std::size_t small_share = 4096;
 
+/// More outputs than this that are made after the peak are gradients. Programs seldom keep those, and apart from the
+/// arena even small ones would add up to a higher peak.
+constexpr std::size_t most_late_results = 16;
+
 /// A step that is given another's memory has to wait for it, so a small buffer rests for a few steps if it can.
 std::optional<ArenaLayout> plan_for_branches(std::vector<Lifetime> lifetimes, std::size_t end,
                                              std::size_t ample_bytes) {
@@ -28,12 +32,19 @@ std::optional<ArenaLayout> plan_for_branches(std::vector<Lifetime> lifetimes, st
 Placement::Placement(const Graph& graph, std::vector<Lifetime> lifetimes, const std::vector<bool>& may_share,
                      std::size_t ample_bytes)
     : graph_(&graph), lifetimes_(lifetimes), places_(lifetimes.size()) {
-    std::vector<std::size_t> large;
-    std::size_t large_bytes = 0, other_bytes = 0;
+    const std::size_t peak_step = peak_of(lifetimes).step;
+    std::vector<std::size_t> outputs, large;
     for (std::size_t number = 0; number < graph.buffers.size(); ++number) {
-        if (graph.buffers[number].kind != GraphBuffer::Kind::output || lifetimes[number].bytes == 0) continue;
+        if (graph.buffers[number].kind == GraphBuffer::Kind::output && lifetimes[number].bytes > 0)
+            outputs.push_back(number);
+    }
+    const auto is_late = [&](std::size_t number) { return lifetimes_[number].first > peak_step; };
+    const bool has_gradients = static_cast<std::size_t>(std::ranges::count_if(outputs, is_late)) > most_late_results;
+    std::size_t large_bytes = 0, other_bytes = 0;
+    for (const std::size_t number : outputs) {
         const std::size_t bytes = std::exchange(lifetimes[number], {}).bytes;
-        const bool is_large = may_share[number] && bytes > ample_bytes / small_share;
+        const std::size_t most_small = has_gradients && is_late(number) ? sizeof(double) : ample_bytes / small_share;
+        const bool is_large = may_share[number] && bytes > most_small;
         (is_large ? large_bytes : other_bytes) += bytes;
         if (is_large) large.push_back(number);
         if (may_share[number] && !is_large) append(small_outputs, number);
