@@ -50,7 +50,11 @@ void Storage::make_twins(const std::shared_ptr<Storage>& original, const std::sh
 }
 
 void Storage::check_content() const {
-    if ((state_ & is_lost) != 0) fail("this tensor has no values: the compiled call or the trace that made it failed");
+    if ((state_ & is_lost) != 0) {
+        fail(
+            "this tensor has no values, because the compiled call or the trace that was to compute it failed. Assign "
+            "it anew, or for a gradient call zero_grad()");
+    }
     const Twins& twins = *twins_;
     if (twins.seen == *twins.writes) return;
     fail(

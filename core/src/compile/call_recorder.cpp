@@ -1,5 +1,7 @@
 #include "call_recorder.hpp"
 
+#include "bad_indices.hpp"
+
 namespace tenon::internal {
 namespace {
 
@@ -117,7 +119,8 @@ void CallRecorder::before_waiting() {
 Arrays CallRecorder::add_op(const Op& op, const Signature& signature) {
     const Dispatch how = Dispatch::on(backend_for(signature));
     if (ObserverScope::current() != observer_) before_waiting();
-    if (ObserverScope::current() != observer_ || is_exposed(signature)) return run_at_once(op, signature);
+    if (ObserverScope::current() != observer_ || is_exposed(signature) || has_known_bad_index(op, signature))
+        return run_at_once(op, signature);
     return op.is_collective ? add_collective(op, signature, how) : add_node(op, signature, how);
 }
 

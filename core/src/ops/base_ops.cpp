@@ -119,13 +119,19 @@ const Op& matmul_op = define_op({
     .is_timed = true,
 });
 
-const Op& gather_op = define_op({.name = "gather", .shape_rule = gather_layouts});
+IndexRange positions_along_axis(const Signature& signature) {
+    const std::int64_t size = signature.input(0).shape()[checked_axis(signature)];
+    return {1, signature.attributes.integer("wrap") != 0 ? -size : 0, size};
+}
+
+const Op& gather_op = define_op({.name = "gather", .shape_rule = gather_layouts, .index_range = positions_along_axis});
 
 const Op& scatter_add_op = define_op({
     .name = "scatter_add",
     .shape_rule = scatter_add_layouts,
     .empty_rule = scatter_nothing,
     .may_alias = [](const Signature&, std::size_t, std::size_t input) { return input == 0; },
+    .index_range = positions_along_axis,
 });
 
 }  // namespace tenon::base

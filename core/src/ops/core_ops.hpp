@@ -18,6 +18,9 @@ Layouts scatter_layouts(const Signature& signature);
 /// The empty rule of `scatter_add`.
 void scatter_nothing(const Call& call);
 
+/// The index range of `gather` and `scatter_add`.
+IndexRange positions_along_axis(const Signature& signature);
+
 /// The `axis` attribute, checked against the rank of the first input.
 std::int64_t checked_axis(const Signature& signature);
 

@@ -250,16 +250,53 @@ TEST_P(Compile, ABadShapeThrowsWhereItIsApplied) {
 TEST(CompileOnTheCpu, WhatAFailedReplayWasToComputeHasNoValues) {
     const BackendScope scope("cpu");
     Tensor kept;
-    const auto function = compile([&](const Tensor& rows) { kept = index_select(arange(3.0), 0, rows) + 1; });
-    EXPECT_ERROR(function(tensor({7})), "index 7");
+    const auto function = compile([&](const Tensor& rows) { kept = index_select(arange(3.0), 0, -rows) + 1; });
+    EXPECT_ERROR(function(tensor({-7})), "index 7");
     EXPECT_ERROR(kept + 1, "no values");
     EXPECT_ERROR(kept.item(), "no values");
-    function(tensor({2}));
+    function(tensor({-2}));
     EXPECT_CLOSE(kept, {3});
 }
 
+TEST(CompileOnTheCpu, AGivenBadIndexThrowsAtItsOpAsInEagerCode) {
+    const BackendScope scope("cpu");
+    const Tensor table = arange(6.0).view({3, 2});
+    using Use = Tensor (*)(const Tensor&, const Tensor&);
+    const Use uses[] = {
+        [](const Tensor& x, const Tensor& rows) { return embedding(rows, x); },
+        [](const Tensor& x, const Tensor& rows) { return Tensor(x[rows]); },
+        [](const Tensor& x, const Tensor& rows) { return gather(x, 0, rows.expand({3, 2})); },
+        [](const Tensor& x, const Tensor& rows) { return cross_entropy(x.t(), rows); },
+        [](const Tensor& x, const Tensor& rows) { return scatter(x, 0, rows.view({1, 2}), x); },
+        [](const Tensor& x, const Tensor& rows) { return scatter_add(x, 0, rows.view({1, 2}), x); },
+    };
+    for (const Use use : uses) {
+        const auto outcome = [&](bool compiles) {
+            Tensor before = zeros({}), after = zeros({});
+            std::string messages;
+            const auto step = [&](const Tensor& rows) {
+                before = before + 1;
+                after = after + sum(use(table, rows));
+                messages += "done\n";
+            };
+            const auto compiled = compile(step);
+            for (const int last : {0, 1, 2, 3, 1, -1, -4, -100, 2}) {
+                const Tensor rows = tensor({9, 1, last, 9}).slice(0, 1, 3);
+                try {
+                    compiles ? compiled(rows) : step(rows);
+                } catch (const Error& error) {
+                    messages += text_of(error.what(), "\n");
+                }
+            }
+            return text_of(messages, before, after);
+        };
+        EXPECT_HOLDS(outcome(false), "out of range");
+        EXPECT_EQ(outcome(true), outcome(false));
+    }
+}
+
 TEST_P(Compile, ReportsABadIndexOfAReplay) {
-    const auto function = compile([](const Tensor& rows) { return index_select(arange(3.0) * 2, 0, rows) + 1; });
+    const auto function = compile([](const Tensor& rows) { return index_select(arange(3.0) * 2, 0, abs(rows)) + 1; });
     for (int call = 0; call < 3; ++call) EXPECT_CLOSE(function(tensor({2})), {5});
     EXPECT_ERROR(function(tensor({7})), "index 7", "size 3");
     EXPECT_CLOSE(function(tensor({1})), {3});

@@ -16,6 +16,7 @@ const Op& scatter_op = define_op({
     .shape_rule = base::scatter_layouts,
     .empty_rule = base::scatter_nothing,
     .may_alias = [](const Signature&, std::size_t, std::size_t input) { return input == 0; },
+    .index_range = base::positions_along_axis,
 });
 
 Attributes attributes_of(IndexedAxis along) {

@@ -80,6 +80,10 @@ const Op& forward_op = define_op({
     .shape_rule = forward_layouts,
     .decompose = decompose_forward,
     .fusion = Fusion::anywhere,
+    .index_range =
+        [](const Signature& signature) {
+            return IndexRange{1, 0, checked_logits(signature).shape()[1], signature.attributes.integer("ignore_index")};
+        },
 });
 const Op& backward_op = define_op({
     .name = "cross_entropy_backward",

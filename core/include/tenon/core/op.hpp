@@ -51,6 +51,15 @@ enum class Fusion {
     anywhere,
 };
 
+/// The values that an input of indices may hold.
+struct IndexRange {
+    std::size_t input;
+    std::int64_t first;
+    std::int64_t stop;
+    /// One more that is allowed.
+    std::optional<std::int64_t> ignored = {};
+};
+
 /// An op: a name that kernels refer to, and the rules that hold on every backend.
 struct Op {
     /// Must live for ever.
@@ -81,6 +90,9 @@ struct Op {
 
     /// Whether other processes take part, so that it is never dropped, merged, reordered, timed or verified.
     bool is_collective = false;
+
+    /// For an op whose kernels fail on an index out of range. It lets `compile()` fail at the op, as eager code does.
+    IndexRange (*index_range)(const Signature&) = nullptr;
 };
 
 /// Registers an op, and returns a reference that is valid for ever. Throws if the name is taken.
