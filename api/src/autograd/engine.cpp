@@ -12,6 +12,7 @@
 #include "graph.hpp"
 #include "leaf_listener.hpp"
 #include "tensor/image_order.hpp"
+#include "traced_gradients.hpp"
 
 namespace tenon {
 namespace {
@@ -53,6 +54,7 @@ void accumulate_into_leaf(const Node& node, Tensor grad) {
 
     static std::mutex mutex;  // threads may run backward passes that share parameters
     const std::lock_guard lock(mutex);
+    internal::TracedGradients::note(leaf);
     const Array& array = leaf->array;
     if (leaf->grad.defined()) {
         if (leaf->grad.shape() != array.shape()) {

@@ -4,6 +4,7 @@
 
 #include "compile/tracer.hpp"
 #include "recomputation.hpp"
+#include "traced_gradients.hpp"
 
 namespace tenon {
 namespace {
@@ -176,7 +177,9 @@ const Tensor& Tensor::requires_grad_(bool required) const {
 }
 
 Tensor& Tensor::grad() const {
-    return internal::impl_of(*this).grad;
+    internal::TensorImpl& impl = internal::impl_of(*this);
+    internal::TracedGradients::note(internal_state());
+    return impl.grad;
 }
 
 void Tensor::set_data(const Tensor& data) const {
@@ -190,7 +193,9 @@ void Tensor::set_data(const Tensor& data) const {
         const bool fits = impl.grad.shape() == data.shape();
         impl.grad = fits ? impl.grad.detach().to(data.device()).to(data.dtype()) : Tensor();
     }
+    if (impl.array.storage()) impl.array.storage()->count_abandonments(1);
     impl.array = data.array();
+    if (impl.array.storage()) impl.array.storage()->count_abandonments(-1);
     impl.base = Tensor();
     if (required) impl.edge.node->outputs[0] = {impl.array.layout_ptr(), impl.array.device()};
 }

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "autograd/graph.hpp"
+#include "autograd/traced_gradients.hpp"
 #include "compile/compiled_graph.hpp"
 #include "compile/tracer.hpp"
 #include "graph/text.hpp"
@@ -39,8 +39,13 @@ class TracedGraph::State {
 public:
     State(const Flat& examples, const std::function<Flat(Flat)>& function) : argument_numbers_(examples.numbers) {
         Tracer tracer;
-        record(tracer, examples, function);
-        tracer.require_no_survivors();
+        try {
+            record(tracer, examples, function);
+            tracer.require_no_survivors();
+        } catch (...) {
+            gradients_.restore();
+            throw;
+        }
         graph_ = std::move(tracer.graph);
         captured_ = tracer.captured;
         dispatch_ = tracer.dispatch.value_or(Dispatch::on(Backend::current()));
@@ -52,7 +57,7 @@ public:
         for (std::size_t number = 0; number < constants.size(); ++number) {
             const Storage* storage = captured_[number].storage.get();
             constants[number] = storage != nullptr && !tracer.trains && !storage->is_exposed_to(Access::write);
-            if (storage != nullptr) captured_numbers_.push_back(number);
+            if (storage != nullptr) captures_.push_back({number, storage->abandonments()});
             if (graph_.buffers[number].kind == GraphBuffer::Kind::input && accesses_[number] == Access::write)
                 written_inputs_.push_back(number);
         }
@@ -63,6 +68,7 @@ public:
 
     Flat call(const Flat& arguments) {
         check(arguments);
+        require_same_captures();
         Bindings bindings = captured_;
         for (std::size_t at = 0; at < arguments_.size(); ++at) {
             if (arguments_[at].defined())
@@ -96,9 +102,16 @@ public:
     const Graph& graph() const { return graph_; }
 
 private:
+    /// A captured buffer, and its storage's count when it was traced.
+    struct Capture {
+        std::size_t number;
+        int abandonments;
+    };
+
     void record(Tracer& tracer, Flat arguments, const std::function<Flat(Flat)>& function) {
         const Recorder::Scope recorded(&tracer);
         const TracedDraws::Scope drawn(draws_);
+        const TracedGradients::Scope watched(gradients_);
         for (Tensor& tensor : arguments.tensors) {
             if (tensor.defined())
                 tensor = Tensor(tracer.add_argument(
@@ -128,6 +141,16 @@ private:
             fail("tensor ", at, " of a traced function's arguments is ",
                  describe_argument(given.defined() ? given.array() : Array()), ", but its example was ",
                  describe_argument(example), "; trace it again, or use compile()");
+        }
+    }
+
+    void require_same_captures() const {
+        gradients_.require_as_found();
+        for (const auto [number, abandonments] : captures_) {
+            if (captured_[number].storage->abandonments() <= abandonments) continue;
+            fail(
+                "a traced function uses a tensor that set_data or Module::to has since given other memory; trace it "
+                "again");
         }
     }
 
@@ -181,7 +204,7 @@ private:
         for (const Array& argument : arguments_) {
             if (argument.defined()) bindings[number_of(argument)].storage->make_ready(accesses_[number_of(argument)]);
         }
-        for (const std::size_t number : captured_numbers_) bindings[number].storage->make_ready(accesses_[number]);
+        for (const Capture& each : captures_) bindings[each.number].storage->make_ready(accesses_[each.number]);
         for (const std::size_t number : written_inputs_) bindings[number].storage->mark_written();
         const DispatchScope as_traced(dispatch_);
         std::unique_lock lock(mutex_);
@@ -194,6 +217,7 @@ private:
     Dispatch dispatch_;
     Bindings captured_;
     TracedDraws draws_;
+    TracedGradients gradients_;
 
     /// Views in the graph, and the numbers that go with them.
     std::vector<Array> arguments_;
@@ -204,7 +228,7 @@ private:
 
     /// By buffer number, and lists of such numbers.
     std::vector<Access> accesses_;
-    std::vector<std::size_t> captured_numbers_;
+    std::vector<Capture> captures_;
     std::vector<std::size_t> written_inputs_;
 
     std::mutex mutex_;

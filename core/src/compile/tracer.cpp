@@ -38,9 +38,16 @@ Array Tracer::stand_in_for(const Array& array) {
         const bool is_made = storage->is_placeholder() || storage->bytes() == 0;
         graph.add_buffer(array.device(), storage->bytes(),
                          is_made ? GraphBuffer::Kind::temporary : GraphBuffer::Kind::input);
+        // It may be a local variable's, which no replay will find, or a buffer that the program means to refill.
+        if (storage->is_borrowed() && storage->number() > first_storage_)
+            fail(
+                "a traced function cannot borrow memory itself. For values that change, call from_blob outside it and "
+                "capture or pass the tensor; for fixed ones, use tensor()");
         // Its address decides its alignment.
         if (storage->is_borrowed() && alignment_of(Array(storage, array.layout_ptr())) < 16)
-            fail("a traced function captures borrowed memory that is not aligned to 16 bytes; clone() it");
+            fail(
+                "a traced function captures borrowed memory that is not aligned to 16 bytes; align it, or pass it as "
+                "an argument");
         captured.push_back({is_made ? nullptr : storage});
     }
     return {graph.buffers[entry->second].stand_in, array.layout_ptr(), array.offset()};
@@ -61,8 +68,8 @@ void Tracer::require_no_survivors() const {
         if (!storage || !storage->is_placeholder()) continue;
         fail(
             "trace: the function leaves a new tensor outside itself, as in a captured variable or a parameter's "
-            "gradient, and a "
-            "replay could not. Return it, write it into an existing tensor, or use compile()");
+            "gradient, and a replay could not. Return it, write it into an existing tensor, end with zero_grad(), or "
+            "use compile()");
     }
 }
 

@@ -46,6 +46,7 @@ public:
 
 private:
     std::optional<Device> device_;
+    std::uint64_t first_storage_ = Storage::next_number();
 
     /// The weak pointers keep addresses from being used again.
     std::map<std::weak_ptr<Storage>, std::size_t, std::owner_less<>> numbers_;

@@ -80,10 +80,58 @@ TEST_P(Trace, RefusesWhatAReplayCouldNotRepeat) {
     EXPECT_ERROR(trace([&](const Tensor& x) { sum(weight * x).backward(); }, ones(2)), "leaves a new tensor");
     EXPECT_ERROR(trace([&](const Tensor& x) { state = state + x; }, ones(2)), "leaves a new tensor");
     EXPECT_ERROR(state.sum(), "no values");
+    EXPECT_FALSE(weight.grad().defined());
 
-    weight.grad() = Tensor();
     const auto traced = trace([&](const Tensor& x) { return weight * x; }, ones(2));
     EXPECT_ERROR(sum(traced(ones(2)) + weight).backward(), "cannot be differentiated");
+}
+
+TEST(TraceOnTheCpu, BorrowsMemoryOnlyFromOutside) {
+    const BackendScope scope("cpu");
+    alignas(16) float shift[2] = {5, 6};
+    EXPECT_ERROR(trace([&](const Tensor& x) { return x + from_blob(shift, {2}).clone(); }, ones(2)), "from_blob");
+    const Tensor borrowed = from_blob(shift, {2});
+    const auto traced = trace([&](const Tensor& x) { return x + borrowed; }, ones(2));
+    shift[1] = 8;
+    EXPECT_CLOSE(traced(ones(2)), {6, 9});
+}
+
+TEST_P(Trace, NoticesThatAWeightHasOtherMemory) {
+    nn::Linear layer(4, 3);
+    const NoGrad no_grad;
+    const Tensor x = randn({2, 4});
+    const auto traced = trace([&](const Tensor& given) { return layer(given); }, x);
+    layer.to(DType::f32);
+    const Tensor original = layer.weight.detach();
+    layer.weight.set_data(original * 2);
+    EXPECT_ERROR(traced(x), "set_data", "trace it again");
+    layer.weight.set_data(original);
+    EXPECT_CLOSE(traced(x), layer(x));
+    layer.to(DType::f64);
+    EXPECT_ERROR(traced(x), "Module::to");
+}
+
+TEST_P(Trace, NeverUsesTheGradientOfAnEarlierStep) {
+    const Tensor weight = leaf({1, 2});
+    optim::SGD optimizer({weight}, {.lr = 1});
+    const auto without_gradient = trace([&] { optimizer.step(); });
+    sum(weight).backward();
+    EXPECT_ERROR(without_gradient(), "grad()", "compile()");
+    const auto with_gradient = trace([&] { optimizer.step(); });
+    optimizer.zero_grad();
+    sum(weight).backward();
+    EXPECT_ERROR(with_gradient(), "grad()", "compile()");
+
+    optimizer.zero_grad();
+    const auto whole_step = trace(
+        [&](const Tensor& x) {
+            sum(weight * x).backward();
+            optimizer.step();
+            optimizer.zero_grad();
+        },
+        ones(2));
+    for (int call = 1; call <= 3; ++call) whole_step(floats({1, 2}) * call);
+    EXPECT_CLOSE(weight, {-5, -10});
 }
 
 TEST_P(Trace, BecomesPartOfAFunctionThatCallsIt) {

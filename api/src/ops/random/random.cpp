@@ -198,7 +198,7 @@ Tensor randperm(std::int64_t n, const RandomOptions& options) {
 
 Tensor bernoulli(const Tensor& probabilities, Generator* generator) {
     internal::require_floating("bernoulli", probabilities);
-    if (!all((probabilities >= 0) & (probabilities <= 1)).item<bool>())
+    if (!named("bernoulli", [&] { return all((probabilities >= 0) & (probabilities <= 1)).item<bool>(); }))
         fail("bernoulli: a probability is outside [0, 1]");
     const Key key(generator, probabilities.device());
     return Tensor(map_elements(

@@ -94,6 +94,10 @@ public:
         if (twins_.load(std::memory_order_acquire) != nullptr) outdate_twins();
     }
 
+    /// How many more tensors `set_data` has taken off it than pointed at it.
+    int abandonments() const { return abandonments_.load(std::memory_order_relaxed); }
+    void count_abandonments(int change) { abandonments_.fetch_add(change, std::memory_order_relaxed); }
+
     /// Whether code outside Tenon has the address, and so may read or write without Tenon's knowing.
     bool is_exposed_to(Access access) const {
         return (exposure_.load(std::memory_order_relaxed) & bit_of(access)) != 0;
@@ -131,6 +135,7 @@ private:
     std::shared_ptr<void> owner_;
     std::atomic<std::uint64_t> version_ = 0;
     std::atomic<Twins*> twins_ = nullptr;
+    std::atomic<int> abandonments_ = 0;
 };
 
 /// A layout over a storage, or an *immediate*: a number that reaches a `map` kernel by value. Copies share elements.
