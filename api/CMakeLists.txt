@@ -30,6 +30,12 @@ target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_intern
 target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 
+# These only call ops, whose time is spent elsewhere, and inlining would double their size.
+file(GLOB_RECURSE callers src/distributed/*.cpp src/models/*.cpp src/nn/*.cpp)
+list(APPEND callers src/ops/elementwise/compound_functions.cpp src/ops/indexing/slices.cpp src/ops/indexing/statistics.cpp
+     src/ops/loss/loss.cpp src/ops/matmul/einsum.cpp src/ops/matmul/products.cpp src/ops/shape/patterns.cpp)
+set_source_files_properties(${callers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 include(LoadOnDemand)
 tenon_load_on_demand(tenon uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)
 tenon_load_on_demand(tenon exif libexif/exif-data.h src/data/image/exif.cpp)

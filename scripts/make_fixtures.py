@@ -5,17 +5,45 @@ import argparse
 import shutil
 from pathlib import Path
 
-from fixtures import elementwise, images, layers, norms, reductions, sequences, structure
+from fixtures import (
+    elementwise,
+    formulas,
+    images,
+    layers,
+    norms,
+    patterns,
+    products,
+    reductions,
+    sequences,
+    statistics,
+    structure,
+)
 from fixtures.writer import Writer
+
+# They share one stream of random numbers, so a new one goes last.
+MODULES = (
+    elementwise,
+    layers,
+    reductions,
+    structure,
+    norms,
+    images,
+    sequences,
+    formulas,
+    patterns,
+    statistics,
+    products,
+)
 
 # An op's cases lie in a folder of its name, under the name of the module that made them unless it is listed here.
 FAMILIES = {
-    "activations": elementwise.ACTIVATIONS,
+    "activations": f"{elementwise.ACTIVATIONS} {formulas.ACTIVATIONS}",
+    "losses": formulas.LOSSES,
     "functions": f"{elementwise.ANYWHERE} sqrt rsqrt log log1p tan asin acos",
     "logic": f"{elementwise.COMPARISONS} allclose equal isclose isfinite isinf isnan where "
     "bitwise_and bitwise_not bitwise_or bitwise_xor logical_and logical_not logical_or logical_xor",
     "creation": "arange eye full full_like linspace one_hot ones ones_like tensor zeros zeros_like",
-    "indexing": "gather index index_put_ index_select masked_fill nonzero scatter scatter_add",
+    "indexing": f"gather index index_put_ index_select masked_fill nonzero scatter scatter_add {patterns.SLICES}",
 }
 
 
@@ -25,10 +53,7 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=default)
     folder = parser.parse_args().folder
 
-    modules = {
-        module.__name__.rpartition(".")[2]: module
-        for module in (elementwise, layers, reductions, structure, norms, images, sequences)
-    }
+    modules = {module.__name__.rpartition(".")[2]: module for module in MODULES}
     for family in FAMILIES | modules:
         shutil.rmtree(folder / family, ignore_errors=True)
     family_of = {op: family for family, ops in FAMILIES.items() for op in ops.split()}

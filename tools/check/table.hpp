@@ -50,7 +50,9 @@ Row find_row(std::string_view name);
 /// The families, one file each under table/.
 List<Row> creation_rows();
 List<Row> shape_rows();
+List<Row> pattern_rows();
 List<Row> indexing_rows();
+List<Row> statistics_rows();
 List<Row> in_place_rows();
 List<Row> math_rows();
 List<Row> reduction_rows();

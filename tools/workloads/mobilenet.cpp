@@ -17,10 +17,6 @@ struct NormedConvolution : nn::Module {
     Tensor operator()(const Tensor& x) const { return norm(convolution(x)); }
 };
 
-Tensor relu6(const Tensor& x) {
-    return clamp(x, 0, 6);
-}
-
 struct InvertedResidual : nn::Module {
     NormedConvolution expand, depthwise, project;
     TENON_MEMBERS(expand, depthwise, project)

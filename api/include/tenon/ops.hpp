@@ -18,3 +18,4 @@
 #include <tenon/ops/recurrent.hpp>
 #include <tenon/ops/reduce.hpp>
 #include <tenon/ops/shape.hpp>
+#include <tenon/ops/statistics.hpp>

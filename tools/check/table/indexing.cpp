@@ -108,6 +108,39 @@ void sample_embedding(Sampler& s) {
     if (!s.is_smooth()) s.maybe("padding_idx", s.between(-count, count - 1));
 }
 
+/// Adds the input, "dim" and a vector "index". Returns the shape of the slices that it picks.
+Shape add_slices(Sampler& s, DType dtype, bool may_be_negative = false) {
+    Shape shape = s.nonempty_shape(1, 3);
+    const std::int64_t axis = s.axis(shape), count = s.between(0, shape[axis] + 3);
+    s.input("input", dtype, shape);
+    s.set("dim", s.spell(axis, shape));
+    s.set("index", s.positions(count, shape[axis], may_be_negative));
+    shape[axis] = count;
+    return shape;
+}
+
+template <Tensor (*Function)(const Tensor&, std::int64_t, const Tensor&, const Tensor&)>
+Outputs with_slices(Arguments& a) {
+    return Function(a.input(), a.integer("dim"), a.tensor("index"), a.tensor("source"));
+}
+
+void sample_take_along_dim(Sampler& s) {
+    Shape shape = s.nonempty_shape(1);
+    const std::int64_t axis = s.axis(shape),
+                       length = s.maybe("dim", s.spell(axis, shape)) ? shape[axis] : shape.numel();
+    s.input("input", s.any_dtype(), shape);
+    for (std::int64_t& size : shape) size = s.chance(0.3) ? 1 : size;
+    shape[axis] = s.between(1, 5);
+    s.set("indices", s.positions(shape, length, true));
+}
+
+void sample_masked_scatter(Sampler& s) {
+    const Shape shape = s.shape();
+    s.input("input", s.any_dtype(), shape);
+    s.set("mask", s.tensor(DType::boolean, s.broadcastable(shape)));
+    s.input("source", s.any_dtype(), shape);
+}
+
 constexpr Row rows[] = {
     {"embedding", call_embedding, sample_embedding, heavy},
     {"index", [](Arguments& a) -> Outputs { return index(a.input(), indices_of(a)); },
@@ -154,6 +187,24 @@ constexpr Row rows[] = {
          s.set("mask", s.tensor(DType::boolean, s.broadcastable(shape)));
          s.input("value", s.chance(0.7) ? s.number(s.any_dtype()) : Argument(s.tensor(s.any_dtype(), {})));
      }},
+    {"masked_scatter",
+     [](Arguments& a) -> Outputs { return masked_scatter(a.input(), a.tensor("mask"), a.tensor("source")); },
+     sample_masked_scatter},
+    {"index_add", with_slices<index_add>,
+     [](Sampler& s) { s.input("source", s.numeric(), add_slices(s, s.numeric())); }},
+    {"index_copy", with_slices<index_copy>,
+     [](Sampler& s) { s.input("source", s.any_dtype(), add_slices(s, s.any_dtype())); }},
+    {"index_fill",
+     [](Arguments& a) -> Outputs {
+         return index_fill(a.input(), a.integer("dim"), a.tensor("index"), a.operand("value"));
+     },
+     [](Sampler& s) {
+         add_slices(s, s.any_dtype(), true);
+         s.input("value", s.chance(0.7) ? s.number(s.any_dtype()) : Argument(s.tensor(s.any_dtype(), {})));
+     }},
+    {"take_along_dim",
+     [](Arguments& a) -> Outputs { return take_along_dim(a.input(), a.tensor("indices"), a.optional_integer("dim")); },
+     sample_take_along_dim},
     {"nonzero", [](Arguments& a) -> Outputs { return nonzero(a.input()); },
      [](Sampler& s) { s.set("input", s.tensor(s.chance(0.5) ? DType::boolean : s.any_dtype(), s.shape())); }},
 };

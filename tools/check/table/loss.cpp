@@ -73,6 +73,65 @@ Outputs call_with_logits(Arguments& a) {
                                              .pos_weight = a.optional_tensor("pos_weight")});
 }
 
+Outputs call_kl_div(Arguments& a) {
+    const auto kind = static_cast<KLDivReduction>(a.choice("reduction", {"none", "sum", "mean", "batchmean"}, 2));
+    return kl_div(a.input(), a.tensor("target"), {.reduction = kind, .log_target = a.flag("log_target")});
+}
+
+void sample_kl_div(Sampler& s) {
+    const Shape shape = s.shape();
+    s.input("input", s.floating(), shape);
+    s.input("target", s.floating(), shape, s.maybe("log_target", true) ? Fill{} : probabilities);
+    s.maybe("reduction", s.pick({"none", "sum", "batchmean"}));
+}
+
+Outputs call_cosine_similarity(Arguments& a) {
+    return cosine_similarity(a.tensor("x1"), a.tensor("x2"), a.integer("dim", 1), a.real("eps", 1e-8));
+}
+
+/// Vectors of one element have cosines of 1 or -1 and no gradient, which says nothing.
+Shape some_vectors(Sampler& s) {
+    return {s.between(1, s.by_size(4, 30, 200)), s.between(2, s.by_size(5, 60, 300))};
+}
+
+void sample_cosine_similarity(Sampler& s) {
+    const Shape shape = some_vectors(s);
+    s.input("x1", s.floating(), shape);
+    s.input("x2", s.floating(), s.chance(0.3) ? shape.part(1, 2) : shape);
+    s.maybe("dim", -1);
+}
+
+Outputs call_cosine_embedding(Arguments& a) {
+    return cosine_embedding_loss(a.tensor("input1"), a.tensor("input2"), a.tensor("target"),
+                                 {.margin = a.real("margin", 0), .reduction = reduction(a)});
+}
+
+void sample_cosine_embedding(Sampler& s) {
+    const Shape shape = some_vectors(s);
+    for (const char* name : {"input1", "input2"}) s.input(name, s.floating(), shape);
+    s.set("target", s.tensor(DType::i64, shape[0], {.low = -1, .high = 1}));
+    s.maybe("margin", s.real(-0.5, 0.5));
+    add_reduction(s);
+}
+
+Outputs call_triplet(Arguments& a) {
+    return triplet_margin_loss(a.tensor("anchor"), a.tensor("positive"), a.tensor("negative"),
+                               {.margin = a.real("margin", 1),
+                                .p = a.real("p", 2),
+                                .eps = a.real("eps", 1e-6),
+                                .swap = a.flag("swap"),
+                                .reduction = reduction(a)});
+}
+
+void sample_triplet(Sampler& s) {
+    const Shape shape = some_vectors(s);
+    for (const char* name : {"anchor", "positive", "negative"}) s.input(name, s.floating(), shape);
+    s.maybe("margin", s.real(0.1, 3));
+    s.maybe("p", 1.0);
+    s.maybe("swap", true);
+    add_reduction(s);
+}
+
 constexpr Row rows[] = {
     {"cross_entropy", call_cross_entropy, sample_cross_entropy, layer},
     {"nll_loss", call_nll, [](Sampler& s) { add_classes(s, false, false); }},
@@ -88,6 +147,18 @@ constexpr Row rows[] = {
          add_pair(s);
          s.maybe("delta", s.real(0.2, 3));
      }},
+    {"smooth_l1_loss",
+     [](Arguments& a) -> Outputs {
+         return smooth_l1_loss(a.input(), a.tensor("target"), {.reduction = reduction(a), .beta = a.real("beta", 1)});
+     },
+     [](Sampler& s) {
+         add_pair(s);
+         s.maybe("beta", s.pick({0.0, 0.3, 2.5}));
+     }},
+    {"kl_div", call_kl_div, sample_kl_div},
+    {"cosine_similarity", call_cosine_similarity, sample_cosine_similarity},
+    {"cosine_embedding_loss", call_cosine_embedding, sample_cosine_embedding},
+    {"triplet_margin_loss", call_triplet, sample_triplet},
     {"binary_cross_entropy",
      [](Arguments& a) -> Outputs {
          return binary_cross_entropy(a.input(), a.tensor("target"),

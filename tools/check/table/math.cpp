@@ -149,6 +149,45 @@ void sample_clamp(Sampler& s) {
     if (form != 1) s.input("max", tensor_or_number(s, s.numeric(), shape));
 }
 
+void reals(Sampler& s) {
+    add_pair(s, s.floating());
+}
+
+std::optional<double> optional_real(Arguments& a, const char* name) {
+    return a.has(name) ? std::optional(a.real(name)) : std::nullopt;
+}
+
+Outputs call_nan_to_num(Arguments& a) {
+    return nan_to_num(
+        a.input(),
+        {.nan = a.real("nan", 0), .posinf = optional_real(a, "posinf"), .neginf = optional_real(a, "neginf")});
+}
+
+void sample_nan_to_num(Sampler& s) {
+    any_number(s);
+    for (const char* name : {"nan", "posinf", "neginf"}) s.maybe(name, s.real(-9, 9));
+}
+
+/// Most values lie about the bends at -3, 3 and 6.
+void bends(Sampler& s) {
+    s.input("input", s.floating(), s.shape(),
+            s.chance(0.75) || s.is_smooth() ? Fill{.low = -7, .high = 7} : Fill{.wide = true});
+}
+
+void sample_prelu(Sampler& s) {
+    const Shape shape = s.nonempty_shape();
+    s.input("input", s.floating(), shape);
+    s.input("weight", s.floating(), shape.size() > 1 && s.chance(0.7) ? shape[1] : 1);
+}
+
+void sample_glu(Sampler& s) {
+    Shape shape = s.shape(1);
+    const std::int64_t axis = s.axis(shape);
+    shape[axis] += shape[axis] % 2;
+    s.input("input", s.floating(), shape);
+    s.set("dim", s.spell(axis, shape));
+}
+
 Outputs call_gelu(Arguments& a) {
     return gelu(a.input(), {.approximate = static_cast<GeluApproximation>(a.choice("approximate", {"none", "tanh"}))});
 }
@@ -159,6 +198,7 @@ constexpr Row rows[] = {
     {"mul", binary<operator*>, elements, heavy},
     {"div", call_div, quotient},
     {"remainder", binary<remainder>, whole_quotient},
+    {"fmod", binary<fmod>, whole_quotient},
     {"floor_divide", binary<floor_divide>, whole_quotient},
     {"pow", [](Arguments& a) -> Outputs { return pow(a.operand("input"), a.operand("exponent")); }, sample_pow},
     {"minimum", binary<minimum>, elements},
@@ -185,6 +225,21 @@ constexpr Row rows[] = {
     {"cosh", unary<cosh>, anywhere},
     {"tanh", unary<tanh>, anywhere},
     {"erf", unary<erf>, anywhere},
+    {"exp2", unary<exp2>, anywhere},
+    {"log2", unary<log2>, positive},
+    {"log10", unary<log10>, positive},
+    {"asinh", unary<asinh>, anywhere},
+    {"acosh", unary<acosh>, [](Sampler& s) { real_function(s, 1.05, 9); }},
+    {"atanh", unary<atanh>, within_one},
+    {"atan2", binary<atan2>, reals},
+    {"hypot", binary<hypot>, reals},
+    {"logaddexp", binary<logaddexp>, reals},
+    {"logit", [](Arguments& a) -> Outputs { return logit(a.input(), optional_real(a, "eps")); },
+     [](Sampler& s) {
+         real_function(s, 0.02, 0.98);
+         s.maybe("eps", s.real(0, 0.3));
+     }},
+    {"nan_to_num", call_nan_to_num, sample_nan_to_num},
     {"lerp", [](Arguments& a) -> Outputs { return lerp(a.input(), a.operand("end"), a.operand("weight")); },
      [](Sampler& s) {
          const Shape shape = s.shape();
@@ -241,6 +296,21 @@ constexpr Row rows[] = {
          any_real(s);
          s.maybe("approximate", "tanh");
      }},
+    {"selu", unary<selu>, any_real},
+    {"prelu", [](Arguments& a) -> Outputs { return prelu(a.input(), a.tensor("weight")); }, sample_prelu},
+    {"hardtanh",
+     [](Arguments& a) -> Outputs { return hardtanh(a.input(), a.real("min_val", -1), a.real("max_val", 1)); },
+     [](Sampler& s) {
+         any_real(s);
+         s.maybe("min_val", s.real(-2, 0));
+         s.maybe("max_val", s.real(0, 2));
+     }},
+    {"relu6", unary<relu6>, bends},
+    {"hardsigmoid", unary<hardsigmoid>, bends},
+    {"hardswish", unary<hardswish>, bends},
+    {"mish", unary<mish>, any_real},
+    {"logsigmoid", unary<logsigmoid>, any_real},
+    {"glu", [](Arguments& a) -> Outputs { return glu(a.input(), a.integer("dim", -1)); }, sample_glu},
     {"silu", unary<silu>, any_real},
     {"sigmoid", unary<sigmoid>, any_real},
     {"softplus",

@@ -66,7 +66,109 @@ void sample_linear(Sampler& s) {
     if (s.chance(0.8)) s.input("bias", s.floating(), sizes[2]);
 }
 
+std::int64_t side(Sampler& s) {
+    return s.between(1, s.by_size(4, 12, 20));
+}
+
+/// Adds two factors under those names, and returns the shape of their product.
+Shape add_factors(Sampler& s, const Shape& batch, const char* left, const char* right) {
+    const Shape sizes = product_sizes(s, batch.numel());
+    const auto batched = [&](std::int64_t rows, std::int64_t columns) {
+        Shape shape = batch;
+        shape.append(Shape{rows, columns});
+        return shape;
+    };
+    s.input(left, matrices(s, s.floating(), batched(sizes[0], sizes[1])));
+    s.input(right, matrices(s, s.floating(), batched(sizes[1], sizes[2])));
+    return batched(sizes[0], sizes[2]);
+}
+
+void add_addend(Sampler& s, const Shape& product) {
+    s.input("input", s.floating(), s.broadcastable(product));
+    s.maybe("beta", s.pick({0.0, 0.5, -2.0}));
+    s.maybe("alpha", s.real(-2, 2));
+}
+
+AddProductOptions scales(Arguments& a) {
+    return {.beta = a.real("beta", 1), .alpha = a.real("alpha", 1)};
+}
+
+void sample_kron(Sampler& s) {
+    for (const char* name : {"input", "other"}) s.input(name, s.numeric(), s.sizes(s.between(0, 3), 3 * side(s)));
+}
+
+void sample_cross(Sampler& s) {
+    Shape shape = s.shape(1, 3);
+    const std::int64_t axis = s.axis(shape);
+    shape[axis] = 3;
+    for (const char* name : {"input", "other"}) s.input(name, s.floating(), shape);
+    s.set("dim", s.spell(axis, shape));
+}
+
+Outputs call_tensordot(Arguments& a) {
+    if (!a.has("a_dims")) return tensordot(a.tensor("a"), a.tensor("b"), a.integer("dims", 2));
+    return tensordot(a.tensor("a"), a.tensor("b"), a.integers("a_dims"), a.integers("b_dims"));
+}
+
+void sample_tensordot(Sampler& s) {
+    const Shape left{side(s), side(s), side(s)};
+    const std::int64_t count = s.between(1, 2);
+    const Axes summed = s.permutation(3).part(0, count);
+    Shape right = side(s);
+    for (const std::int64_t axis : summed) right.push_back(left[axis]);
+    s.input("a", s.floating(), left);
+    s.input("b", s.floating(), right);
+    s.set("a_dims", summed);
+    s.set("b_dims", Axes{1, -1}.part(0, count));
+}
+
+Outputs call_einsum(Arguments& a) {
+    if (a.raw("equation").kind != Argument::Kind::text) Arguments::reject("equation", "a string");
+    return einsum(a.raw("equation").text, a.tensors("operands"));
+}
+
+/// Draws the letters of each operand, which may repeat, and keeps some of them.
+void sample_einsum(Sampler& s) {
+    const Shape sizes{side(s), side(s), side(s), side(s)};
+    std::string equation;
+    std::vector<Argument> operands;
+    for (std::int64_t count = s.between(1, 3); count > 0; --count) {
+        Shape shape;
+        for (std::int64_t rank = s.between(1, 3); rank > 0; --rank) {
+            equation += static_cast<char>('a' + s.between(0, 3));
+            shape.push_back(sizes[equation.back() - 'a']);
+        }
+        operands.emplace_back(s.tensor(s.floating(), shape, {.specials = Specials::nan}));
+        equation += count > 1 ? "," : "";
+    }
+    std::string kept = "->";
+    for (const std::int64_t letter : s.permutation(4)) {
+        const auto label = static_cast<char>('a' + letter);
+        if (equation.find(label) != std::string::npos && s.chance(0.6)) kept += label;
+    }
+    s.set("equation", (s.chance(0.8) ? equation + kept : equation).c_str());
+    s.input("operands", operands);
+}
+
 constexpr Row rows[] = {
+    {"mm", [](Arguments& a) -> Outputs { return mm(a.input(), a.tensor("mat2")); },
+     [](Sampler& s) { add_factors(s, {}, "input", "mat2"); }},
+    {"bmm", [](Arguments& a) -> Outputs { return bmm(a.input(), a.tensor("mat2")); },
+     [](Sampler& s) { add_factors(s, s.between(1, 4), "input", "mat2"); }},
+    {"addmm", [](Arguments& a) -> Outputs { return addmm(a.input(), a.tensor("mat1"), a.tensor("mat2"), scales(a)); },
+     [](Sampler& s) { add_addend(s, add_factors(s, {}, "mat1", "mat2")); }},
+    {"baddbmm",
+     [](Arguments& a) -> Outputs { return baddbmm(a.input(), a.tensor("batch1"), a.tensor("batch2"), scales(a)); },
+     [](Sampler& s) { add_addend(s, add_factors(s, s.between(1, 4), "batch1", "batch2")); }},
+    {"outer", [](Arguments& a) -> Outputs { return outer(a.input(), a.tensor("vec2")); },
+     [](Sampler& s) {
+         for (const char* name : {"input", "vec2"}) s.input(name, s.numeric(), 3 * side(s));
+     }},
+    {"kron", [](Arguments& a) -> Outputs { return kron(a.input(), a.tensor("other")); }, sample_kron},
+    {"cross", [](Arguments& a) -> Outputs { return cross(a.input(), a.tensor("other"), a.integer("dim", -1)); },
+     sample_cross},
+    {"tensordot", call_tensordot, sample_tensordot},
+    {"einsum", call_einsum, sample_einsum},
     {"matmul", [](Arguments& a) -> Outputs { return matmul(a.input(), a.tensor("other")); }, sample_matmul, layer},
     {"dot", [](Arguments& a) -> Outputs { return dot(a.input(), a.tensor(a.has("other") ? "other" : "tensor")); },
      [](Sampler& s) {

@@ -99,6 +99,18 @@ Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, c
 /// A copy of `input` with `value` wherever the bool `mask` is true.
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value);
 
+/// A copy of `input` with the first elements of `source`, in row-major order, wherever the bool `mask` is true.
+Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& source);
+
+/// Copies of `input` in which the slices at the positions `index` along an axis have had those of `source` added, have
+/// been replaced by them, or have been filled.
+Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source);
+Tensor index_copy(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source);
+Tensor index_fill(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& value);
+
+/// As `gather`, but the other axes broadcast. Without `dim`, the elements of each count as one row.
+Tensor take_along_dim(const Tensor& input, const Tensor& indices, std::optional<std::int64_t> dim = {});
+
 /// The positions of the nonzero elements, `[count, input.dim()]`, in row-major order. It waits for the device.
 Tensor nonzero(const Tensor& input);
 

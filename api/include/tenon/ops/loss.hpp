@@ -50,6 +50,27 @@ struct HuberLossOptions {
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options = {});
 
+/// Options of `smooth_l1_loss`.
+struct SmoothL1LossOptions {
+    Reduction reduction = Reduction::mean;
+    double beta = 1;
+};
+
+/// `huber_loss` with a delta of `beta`, divided by that; or `l1_loss` if it is 0.
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options = {});
+
+/// `batchmean` divides the sum by the size of axis 0, and so is the divergence itself. `mean` is over all elements.
+enum class KLDivReduction { none, sum, mean, batchmean };
+
+/// Options of `kl_div`.
+struct KLDivOptions {
+    KLDivReduction reduction = KLDivReduction::mean;
+    bool log_target = false;
+};
+
+/// `input` is log-probabilities, and `target` probabilities or with `log_target` their logarithms.
+Tensor kl_div(const Tensor& input, const Tensor& target, const KLDivOptions& options = {});
+
 /// Options of `binary_cross_entropy`.
 struct BinaryCrossEntropyOptions {
     /// Scales each element's loss; it broadcasts to the input.
@@ -70,6 +91,36 @@ struct BinaryCrossEntropyWithLogitsOptions {
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyWithLogitsOptions& options = {});
+
+/// The cosine of the angle between vectors along an axis. The operands broadcast, and a norm counts as at least `eps`.
+Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim = 1, double eps = 1e-8);
+
+/// Options of `cosine_embedding_loss`.
+struct CosineEmbeddingLossOptions {
+    double margin = 0;
+    Reduction reduction = Reduction::mean;
+};
+
+/// For vectors `[D]` or `[N, D]`: 1 less their cosine where `target` is 1, and its excess over the margin where it is
+/// -1.
+Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
+                             const CosineEmbeddingLossOptions& options = {});
+
+/// Options of `triplet_margin_loss`.
+struct TripletMarginLossOptions {
+    double margin = 1;
+    /// As in `norm`.
+    double p = 2;
+    /// Added to each element of a difference.
+    double eps = 1e-6;
+    /// Measures the negative from the positive where that is nearer.
+    bool swap = false;
+    Reduction reduction = Reduction::mean;
+};
+
+/// How far the negative falls short of being a margin further from the anchor than the positive, along the last axis.
+Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative,
+                           const TripletMarginLossOptions& options = {});
 
 }  // namespace tenon
 #pragma GCC visibility pop

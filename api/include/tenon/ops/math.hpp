@@ -18,6 +18,9 @@ Tensor pow(const Operand& base, const Operand& exponent);
 /// Python's `%`: the result has the sign of `b`.
 Tensor remainder(const Operand& a, const Operand& b);
 
+/// C's `fmod`: the result has the sign of `a`.
+Tensor fmod(const Operand& a, const Operand& b);
+
 /// Python's `//`: the quotient, rounded down.
 Tensor floor_divide(const Operand& a, const Operand& b);
 
@@ -42,6 +45,29 @@ Tensor sinh(const Tensor& input);
 Tensor cosh(const Tensor& input);
 Tensor tanh(const Tensor& input);
 Tensor erf(const Tensor& input);
+Tensor exp2(const Tensor& input);
+Tensor log2(const Tensor& input);
+Tensor log10(const Tensor& input);
+Tensor asinh(const Tensor& input);
+Tensor acosh(const Tensor& input);
+Tensor atanh(const Tensor& input);
+Tensor atan2(const Operand& y, const Operand& x);
+Tensor hypot(const Operand& a, const Operand& b);
+
+/// `log(exp(a) + exp(b))`, without overflow.
+Tensor logaddexp(const Operand& a, const Operand& b);
+
+/// The inverse of `sigmoid`. With `eps`, the input is first limited to [eps, 1 - eps].
+Tensor logit(const Tensor& input, std::optional<double> eps = {});
+
+/// What `nan_to_num` puts in. By default an infinity becomes the dtype's largest or lowest finite number.
+struct NanToNumOptions {
+    double nan = 0;
+    std::optional<double> posinf = {};
+    std::optional<double> neginf = {};
+};
+
+Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options = {});
 
 /// Rounding, which keeps the dtype. `round` sends ties to the even neighbour.
 Tensor floor(const Tensor& input);

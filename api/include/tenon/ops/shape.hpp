@@ -81,5 +81,37 @@ Tensor flip(const Tensor& input, const Axes& dims);
 Tensor tril(const Tensor& input, std::int64_t diagonal = 0);
 Tensor triu(const Tensor& input, std::int64_t diagonal = 0);
 
+/// A view in which the axes `source` are at `destination`, and the others in their order.
+Tensor movedim(const Tensor& input, const Axes& source, const Axes& destination);
+
+/// A copy in which each element has moved on by `shifts` along `dims`, and those that leave come in again at the start.
+/// Without `dims`, the elements count as one row.
+Tensor roll(const Tensor& input, const Shape& shifts, const Axes& dims = {});
+
+/// A copy that is turned by `k` quarters, from the first of `dims` towards the second.
+Tensor rot90(const Tensor& input, std::int64_t k = 1, const Axes& dims = {0, 1});
+
+/// As `repeat`, but `repeats` may leave out leading axes.
+Tensor tile(const Tensor& input, const Shape& repeats);
+
+/// Repeats each position along an axis where it stands. Without `dim`, the elements count as one row.
+Tensor repeat_interleave(const Tensor& input, std::int64_t repeats, std::optional<std::int64_t> dim = {});
+
+/// The same with a count for each position. It waits for the device.
+Tensor repeat_interleave(const Tensor& input, const Tensor& repeats, std::optional<std::int64_t> dim = {});
+
+/// Whether a grid's first two axes go with its first two vectors, or are swapped.
+enum class GridIndexing { ij, xy };
+
+/// Views that spread each vector over the grid of them all.
+Tensors meshgrid(const Tensors& vectors, GridIndexing indexing = GridIndexing::ij);
+
+/// The matrix with a vector on that diagonal, or a copy of that diagonal of a matrix.
+Tensor diag(const Tensor& input, std::int64_t diagonal = 0);
+
+/// Turns `[..., c * factor^2, h, w]` into `[..., c, h * factor, w * factor]`, and back.
+Tensor pixel_shuffle(const Tensor& input, std::int64_t upscale_factor);
+Tensor pixel_unshuffle(const Tensor& input, std::int64_t downscale_factor);
+
 }  // namespace tenon
 #pragma GCC visibility pop

@@ -91,6 +91,12 @@ Tensor remainder(const Operand& a, const Operand& b) {
         [](auto grad, auto result, auto x, auto y) { return -grad * round((x - result) / y); });
 }
 
+Tensor fmod(const Operand& a, const Operand& b) {
+    return pointwise(
+        "fmod", result_type({a, b}), {a, b}, [](Value x, Value y) { return fmod(x, y); }, unchanged,
+        [](auto grad, auto result, auto x, auto y) { return -grad * round((x - result) / y); });
+}
+
 Tensor floor_divide(const Operand& a, const Operand& b) {
     const auto formula = [](Value x, Value y) {
         const Value borrow = where(signs_differ(fmod(x, y), y), 1, 0);

@@ -58,17 +58,6 @@ Tensor uninitialised_like(const Tensor& model, const RandomOptions& options) {
     return empty_like(model, {.dtype = options.dtype, .device = options.device});
 }
 
-/// For each of `targets`, the first position in its row of `ascending` whose value exceeds it.
-Tensor search_rows(const Tensor& ascending, const Tensor& targets) {
-    const std::int64_t size = ascending.size(-1);
-    Tensor found = zeros_like(targets, {.dtype = DType::i64});
-    for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
-        const Tensor probe = gather(ascending, -1, minimum(found + (step - 1), size - 1));
-        found = where(probe <= targets, found + step, found);
-    }
-    return minimum(found, size - 1);
-}
-
 /// Dropout is linear and its own adjoint, so its gradient is itself with the same key, and no mask is stored.
 Tensor drop(const Tensor& input, const Tensor& seed, const Tensor& counter, double p) {
     const double scale = p < 1 ? 1 / (1 - p) : 0;
@@ -225,7 +214,8 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
         Shape shape = wide.shape();
         shape.back() = num_samples;
         const Tensor totals = cumsum(wide, -1);
-        return search_rows(totals, rand(shape, draws) * totals.slice(-1, -1));
+        const Tensor targets = rand(shape, draws) * totals.slice(-1, -1);
+        return minimum(searchsorted(totals, targets, {.right = true}), wide.size(-1) - 1);
     });
 }
 

@@ -1,0 +1,87 @@
+// Writing whole slices by index or by a mask, and gathering with broadcasts.
+#include <tenon/ops.hpp>
+
+#include "ops/along_axis.hpp"
+#include "tensor/axes.hpp"
+#include "tensor/image_order.hpp"
+#include "tensor/promotion.hpp"
+
+namespace tenon {
+namespace {
+
+using namespace internal;
+
+/// The index of each element in the slices of `whole` at `index`.
+Tensor places_of(const Tensor& whole, std::int64_t axis, const Tensor& index) {
+    if (index.dim() > 1) fail("the index must be 0-d or 1-d, but is ", index.shape());
+    return slice_index(as_index(index), whole.shape(), axis);
+}
+
+Tensor combine_slices(const char* name, decltype(put_along)* combine, const Tensor& input, std::int64_t dim,
+                      const Tensor& index, const Tensor& source) {
+    const std::int64_t axis = wrap_axis(name, dim, input.shape());
+    if (input.dim() == 0)
+        return combine_slices(name, combine, input.reshape(1), 0, index, source.flatten()).reshape({});
+    return named(name, [&] {
+        const Tensor places = places_of(input, axis, index);
+        const Tensor slices = source.dim() == 0 ? source.reshape(1) : source;
+        if (slices.shape() != places.shape()) {
+            fail("input ", input.shape(), " with ", index.numel(), " positions along axis ", axis,
+                 " needs a source of shape ", places.shape(), ", not ", source.shape());
+        }
+        return combine(input, places, slices, {axis});
+    });
+}
+
+}  // namespace
+
+Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source) {
+    return combine_slices("index_add", add_along, input, dim, index, source);
+}
+
+Tensor index_copy(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source) {
+    return combine_slices("index_copy", put_along, input, dim, index, source);
+}
+
+Tensor index_fill(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& value) {
+    const std::int64_t axis = wrap_axis("index_fill", dim, input.shape());
+    if (input.dim() == 0) return index_fill(input.reshape(1), 0, index, value).reshape({});
+    return named("index_fill", [&] {
+        const Tensor blank = zeros(input.size(axis), {.dtype = DType::boolean, .device = input.device()});
+        const Tensor places = places_of(blank, 0, index);
+        const Tensor is_filled = put_along(blank, places, scalar_like(true, blank).expand(places.shape()), {0, true});
+        return masked_fill(input, is_filled.reshape(along_axis(input.dim(), axis, input.size(axis))), value);
+    });
+}
+
+Tensor take_along_dim(const Tensor& input, const Tensor& indices, std::optional<std::int64_t> dim) {
+    const std::int64_t axis = wrap_axis("take_along_dim", dim.value_or(0), input.shape());
+    if (!dim) return take_along_dim(regrouped(input, input.numel()), regrouped(indices, indices.numel()), 0);
+    return named("take_along_dim", [&] {
+        if (input.dim() != indices.dim())
+            fail("input ", input.shape(), " and indices ", indices.shape(), " differ in rank");
+        if (input.dim() == 0) return gather(input, 0, indices);
+        Shape own = input.shape(), wanted = indices.shape();
+        own[axis] = wanted[axis] = 1;
+        own = wanted = broadcast_shapes(own, wanted);
+        own[axis] = input.size(axis);
+        wanted[axis] = indices.size(axis);
+        return take_along(input.expand(own), as_index(indices).expand(wanted), {axis, true});
+    });
+}
+
+Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& source) {
+    return named("masked_scatter", [&] {
+        if (mask.dtype() != DType::boolean) fail("the mask must be bool, but is ", mask.array().layout());
+        if (source.dtype() != input.dtype()) fail("the input is ", input.dtype(), " and the source ", source.dtype());
+        const Shape shape = broadcast_shapes(input.shape(), mask.shape());
+        const Tensor flags = regrouped(mask.expand(shape), shape.numel());
+        // What the mask leaves out reads a spare element, so the source may be empty.
+        const Tensor spare = scalar_like(0, source).reshape(1);
+        const Tensor places = where(flags, cumsum(flags, 0), 0);
+        const Tensor values = take_along(cat({spare, regrouped(source, source.numel())}), places, {0});
+        return where(mask, regrouped(values, shape), input);
+    });
+}
+
+}  // namespace tenon

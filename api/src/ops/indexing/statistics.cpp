@@ -1,0 +1,195 @@
+// Searching, counting and order statistics, on `sort`, `gather` and `scatter_add`.
+#include <tenon/ops.hpp>
+
+#include <bit>
+#include <cmath>
+
+#include "ops/along_axis.hpp"
+#include "tensor/axes.hpp"
+#include "tensor/image_order.hpp"
+#include "tensor/promotion.hpp"
+
+namespace tenon {
+namespace {
+
+using namespace internal;
+
+Tensor flat(const Tensor& tensor) {
+    return regrouped(tensor, tensor.numel());
+}
+
+/// Of a vector. The inverse indices are by its positions.
+UniqueValues find_runs(const Tensor& row, const UniqueOptions& options) {
+    const Tensor first =
+        ones(std::min<std::int64_t>(row.numel(), 1), {.dtype = DType::boolean, .device = row.device()});
+    const Tensor is_start = cat({first, row.slice(0, 1) != row.slice(0, 0, -1)});
+    const Tensor starts = flat(nonzero(is_start));
+    UniqueValues runs{index_select(row, 0, starts)};
+    if (options.return_inverse) runs.inverse_indices = cumsum(is_start, 0) - 1;
+    if (options.return_counts) runs.counts = pad(starts, {0, 1}, {.value = row.numel()}).slice(0, 1) - starts;
+    return runs;
+}
+
+/// A tensor that is sorted along one axis, from which elements are taken by their rank.
+class Ranked {
+public:
+    Ranked(const char* name, const Tensor& input, std::int64_t dim)
+        : input_(input.dim() == 0 ? input.reshape(1) : input), axis_(wrap_axis(name, dim, input.shape())) {
+        if (size() == 0) fail(name, ": axis ", dim, " of ", input.shape(), " is empty");
+        order_ = argsort(input_.detach(), axis_);
+    }
+
+    std::int64_t axis() const { return axis_; }
+    std::int64_t size() const { return input_.size(axis_); }
+
+    /// The axis stays, with size 1.
+    ValuesAndIndices at(std::int64_t rank) const { return at_positions(order_.slice(axis_, rank, rank + 1).clone()); }
+
+    /// The same, but a line that holds a NaN gives that.
+    ValuesAndIndices at_or_nan(std::int64_t rank) const {
+        if (!is_floating(input_.dtype())) return at(rank);
+        const Tensor last = order_.slice(axis_, -1);
+        const Tensor has_nan = isnan(take_along(input_.detach(), last, {axis_}));
+        return at_positions(where(has_nan, last, order_.slice(axis_, rank, rank + 1)));
+    }
+
+private:
+    ValuesAndIndices at_positions(const Tensor& positions) const {
+        return {take_along(input_, positions, {axis_}), positions};
+    }
+
+    Tensor input_;
+    std::int64_t axis_;
+    Tensor order_;
+};
+
+ValuesAndIndices without_axis_unless(bool keeps, const ValuesAndIndices& found, std::int64_t axis) {
+    return keeps ? found : ValuesAndIndices{found.values.squeeze(axis), found.indices.squeeze(axis)};
+}
+
+Tensor quantile_of(const Ranked& ranked, double share, Interpolation interpolation) {
+    if (!(share >= 0 && share <= 1)) fail("quantile: q must be in [0, 1], but is ", share);
+    const double rank = share * static_cast<double>(ranked.size() - 1);
+    const auto value_at = [&](double whole) { return ranked.at_or_nan(static_cast<std::int64_t>(whole)).values; };
+    if (interpolation == Interpolation::lower) return value_at(std::floor(rank));
+    if (interpolation == Interpolation::higher) return value_at(std::ceil(rank));
+    if (interpolation == Interpolation::nearest || rank == std::floor(rank)) return value_at(std::nearbyint(rank));
+    const double weight = interpolation == Interpolation::midpoint ? 0.5 : rank - std::floor(rank);
+    return lerp(value_at(std::floor(rank)), value_at(std::ceil(rank)), weight);
+}
+
+Tensors quantiles_of(const Tensor& input, const std::vector<double>& shares, const QuantileOptions& options) {
+    require_floating("quantile", input);
+    const Ranked ranked("quantile", options.dim ? input : flat(input), options.dim.value_or(0));
+    Tensors results;
+    for (const double share : shares) {
+        const Tensor result = quantile_of(ranked, share, options.interpolation);
+        if (options.dim && input.dim() > 0) {
+            results.push_back(options.keepdim ? result : result.squeeze(ranked.axis()));
+        } else {
+            results.push_back(result.reshape(Shape::filled(options.keepdim ? input.dim() : 0, 1)));
+        }
+    }
+    return results;
+}
+
+}  // namespace
+
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, const SearchOptions& options) {
+    return named("searchsorted", [&] {
+        const bool has_one_row = sorted.dim() == 1;
+        if (!has_one_row && (sorted.dim() == 0 || sorted.dim() != values.dim() ||
+                             sorted.shape().part(0, sorted.dim() - 1) != values.shape().part(0, values.dim() - 1))) {
+            fail("the sorted ", sorted.shape(), " is neither one row, nor one for each of ", values.shape());
+        }
+        const Tensor rows = sorted.detach(), targets = has_one_row ? flat(values.detach()) : values.detach();
+        const std::int64_t size = rows.size(-1);
+        Tensor found = zeros_like(targets, {.dtype = DType::i64});
+        for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
+            const Tensor probe = gather(rows, -1, minimum(found + (step - 1), size - 1));
+            found = where(options.right ? probe > targets : probe >= targets, found, found + step);
+        }
+        return regrouped(minimum(found, size), values.shape());
+    });
+}
+
+Tensor bucketize(const Tensor& input, const Tensor& boundaries, const SearchOptions& options) {
+    if (boundaries.dim() != 1) fail("bucketize: the boundaries must be 1-d, but are ", boundaries.shape());
+    return named("bucketize", [&] { return searchsorted(boundaries, input, options); });
+}
+
+Tensor count_nonzero(const Tensor& input, const Axes& dims) {
+    return named("count_nonzero", [&] { return sum(input.detach().to(DType::boolean), dims); });
+}
+
+Tensor bincount(const Tensor& input, const BincountOptions& options) {
+    return named("bincount", [&] {
+        const Tensor& weights = options.weights;
+        if (input.dim() != 1 || kind_of(input.dtype()) != 1)
+            fail("the input must be a vector of integers, but is ", input.array().layout());
+        if (weights.defined() && weights.shape() != input.shape())
+            fail("the weights are ", weights.shape(), " for an input of ", input.shape());
+        if (options.minlength < 0) fail("minlength is ", options.minlength);
+        const Tensor bins = input.to(DType::i64);
+        std::int64_t length = options.minlength;
+        if (bins.numel() > 0) {
+            const auto range = stack({min(bins), max(bins)}).to_vector<std::int64_t>();
+            if (range[0] < 0 || range[1] == INT64_MAX) fail("the input goes from ", range[0], " to ", range[1]);
+            length = std::max(length, range[1] + 1);
+        }
+        const Tensor shares = weights.defined() ? weights.to(weights.dtype() == DType::f32 ? DType::f32 : DType::f64)
+                                                : scalar_like(1, bins).expand(bins.shape());
+        return add_along(scalar_like(0, shares).expand(length), bins, shares, {0});
+    });
+}
+
+UniqueValues unique(const Tensor& input, const UniqueOptions& options) {
+    const auto [ascending, order] = sort(flat(input.detach()));
+    UniqueValues runs = find_runs(ascending, options);
+    if (options.return_inverse)
+        runs.inverse_indices = regrouped(put_along(order, order, runs.inverse_indices, {0}), input.shape());
+    return runs;
+}
+
+Tensor unique(const Tensor& input) {
+    return unique(input, {}).values;
+}
+
+UniqueValues unique_consecutive(const Tensor& input, const UniqueOptions& options) {
+    UniqueValues runs = find_runs(flat(input.detach()), options);
+    if (options.return_inverse) runs.inverse_indices = regrouped(runs.inverse_indices, input.shape());
+    return runs;
+}
+
+Tensor unique_consecutive(const Tensor& input) {
+    return unique_consecutive(input, {}).values;
+}
+
+ValuesAndIndices kthvalue(const Tensor& input, std::int64_t k, Axis dim, Flag keepdim) {
+    const Ranked ranked("kthvalue", input, dim);
+    if (k < 1 || k > ranked.size()) fail("kthvalue: k is ", k, " for an axis of size ", ranked.size());
+    return without_axis_unless(keepdim && input.dim() > 0, ranked.at(k - 1), ranked.axis());
+}
+
+ValuesAndIndices median(const Tensor& input, Axis dim, Flag keepdim) {
+    const Ranked ranked("median", input, dim);
+    return without_axis_unless(keepdim && input.dim() > 0, ranked.at_or_nan((ranked.size() - 1) / 2), ranked.axis());
+}
+
+Tensor median(const Tensor& input) {
+    if (input.numel() == 0 && is_floating(input.dtype())) return mean(input);
+    return median(flat(input), 0).values;
+}
+
+Tensor quantile(const Tensor& input, double q, const QuantileOptions& options) {
+    return quantiles_of(input, {q}, options)[0];
+}
+
+Tensor quantile(const Tensor& input, const Tensor& q, const QuantileOptions& options) {
+    if (q.dim() > 1 || q.numel() == 0) fail("quantile: q must be a number or a vector of them, but is ", q.shape());
+    if (q.requires_grad()) fail("quantile: it cannot be differentiated by q");
+    const Tensors results = quantiles_of(input, q.to_vector<double>(), options);
+    return q.dim() == 0 ? results[0] : stack(results);
+}
+
+}  // namespace tenon

@@ -1,0 +1,87 @@
+// What PyTorch's fixtures cannot show of the functions that are built from others.
+#include "testing.hpp"
+
+namespace tenon::test {
+namespace {
+
+TENON_SUITE_ON_EACH_BACKEND(DerivedFunctions);
+
+constexpr Tolerance exactly{.relative = 0, .absolute = 0};
+
+TEST_P(DerivedFunctions, LogarithmsOfTheBasesPowersAreWhole) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+        std::vector<double> twos, tens;
+        for (int power = -120; power <= 120; ++power) twos.push_back(std::ldexp(1.0, power));
+        for (int power = -30; power <= 30; ++power) tens.push_back(std::pow(10.0, power));
+        EXPECT_CLOSE(log2(tensor(twos, {.dtype = dtype})), arange(-120, 121), exactly);
+        EXPECT_CLOSE(log10(tensor(tens, {.dtype = dtype})), arange(-30, 31), exactly);
+    }
+}
+
+TEST_P(DerivedFunctions, InverseHyperbolicsKeepTheirDigitsNearZero) {
+    const Tensor tiny = floats({1e-20, -1e-10, 1e-5});
+    for (const Tensor& result : {asinh(tiny), atanh(tiny)}) EXPECT_CLOSE(result, tiny, {.absolute = 0});
+    EXPECT_CLOSE(acosh(floats({1 + 0x1p-23})), {0x1p-11}, {.absolute = 0});
+}
+
+TEST_P(DerivedFunctions, AnOutcomeThatTheTargetRulesOutAddsNoDivergence) {
+    const Tensor input = leaf({-INFINITY, 0}), target = floats({0, 1});
+    for (const Tensor& loss : {kl_div(input, target), kl_div(input, log(target), {.log_target = true})}) {
+        EXPECT_CLOSE(loss, 0);
+        EXPECT_CLOSE(grad(loss, input), {0, -0.5});
+    }
+}
+
+TEST_P(DerivedFunctions, CopiesShareNoMemoryWithTheirInput) {
+    const Tensor x = ones({1, 2, 2});
+    for (const Tensor& copy : {roll(x, 0), roll(x, 2, 1), rot90(x, 4), tile(x, 1), repeat_interleave(x, 1, 0),
+                               pixel_shuffle(x, 1), pixel_unshuffle(x, 1), diag(x[0]), unique_consecutive(x)}) {
+        copy.zero_();
+        EXPECT_CLOSE(x.sum(), 4);
+    }
+}
+
+TEST_P(DerivedFunctions, EinsumNeverMakesAProductThatABetterOrderAvoids) {
+    constexpr std::int64_t size = 2000;
+    const Tensor tall = ones({size, 2}), wide = ones({2, size}), vector = ones(size);
+    reset_peak_memory();
+    const std::size_t before = memory_stats().peak_in_use;
+    EXPECT_CLOSE(einsum("ij,jk,k->i", {tall, wide, vector}), vector * (2 * size));
+    EXPECT_CLOSE(einsum("i,k,ij,jk", {vector, vector, tall, wide}), 2 * size * size);
+    EXPECT_LT(memory_stats().peak_in_use - before, size * size * sizeof(float) / 2);
+}
+
+TEST(Einsum, SaysWhatIsWrongWithAnEquation) {
+    const Tensor x = ones({2, 3});
+    EXPECT_ERROR(einsum("ij,jk", {x}), "einsum", "2 operands");
+    EXPECT_ERROR(einsum("ijk", {x}), "'ijk'", "[2, 3]");
+    EXPECT_ERROR(einsum("i", {x}), "'i'", "[2, 3]");
+    EXPECT_ERROR(einsum("ij,ji", {x, x}), "'j' has the sizes 3 and 2");
+    EXPECT_ERROR(einsum("ii", {x}), "'i'", "two sizes");
+    EXPECT_ERROR(einsum("ij->k", {x}), "'k'", "no operand");
+    EXPECT_ERROR(einsum("ij->ii", {x}), "'i' twice");
+    for (const char* equation : {"i2", "i..j", "...i...", "ij->i->j", "ij->i,j", "i\xc3\xa9"})
+        EXPECT_ERROR(einsum(equation, {x}), "letters");
+}
+
+TEST_P(DerivedFunctions, CompiledTheyGiveTheSameValuesAndGradients) {
+    const Tensor weight = randn({4, 6}).requires_grad_();
+    const auto step = [&](const Tensor& x, const Tensor& rows) {
+        const Tensor h = hardswish(einsum("bi,ij->bj", {x, weight}));
+        const Tensor mixed = index_add(roll(h, 1, 1), 0, rows, mish(h)) + median(h, 1, true).values;
+        const Tensor loss = smooth_l1_loss(glu(mixed), cross(x.slice(1, 1), x.slice(1, 0, 3))) +
+                            sum(logaddexp(atan2(h, mixed + 9), repeat_interleave(diag(weight), 6).view({4, 6})[0]));
+        return std::pair(loss, grad(loss, weight));
+    };
+    const auto compiled = compile(step);
+    for (int call = 0; call < 4; ++call) {
+        const Tensor x = randn({5, 4}), rows = randint(0, 5, {5});
+        const auto [loss, gradient] = compiled(x, rows);
+        EXPECT_CLOSE(loss, step(x, rows).first, {.relative = 1e-4});
+        EXPECT_CLOSE(gradient, step(x, rows).second, {.relative = 1e-4, .absolute = 1e-4});
+    }
+    EXPECT_LACKS(compiled.plan(), "then ");
+}
+
+}  // namespace
+}  // namespace tenon::test
