@@ -218,5 +218,24 @@ TEST_F(CpuOnednnMap, VectorFunctionsAreWithinTwoUlp) {
     }
 }
 
+TEST_F(CpuOnednnMap, HighwaysFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges) {
+    const Tensor floats(all_kinds_of_floats());
+    const auto expect_near = [](const Tensor& input, const std::function<Tensor(const Tensor&)>& function) {
+        const Tensor actual = function(input);
+        const BackendScope reference("cpu_reference");
+        EXPECT_CLOSE(
+            actual, function(input),
+            {.relative = 4 * epsilon_of(input.dtype()), .absolute = input.dtype() == DType::f32 ? 1e-44 : 1e-322});
+    };
+    using Function = Tensor (*)(const Tensor&);
+    for (const Function function : std::initializer_list<Function>{sin, cos, log1p, expm1})
+        expect_near(floats, function);
+    for (const Function function : std::initializer_list<Function>{exp, log, log1p})
+        expect_near(floats.to(DType::f64), function);
+    for (const Tensor& exponent : {tensor(2.4), tensor(-7.0), flip(floats, 0)})
+        expect_near(floats, [&](const Tensor& x) { return pow(x, exponent); });
+    EXPECT_CLOSE(pow(3, arange(15.0)), pow(3, arange(15)), {.relative = 0, .absolute = 0});
+}
+
 }  // namespace
 }  // namespace tenon

@@ -1,5 +1,6 @@
 // The arithmetic of `map` programs. Each function is one pass over a tile, bound by L1's one store per cycle, but for
-// the math functions. Of those, f32 has vector forms of exp, log, tanh and erf, and the rest call libm.
+// the math functions. Of those, f32 has our own vector forms of exp, log, tanh and erf. Highway has some more, for
+// ordinary arguments, and the rest call libm.
 #include <tenon/plugin/kernel.hpp>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "lanewise-inl.hpp"
+#include "ranged_math-inl.hpp"
 #include "simd/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -94,6 +96,7 @@ TileFunction logical_function(int opcode) {
 }
 
 TileFunction find_vectorised(int opcode, DType type) {
+    if (const TileFunction ranged = ranged_math_function(opcode, type)) return ranged;
     if (type == DType::f32 && vector_math_function(opcode) != nullptr) return vector_math_function(opcode);
     switch (type) {
         case DType::f32: return floating_function<float>(opcode);
