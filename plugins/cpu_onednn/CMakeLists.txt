@@ -36,7 +36,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 tenon_add_plugin(cpu_onednn ${sources})
 target_include_directories(tenon_cpu_onednn PRIVATE .)
 target_include_directories(tenon_cpu_onednn SYSTEM PRIVATE ${TENON_DNNL_INCLUDE} ${TENON_OPENBLAS_INCLUDE})
-target_link_libraries(tenon_cpu_onednn PRIVATE ${TENON_DNNL_LIBRARY} ${TENON_OPENBLAS_LIBRARY} hwy::hwy
+target_link_libraries(tenon_cpu_onednn PRIVATE ${TENON_DNNL_LIBRARY} ${TENON_OPENBLAS_LIBRARY} hwy::hwy hwy::hwy_contrib
                       OpenMP::OpenMP_CXX)
 # Neither errno nor the floating-point flags are read, and keeping them up would stop loops from being vectorised.
 # Tiles are untyped memory that holds one dtype after another.

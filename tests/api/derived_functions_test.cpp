@@ -83,5 +83,14 @@ TEST_P(DerivedFunctions, CompiledTheyGiveTheSameValuesAndGradients) {
     EXPECT_LACKS(compiled.plan(), "then ");
 }
 
+TEST_P(DerivedFunctions, ManyPlanesAreReflectedAsOneIs) {
+    const Tensor planes = randn({2, 9, 4, 5}).requires_grad_(), weights = randn({2, 10, 6, 7});
+    const Shape padding{3, -1, 0, 2, 1, 0};
+    const auto padded = [&](const Tensor& x) { return pad(x, padding, {.mode = PadMode::reflect}); };
+    const Tensor together = padded(planes), apart = stack({padded(planes[0]), padded(planes[1])});
+    EXPECT_CLOSE(together, apart, exactly);
+    EXPECT_CLOSE(grad(sum(together * weights), planes), grad(sum(apart * weights), planes));
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -24,7 +24,10 @@ std::unique_ptr<Plan> prepare_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary library);
 std::unique_ptr<Plan> prepare_bf16_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather(const Problem& problem);
+std::unique_ptr<Plan> prepare_gather_columns(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
+std::unique_ptr<Plan> prepare_scan(const Problem& problem);
+std::unique_ptr<Plan> prepare_sort(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem);
 /// Its launch has one more output, which is laid out as the first and is added to it.
 std::unique_ptr<Plan> prepare_convolution_with_addend(const Problem& problem);

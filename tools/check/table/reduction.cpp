@@ -144,9 +144,11 @@ constexpr Row rows[] = {
          return topk(a.input(), a.integer("k"), a.integer("dim", -1), a.flag("largest", true));
      },
      [](Sampler& s) {
-         s.set("k", s.between(0, add_axis(s, s.numeric(), s.shape(1))));
+         const std::int64_t size = add_axis(s, s.numeric(), s.shape(1));
+         s.set("k", s.between(0, s.chance(0.5) ? size : std::min<std::int64_t>(size, 9)));
          s.maybe("largest", false);
-     }},
+     },
+     heavy},
     {"softmax", [](Arguments& a) -> Outputs { return softmax(converted_input(a), a.integer("dim")); }, sample_softmax,
      heavy},
     {"log_softmax", [](Arguments& a) -> Outputs { return log_softmax(converted_input(a), a.integer("dim")); },

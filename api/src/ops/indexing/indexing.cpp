@@ -204,18 +204,34 @@ Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value
 
 Tensor nonzero(const Tensor& input) {
     const Tensor flags = input.detach().to(DType::boolean).contiguous().to(Device::cpu());
-    std::vector<std::int64_t> positions;
-    Shape position = Shape::filled(input.dim(), 0);
-    std::int64_t count = 0;
-    for (const bool flag : flags.span<const bool>()) {
-        if (flag) {
-            positions.insert(positions.end(), position.begin(), position.end());
-            ++count;
+    const std::span<const bool> all = flags.span<const bool>();
+    const auto count = static_cast<std::int64_t>(std::count(all.begin(), all.end(), true));
+    const std::int64_t rank = input.dim();
+    if (count == 0 || rank == 0) return empty({count, rank}, {.dtype = DType::i64, .device = input.device()});
+
+    // The columns of each stretch of a row are collected without a branch, which a random mask would mispredict.
+    constexpr std::int64_t stretch = 1024;
+    const auto positions = std::make_unique_for_overwrite<std::int64_t[]>(count * rank);
+    const Shape shape = input.shape();
+    const std::int64_t width = shape.back();
+    std::vector<std::int64_t> row(rank - 1);
+    std::int64_t* next = positions.get();
+    for (const bool* line = all.data(); line != all.data() + all.size(); line += width) {
+        for (std::int64_t start = 0; start < width; start += stretch) {
+            std::int64_t columns[stretch], found = 0;
+            for (std::int64_t at = start; at < std::min(start + stretch, width); ++at) {
+                columns[found] = at;
+                found += line[at] ? 1 : 0;
+            }
+            for (std::int64_t axis = 0; axis < rank - 1; ++axis) {
+                for (std::int64_t at = 0; at < found; ++at) next[at * rank + axis] = row[axis];
+            }
+            for (std::int64_t at = 0; at < found; ++at) next[at * rank + rank - 1] = columns[at];
+            next += found * rank;
         }
-        for (std::size_t axis = position.size(); axis-- > 0 && ++position[axis] == input.shape()[axis];)
-            position[axis] = 0;
+        for (std::size_t axis = row.size(); axis-- > 0 && ++row[axis] == shape[axis];) row[axis] = 0;
     }
-    return from_host(positions.data(), DType::i64, {count, input.dim()}, {.device = input.device()});
+    return from_host(positions.get(), DType::i64, {count, rank}, {.device = input.device()});
 }
 
 }  // namespace tenon

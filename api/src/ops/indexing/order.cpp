@@ -30,6 +30,23 @@ const Op& sort_op = define_op({
     },
 });
 
+const Op& topk_op = define_op({
+    .name = "topk",
+    .shape_rule = [](const Signature& signature) -> Layouts {
+        Shape shape = signature.input(0).shape();
+        const std::int64_t axis = base::checked_axis(signature), k = signature.attributes.integer("k");
+        if (k < 0 || k > shape[axis]) fail("k is ", k, " for axis ", axis, " of shape ", shape);
+        shape[axis] = k;
+        return {Layout::contiguous(DType::i64, shape)};
+    },
+    .decompose =
+        [](const Call& call) {
+            const std::int64_t axis = call.attributes.integer("axis");
+            const Tensor order = argsort(internal::input(call, 0), axis, call.attributes.integer("descending") != 0);
+            internal::output(call, 0).copy_(order.slice(axis, 0, call.attributes.integer("k")));
+        },
+});
+
 }  // namespace
 
 Tensor cumsum(const Tensor& input, Axis dim) {
@@ -63,7 +80,8 @@ ValuesAndIndices topk(const Tensor& input, std::int64_t k, Axis dim, Flag larges
         fail("topk: k is ", k, " for axis ", axis, " of shape ", input.shape());
     if (input.dim() == 0) return sort(input);
     const Tensor indices =
-        k == 1 && largest ? argmax(input, axis, true) : argsort(input, axis, largest).slice(axis, 0, k).contiguous();
+        k == 1 && largest ? argmax(input, axis, true)
+                          : internal::run(topk_op, {input}, {{"axis", axis}, {"k", k}, {"descending", bool{largest}}});
     return {gather(input, axis, indices), indices};
 }
 

@@ -3,6 +3,7 @@
 #include <tenon/pointwise.hpp>
 
 #include "tensor/axes.hpp"
+#include "tensor/image_order.hpp"
 
 namespace tenon {
 namespace {
@@ -42,19 +43,31 @@ Tensor pad_with_constant(const Tensor& input, const Shape& padding, Scalar value
                   [opposite](const Saved&, const Tensor& grad) { return Grads{pad_with_constant(grad, opposite, 0)}; });
 }
 
+/// The position along `axis` that each padded one mirrors.
+Tensor reflected_positions(const Tensor& input, const Shape& padding, std::int64_t axis) {
+    const std::int64_t size = input.size(axis), before = padding[-2 * axis - 2], after = padding[-2 * axis - 1];
+    if (std::max(before, after) >= size || before + size + after < 1)
+        fail("padding ", padding, " cannot be reflected within shape ", input.shape());
+    return (size - 1) - abs((size - 1) - abs(arange(-before, size + after, {.device = input.device()})));
+}
+
 Tensor pad_by_reflection(const Tensor& input, const Shape& padding) {
     Tensor result = input;
-    for (std::size_t pair = 0; pair < padding.size() / 2; ++pair) {
-        const auto axis = static_cast<std::int64_t>(input.dim() - 1 - pair);
-        const std::int64_t size = input.size(axis);
-        const std::int64_t before = padding[2 * pair];
-        const std::int64_t after = padding[2 * pair + 1];
-        if (std::max(before, after) >= size || before + size + after < 1) {
-            fail("padding ", padding, " cannot be reflected within shape ", input.shape());
-        }
-        const Tensor positions = arange(-before, size + after, {.device = input.device()});
-        result = index_select(result, axis, (size - 1) - abs((size - 1) - abs(positions)));
+    std::int64_t axis = -1;
+    // Many small planes take one pass, with an index for a whole plane.
+    constexpr std::int64_t least_planes = 16;
+    if (padding.size() >= 4 && input.array().layout().is_contiguous() &&
+        input.shape().part(0, input.dim() - 2).numel() >= least_planes) {
+        const Tensor rows = reflected_positions(input, padding, -2), columns = reflected_positions(input, padding, -1);
+        Shape shape = input.shape();
+        shape[-2] = rows.numel();
+        shape[-1] = columns.numel();
+        const Tensor places = (rows.unsqueeze(1) * input.size(-1) + columns).flatten();
+        result = internal::regrouped(index_select(input.flatten(-2), -1, places), shape);
+        axis = -3;
     }
+    for (; -2 * axis <= std::ssize(padding); --axis)
+        result = index_select(result, axis, reflected_positions(input, padding, axis));
     return padding.empty() ? input.clone() : result;
 }
 

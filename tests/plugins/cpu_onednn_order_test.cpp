@@ -1,0 +1,76 @@
+// cpu_onednn's sorting, selection, running sums and gathering of columns, against cpu_reference.
+#include "cpu_onednn_fixture.hpp"
+
+namespace tenon {
+namespace {
+
+class CpuOnednnOrder : public OnCpuOnednn {
+protected:
+    void expect_same_order(const Array& input, std::int64_t axis, std::int64_t k) {
+        const Attributes attributes{{"axis", axis}, {"descending", below(2)}};
+        Shape shape = input.shape();
+        expect_same_as_reference(*find_op("sort"), {input}, attributes,
+                                 {random_array(input.dtype(), shape, false), random_array(DType::i64, shape, false)});
+        shape[axis] = k;
+        expect_same_as_reference(*find_op("topk"), {input}, attributes.with({"k", k}),
+                                 {random_array(DType::i64, shape, false)});
+    }
+};
+
+TEST_F(CpuOnednnOrder, SortsAndSelectsOverRandomLayouts) {
+    for (int sample = 0; sample < 64 && !HasFailure(); ++sample) {
+        const Shape shape = random_shape(1 + below(3), one_of({300, 10'000}));
+        const std::int64_t axis = below(std::ssize(shape)), most = one_of({2, 1000});
+        const std::int64_t k = 1 + below(std::min(shape[axis], one_of<std::int64_t>({3, 70, 5000})));
+        expect_same_order(random_array(all_dtypes[sample % 8], shape, true, -most, most), axis, k);
+    }
+}
+
+TEST_F(CpuOnednnOrder, RanksSpecialValuesAndLastBits) {
+    constexpr double specials[] = {NAN, -NAN, INFINITY, -INFINITY, 0.0, -0.0, 1e-310, -1e-40, 1e300};
+    for (const std::int64_t length : {11, 700}) {
+        std::vector<double> reals;
+        std::vector<std::int64_t> integers;
+        for (std::int64_t at = 0; at < length; ++at) {
+            reals.push_back(below(2) == 0 ? specials[below(9)] : 1 + 0x1p-52 * static_cast<double>(below(50)));
+            integers.push_back(below(2) == 0 ? INT64_MIN + below(50) : INT64_MAX - below(50));
+        }
+        for (const Tensor& values :
+             {tensor(reals), tensor(reals).to(DType::f32), tensor(reals).to(DType::f16), tensor(integers)}) {
+            for (const std::int64_t k : {std::int64_t{2}, length / 3, length}) expect_same_order(values.array(), 0, k);
+        }
+    }
+}
+
+TEST_F(CpuOnednnOrder, SelectsFromLinesThatKeepImproving) {
+    for (const Tensor& values : {arange(3000.0), -arange(3000.0)}) {
+        for (const std::int64_t k : {1, 2, 64, 65, 1400}) expect_same_order(values.array(), 0, k);
+    }
+}
+
+TEST_F(CpuOnednnOrder, ScansRandomLayouts) {
+    for (int sample = 0; sample < 60 && !HasFailure(); ++sample) {
+        const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));
+        const DType dtype = all_dtypes[sample % 5];
+        expect_same_as_reference(*find_op("scan"), {random_array(dtype, shape, true)},
+                                 {{"axis", below(std::ssize(shape))}}, {random_array(dtype, shape, false)});
+    }
+}
+
+TEST_F(CpuOnednnOrder, GathersColumnsInStretchesOrOneByOne) {
+    const Tensor up = arange(90), down = 89 - up;
+    for (const DType dtype : {DType::u8, DType::bf16, DType::f32, DType::i64}) {
+        const Tensor table = randint(0, 100, {400, 90}).to(dtype);
+        for (const Tensor& columns : {down, up - 90, cat({down.slice(0, 87), up, up * 0 + 5, down}), randperm(90),
+                                      cat({up.slice(0, 3, 40), down.slice(0, 0, 1), down.slice(0, 50)})}) {
+            const Tensor index = columns.expand({400, -1}), output = empty(index.shape(), {.dtype = dtype});
+            expect_same_as_reference(base::gather_op, {table.array(), index.array()}, {{"axis", 1}, {"wrap", 1}},
+                                     {output.array()});
+        }
+    }
+    EXPECT_TRUE(kernels_of([&] { flip(ones({9, 20}), 1); }).contains("gather/columns"));
+    EXPECT_ERROR(index_select(ones({9, 20}), 1, tensor({0, 20})), "index 20");
+}
+
+}  // namespace
+}  // namespace tenon
