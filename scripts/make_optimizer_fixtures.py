@@ -90,6 +90,10 @@ def cases() -> dict[str, list[float]]:
         "adam_no_memory": partial(optim.Adam, betas=(0.0, 0.0), eps=0.01),
         "adamw": optim.AdamW,
         "adamw_all": partial(optim.AdamW, betas=(0.8, 0.5), eps=0.01, weight_decay=0.1, amsgrad=True, maximize=True),
+        "adagrad": optim.Adagrad,
+        "adagrad_all": partial(
+            optim.Adagrad, lr_decay=0.2, weight_decay=0.1, initial_accumulator_value=0.5, eps=0.01, maximize=True
+        ),
         "rmsprop": optim.RMSprop,
         "rmsprop_momentum": partial(optim.RMSprop, momentum=0.5),
         "rmsprop_all": partial(
@@ -98,6 +102,10 @@ def cases() -> dict[str, list[float]]:
     }
     schedules: dict[str, Callable[[Any], Any]] = {
         "step": partial(lr_scheduler.StepLR, step_size=3, gamma=0.5),
+        "milestones": partial(lr_scheduler.MultiStepLR, milestones=[7, 2, 7], gamma=0.5),
+        "exponential": partial(lr_scheduler.ExponentialLR, gamma=0.8),
+        "restarts": partial(lr_scheduler.CosineAnnealingWarmRestarts, T_0=3),
+        "longer_restarts": partial(lr_scheduler.CosineAnnealingWarmRestarts, T_0=2, T_mult=2, eta_min=0.01),
         "linear": partial(lr_scheduler.LinearLR, start_factor=0.1, end_factor=0.9, total_iters=4),
         "lambda": partial(lr_scheduler.LambdaLR, lr_lambda=lambda steps: 1 / (1 + steps)),
         "cosine": partial(lr_scheduler.CosineAnnealingLR, T_max=7, eta_min=0.01),

@@ -92,5 +92,13 @@ TEST_P(DerivedFunctions, ManyPlanesAreReflectedAsOneIs) {
     EXPECT_CLOSE(grad(sum(together * weights), planes), grad(sum(apart * weights), planes));
 }
 
+TEST_P(DerivedFunctions, ServeAsLayers) {
+    const nn::Sequential model{nn::PReLU(2, 0.5), nn::SELU(),  nn::Mish(),
+                               nn::Hardswish(),   nn::ReLU6(), nn::Hardsigmoid()};
+    const Tensor x = randn({9, 2}) * 4;
+    EXPECT_CLOSE(model(x), hardsigmoid(relu6(hardswish(mish(selu(leaky_relu(x, 0.5)))))));
+    EXPECT_CLOSE(model.state_dict().at("0.weight"), {0.5, 0.5});
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -151,4 +151,29 @@ Values RMSprop::update(const Element& element) const {
     return moments;
 }
 
+Adagrad::Adagrad(const ParameterGroups& parameters, const AdagradOptions& options)
+    : Optimizer(parameters, {.name = "Adagrad",
+                             .lr = options.lr,
+                             .weight_decay = options.weight_decay,
+                             .moments = {"sum"},
+                             .counts_steps = true,
+                             .options = {{"lr_decay", options.lr_decay},
+                                         {"initial_accumulator_value", options.initial_accumulator_value},
+                                         {"eps", options.eps},
+                                         {"maximize", options.maximize}},
+                             .configure = configure}) {}
+
+void Adagrad::configure(Algorithm& algorithm) {
+    for (const char* name : {"lr_decay", "initial_accumulator_value", "eps"})
+        require_range("Adagrad", name, algorithm.options.at(name));
+}
+
+Values Adagrad::update(const Element& element) const {
+    const Value grad =
+        with_decay(descent(element.grad, option("maximize") != 0), element.weight_decay, element.parameter);
+    const Value total = where(element.step > 1, element.moments[0], option("initial_accumulator_value")) + grad * grad;
+    const Value rate = element.lr / (1 + (element.step - 1) * option("lr_decay"));
+    return {element.parameter - rate * grad / (sqrt(total) + option("eps")), total};
+}
+
 }  // namespace tenon::optim

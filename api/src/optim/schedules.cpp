@@ -32,12 +32,20 @@ double zero_floor(std::int64_t /*steps*/) {
     return 0;
 }
 
-auto step_rate(std::int64_t step_size, double gamma) {
-    require_positive("StepLR", "step_size", static_cast<double>(step_size));
-    require_range("StepLR", "gamma", gamma);
+auto step_rate(const char* name, std::int64_t step_size, double gamma) {
+    require_positive(name, "step_size", static_cast<double>(step_size));
+    require_range(name, "gamma", gamma);
     return [=](std::int64_t steps, double initial) {
         const std::int64_t drops = steps / step_size;
         return initial * std::pow(gamma, drops);
+    };
+}
+
+auto milestone_rate(const std::vector<std::int64_t>& milestones, double gamma) {
+    for (const std::int64_t each : milestones) require_range("MultiStepLR", "a milestone", static_cast<double>(each));
+    require_range("MultiStepLR", "gamma", gamma);
+    return [=](std::int64_t steps, double initial) {
+        return initial * std::pow(gamma, std::ranges::count_if(milestones, [&](auto each) { return each <= steps; }));
     };
 }
 
@@ -58,6 +66,18 @@ auto cosine_rate(std::int64_t t_max, const CosineAnnealingLROptions& options) {
     return [=](std::int64_t steps, double initial) {
         if (steps < options.warmup_steps) return initial * ratio(steps + 1, options.warmup_steps + 1);
         return anneal(Anneal::cos, initial, options.eta_min, ratio(steps - options.warmup_steps, t_max));
+    };
+}
+
+auto restarting_rate(std::int64_t t_0, const WarmRestartsOptions& options) {
+    const char* name = "CosineAnnealingWarmRestarts";
+    require_positive(name, "t_0", static_cast<double>(t_0));
+    require_positive(name, "t_mult", static_cast<double>(options.t_mult));
+    require_range(name, "eta_min", options.eta_min);
+    return [=](std::int64_t steps, double initial) {
+        auto period = static_cast<double>(t_0), passed = static_cast<double>(options.t_mult == 1 ? steps % t_0 : steps);
+        while (passed >= period) passed -= std::exchange(period, period * static_cast<double>(options.t_mult));
+        return anneal(Anneal::cos, initial, options.eta_min, passed / period);
     };
 }
 
@@ -198,7 +218,13 @@ LambdaLR::LambdaLR(Optimizer& optimizer, const std::function<double(std::int64_t
       }) {}
 
 StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, double gamma)
-    : Schedule(zero_floor, optimizer, step_rate(step_size, gamma)) {}
+    : Schedule(zero_floor, optimizer, step_rate("StepLR", step_size, gamma)) {}
+
+MultiStepLR::MultiStepLR(Optimizer& optimizer, const std::vector<std::int64_t>& milestones, double gamma)
+    : Schedule(zero_floor, optimizer, milestone_rate(milestones, gamma)) {}
+
+ExponentialLR::ExponentialLR(Optimizer& optimizer, double gamma)
+    : Schedule(zero_floor, optimizer, step_rate("ExponentialLR", 1, gamma)) {}
 
 LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options)
     : Schedule(zero_floor, optimizer, linear_rate(options)) {}
@@ -206,6 +232,10 @@ LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options)
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineAnnealingLROptions& options)
     : Schedule([options](std::int64_t steps) { return steps > options.warmup_steps ? options.eta_min : 0; }, optimizer,
                cosine_rate(t_max, options)) {}
+
+CosineAnnealingWarmRestarts::CosineAnnealingWarmRestarts(Optimizer& optimizer, std::int64_t t_0,
+                                                         const WarmRestartsOptions& options)
+    : Schedule(optimizer, restarting_rate(t_0, options)) {}
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleLROptions& options)
     : OneCycleLR(optimizer, std::vector(optimizer.group_count(), max_lr), total_steps, options) {}

@@ -1,8 +1,9 @@
-// Functions without parameters as modules, for Sequential. Elsewhere, call the functions.
+// Activations as modules, for Sequential. Elsewhere, call the functions of those that have no parameters.
 #pragma once
 
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/activation.hpp>
+#include <tenon/ops/create.hpp>
 #include <tenon/ops/math.hpp>
 
 #pragma GCC visibility push(default)
@@ -35,6 +36,31 @@ struct SiLU : Module {
     Tensor operator()(const Tensor& input) const { return silu(input); }
 };
 
+/// `relu6` as a layer.
+struct ReLU6 : Module {
+    Tensor operator()(const Tensor& input) const { return relu6(input); }
+};
+
+/// `selu` as a layer.
+struct SELU : Module {
+    Tensor operator()(const Tensor& input) const { return selu(input); }
+};
+
+/// `mish` as a layer.
+struct Mish : Module {
+    Tensor operator()(const Tensor& input) const { return mish(input); }
+};
+
+/// `hardswish` as a layer.
+struct Hardswish : Module {
+    Tensor operator()(const Tensor& input) const { return hardswish(input); }
+};
+
+/// `hardsigmoid` as a layer.
+struct Hardsigmoid : Module {
+    Tensor operator()(const Tensor& input) const { return hardsigmoid(input); }
+};
+
 /// `sigmoid` as a layer.
 struct Sigmoid : Module {
     Tensor operator()(const Tensor& input) const { return sigmoid(input); }
@@ -53,6 +79,16 @@ public:
 
 private:
     double negative_slope_;
+};
+
+/// `prelu` as a layer, with one slope or one for each channel.
+class PReLU : public Module {
+public:
+    explicit PReLU(std::int64_t num_parameters = 1, double init = 0.25) : weight(full(num_parameters, init)) {}
+    Tensor operator()(const Tensor& input) const { return prelu(input, weight); }
+
+    Parameter weight;
+    TENON_MEMBERS(weight)
 };
 
 /// `elu` as a layer.

@@ -94,5 +94,26 @@ private:
     Values update(const Element& element) const override;
 };
 
+/// Options of Adagrad.
+struct AdagradOptions {
+    double lr = 1e-2;
+    /// Step n divides the rate by `1 + (n - 1) * lr_decay`.
+    double lr_decay = 0;
+    double weight_decay = 0;
+    double initial_accumulator_value = 0;
+    double eps = 1e-10;
+    bool maximize = false;
+};
+
+/// Divides each gradient by the root of the sum of all its squares so far.
+class Adagrad : public Optimizer {
+public:
+    explicit Adagrad(const ParameterGroups& parameters, const AdagradOptions& options = {});
+
+private:
+    static void configure(Algorithm& algorithm);
+    Values update(const Element& element) const override;
+};
+
 }  // namespace tenon::optim
 #pragma GCC visibility pop

@@ -1,8 +1,8 @@
 // Changing the learning rate as training goes on. A schedule sets the first rate when it is made, and the next one with
 // each `step()`, which is called after the optimizer's. The optimizer must stay where it is while a schedule is used.
 //
-// As in PyTorch, StepLR, LinearLR and CosineAnnealingLR change the rate that they find, so they compose with each other
-// and with `set_learning_rate`. LambdaLR and OneCycleLR set it outright.
+// As in PyTorch, LambdaLR, CosineAnnealingWarmRestarts and OneCycleLR set the rate outright. The others change the rate
+// that they find, so they compose with each other and with `set_learning_rate`.
 #pragma once
 
 #include <tenon/optim/optimizer.hpp>
@@ -61,6 +61,18 @@ public:
     StepLR(Optimizer& optimizer, std::int64_t step_size, double gamma = 0.1);
 };
 
+/// Multiplies the rate by `gamma` when the number of steps reaches each milestone.
+class MultiStepLR : public Schedule {
+public:
+    MultiStepLR(Optimizer& optimizer, const std::vector<std::int64_t>& milestones, double gamma = 0.1);
+};
+
+/// Multiplies the rate by `gamma` in every step.
+class ExponentialLR : public Schedule {
+public:
+    ExponentialLR(Optimizer& optimizer, double gamma);
+};
+
 /// Options of LinearLR.
 struct LinearLROptions {
     double start_factor = 1.0 / 3;
@@ -85,6 +97,19 @@ struct CosineAnnealingLROptions {
 class CosineAnnealingLR : public Schedule {
 public:
     CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max, const CosineAnnealingLROptions& options = {});
+};
+
+/// Options of CosineAnnealingWarmRestarts.
+struct WarmRestartsOptions {
+    /// Each period is this many times as long as the one before.
+    std::int64_t t_mult = 1;
+    double eta_min = 0;
+};
+
+/// Lowers the rate towards `eta_min` along half a cosine of `t_0` steps, and then starts again.
+class CosineAnnealingWarmRestarts : public Schedule {
+public:
+    CosineAnnealingWarmRestarts(Optimizer& optimizer, std::int64_t t_0, const WarmRestartsOptions& options = {});
 };
 
 /// The curve between two rates.
