@@ -119,7 +119,8 @@ Layer (*const makers[])(Stack&) = {
         return on_sequence([table = s.weight({13, s.channels}), words = randint(0, 13, s.length()),
                             keys = rand(s.length())](const Tensor& x) {
             const Tensor order = argsort(keys).view({1, -1, 1}).expand(x.shape());
-            return scatter(x, 1, order, tanh(x)) * embedding(words, table);
+            const Tensor chosen = index_select(x, 1, topk(keys, 3).indices).mean(1, true);
+            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen;
         });
     },
 };
