@@ -100,5 +100,11 @@ TEST_P(DerivedFunctions, ServeAsLayers) {
     EXPECT_CLOSE(model.state_dict().at("0.weight"), {0.5, 0.5});
 }
 
+TEST_P(DerivedFunctions, SearchesTakeNanForTheLargestValue) {
+    const Tensor sorted = sort(floats({NAN, 3, 1, 2})).values, values = floats({0.5, 1.5, 3, INFINITY, NAN});
+    EXPECT_CLOSE(searchsorted(sorted, values), {0, 1, 2, 3, 3});
+    EXPECT_CLOSE(searchsorted(sorted, values, {.right = true}), {0, 1, 3, 3, 4});
+}
+
 }  // namespace
 }  // namespace tenon::test

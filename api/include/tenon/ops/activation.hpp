@@ -36,7 +36,7 @@ Tensor sigmoid(const Tensor& input);
 Tensor logsigmoid(const Tensor& input);
 
 /// The first half along an axis, times the sigmoid of the second.
-Tensor glu(const Tensor& input, std::int64_t dim = -1);
+Tensor glu(const Tensor& input, Axis dim = -1);
 
 /// Options of `softplus`, which is linear where `beta * input` exceeds `threshold`.
 struct SoftplusOptions {

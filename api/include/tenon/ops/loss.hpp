@@ -93,7 +93,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                                         const BinaryCrossEntropyWithLogitsOptions& options = {});
 
 /// The cosine of the angle between vectors along an axis. The operands broadcast, and a norm counts as at least `eps`.
-Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim = 1, double eps = 1e-8);
+Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, Axis dim = 1, double eps = 1e-8);
 
 /// Options of `cosine_embedding_loss`.
 struct CosineEmbeddingLossOptions {

@@ -1,4 +1,4 @@
-// Matrix products. The operands must have one dtype.
+// Matrix products. Operands whose products are summed must have one dtype.
 #pragma once
 
 #include <tenon/tensor.hpp>
@@ -36,9 +36,10 @@ Tensor outer(const Tensor& a, const Tensor& b);
 Tensor kron(const Tensor& a, const Tensor& b);
 
 /// The cross product along an axis of size 3. The other axes broadcast.
-Tensor cross(const Tensor& a, const Tensor& b, std::int64_t dim = -1);
+Tensor cross(const Tensor& a, const Tensor& b, Axis dim = -1);
 
 /// Sums products over the last `count` axes of `a` and the first of `b`, or over the listed axes of each.
+/// Those do not broadcast.
 Tensor tensordot(const Tensor& a, const Tensor& b, std::int64_t count = 2);
 Tensor tensordot(const Tensor& a, const Tensor& b, const Axes& a_dims, const Axes& b_dims);
 

@@ -12,7 +12,7 @@ struct SearchOptions {
 };
 
 /// Where each of `values` would go in the ascending vector `sorted`, as i64. If that has more axes, each of its rows
-/// serves the same row of `values`.
+/// serves the same row of `values`. NaN is the largest value.
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, const SearchOptions& options = {});
 Tensor bucketize(const Tensor& input, const Tensor& boundaries, const SearchOptions& options = {});
 
@@ -62,13 +62,13 @@ enum class Interpolation { linear, lower, higher, nearest, midpoint };
 
 /// Options of `quantile`. Without `dim`, the elements count as one row.
 struct QuantileOptions {
-    std::optional<std::int64_t> dim = {};
+    std::optional<Axis> dim = {};
     bool keepdim = false;
     Interpolation interpolation = Interpolation::linear;
 };
 
 /// The value that a share `q` of the elements lie below; NaN wins. A vector of shares gives a new first axis, and
-/// waits for the device.
+/// waits for the device. Shares have no gradient.
 Tensor quantile(const Tensor& input, double q, const QuantileOptions& options = {});
 Tensor quantile(const Tensor& input, const Tensor& q, const QuantileOptions& options = {});
 

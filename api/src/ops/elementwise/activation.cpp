@@ -146,9 +146,10 @@ Tensor logsigmoid(const Tensor& input) {
         [](auto grad, auto, auto x) { return grad * sigmoid(-x); });
 }
 
-Tensor glu(const Tensor& input, std::int64_t dim) {
+Tensor glu(const Tensor& input, Axis dim) {
     const std::int64_t axis = internal::wrap_axis("glu", dim, input.shape());
-    if (input.dim() == 0 || input.size(axis) % 2 != 0) fail("glu: axis ", dim, " of ", input.shape(), " has no halves");
+    if (input.dim() == 0 || input.size(axis) % 2 != 0)
+        fail("glu: axis ", axis, " of ", input.shape(), " has no halves");
     const std::int64_t half = input.size(axis) / 2;
     const Tensors halves = split(input, {half, half}, axis);
     return pointwise(

@@ -80,7 +80,7 @@ Tensor quantile_of(const Ranked& ranked, double share, Interpolation interpolati
 
 Tensors quantiles_of(const Tensor& input, const std::vector<double>& shares, const QuantileOptions& options) {
     require_floating("quantile", input);
-    const Ranked ranked("quantile", options.dim ? input : flat(input), options.dim.value_or(0));
+    const Ranked ranked("quantile", options.dim ? input : flat(input), options.dim.value_or(Axis(0)));
     Tensors results;
     for (const double share : shares) {
         const Tensor result = quantile_of(ranked, share, options.interpolation);
@@ -107,7 +107,10 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, const SearchOpti
         Tensor found = zeros_like(targets, {.dtype = DType::i64});
         for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
             const Tensor probe = gather(rows, -1, minimum(found + (step - 1), size - 1));
-            found = where(options.right ? probe > targets : probe >= targets, found, found + step);
+            // NaN is the largest value, as in `sort`.
+            const Tensor is_passed =
+                options.right ? (probe <= targets) | isnan(targets) : !((probe >= targets) | isnan(probe));
+            found = where(is_passed, found + step, found);
         }
         return regrouped(minimum(found, size), values.shape());
     });
@@ -134,7 +137,8 @@ Tensor bincount(const Tensor& input, const BincountOptions& options) {
         std::int64_t length = options.minlength;
         if (bins.numel() > 0) {
             const auto range = stack({min(bins), max(bins)}).to_vector<std::int64_t>();
-            if (range[0] < 0 || range[1] == INT64_MAX) fail("the input goes from ", range[0], " to ", range[1]);
+            if (range[0] < 0 || range[1] == INT64_MAX)
+                fail(range[0] < 0 ? range[0] : range[1], " cannot be the number of a bin");
             length = std::max(length, range[1] + 1);
         }
         const Tensor shares = weights.defined() ? weights.to(weights.dtype() == DType::f32 ? DType::f32 : DType::f64)

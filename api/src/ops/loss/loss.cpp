@@ -135,7 +135,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
     return reduced(losses, options.weight, options.reduction, dtype);
 }
 
-Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim, double eps) {
+Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, Axis dim, double eps) {
     return named("cosine_similarity", [&] {
         if (!(eps >= 0)) fail("eps must not be negative, but is ", eps);
         const DType dtype = internal::autocast_up(floating_result_type({x1, x2}));

@@ -180,7 +180,8 @@ private:
         for (std::int64_t axis = 0; axis < term.tensor.dim(); ++axis) {
             if (!has(needed, term.labels[axis])) axes.push_back(axis);
         }
-        if (!axes.empty()) term.tensor = sum(term.tensor, axes).to(term.tensor.dtype());
+        const DType dtype = term.tensor.dtype();
+        if (!axes.empty()) term.tensor = sum(term.tensor, axes).to(is_floating(dtype) ? dtype : DType::i64);
         std::erase_if(term.labels, [&](char label) { return !has(needed, label); });
     }
 
@@ -222,7 +223,10 @@ private:
             const Shape shape{shape_of(batch).numel(), shape_of(down).numel(), shape_of(across).numel()};
             return regrouped(term.arranged(batch + down + across), batch.empty() ? shape.part(1, 3) : shape);
         };
-        const Tensor a = as_matrices(left, rows, summed), b = as_matrices(right, summed, columns);
+        Tensor a = as_matrices(left, rows, summed), b = as_matrices(right, summed, columns);
+        // A sum may have widened one of them.
+        if (a.dtype() == DType::i64 && !is_floating(b.dtype())) b = b.to(DType::i64);
+        if (b.dtype() == DType::i64 && !is_floating(a.dtype())) a = a.to(DType::i64);
         const Labels labels = batch + rows + columns;
         return {regrouped(summed.empty() ? a * b : matmul(a, b), shape_of(labels)), labels};
     }

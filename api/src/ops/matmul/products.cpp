@@ -90,10 +90,10 @@ Tensor kron(const Tensor& a, const Tensor& b) {
     return named("kron", [&] { return regrouped(regrouped(a, left) * regrouped(b, right), shape); });
 }
 
-Tensor cross(const Tensor& a, const Tensor& b, std::int64_t dim) {
+Tensor cross(const Tensor& a, const Tensor& b, Axis dim) {
     const std::int64_t axis = internal::wrap_axis("cross", dim, a.shape());
     if (a.dim() != b.dim() || a.dim() == 0 || a.size(axis) != 3 || b.size(axis) != 3)
-        fail("cross: ", a.shape(), " and ", b.shape(), " need one rank, and a size of 3 along axis ", dim);
+        fail("cross: ", a.shape(), " and ", b.shape(), " need one rank, and a size of 3 along axis ", axis);
     return named("cross", [&] {
         const Tensors x = unbind(internal::widened(a), axis), y = unbind(internal::widened(b), axis);
         const Tensors parts{x[1] * y[2] - x[2] * y[1], x[2] * y[0] - x[0] * y[2], x[0] * y[1] - x[1] * y[0]};
