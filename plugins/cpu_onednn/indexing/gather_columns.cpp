@@ -75,9 +75,10 @@ private:
     }
 
     static void copy(const T* row, std::span<const Stretch> stretches, T* to) {
-        for (const auto [first, length, descends] : stretches) {
-            const T* from = row + first;
-            if (descends || length == 1) {
+        for (const Stretch& stretch : stretches) {
+            const T* from = row + stretch.first;
+            const std::int64_t length = stretch.length;
+            if (stretch.descends || length == 1) {
 #pragma omp simd
                 for (std::int64_t at = 0; at < length; ++at) to[at] = from[-at];
             } else {
