@@ -96,8 +96,9 @@ void print_text(const Inventory& found, const Selection& selection) {
         std::printf("\nplugin %s %s (%s)\n", plugin.name.c_str(), plugin.version.c_str(),
                     one_line(plugin.path).c_str());
         for (const KernelInfo& kernel : plugin.kernels) {
-            const std::string dtypes =
-                kernel.dtypes.size() == TENON_DTYPE_COUNT ? "all dtypes" : joined(dtype_names(kernel));
+            const std::string dtypes = kernel.takes_all_dtypes()
+                                           ? (kernel.knows_minor > 0 ? "all dtypes" : "all dtypes of ABI 1.0")
+                                           : joined(dtype_names(kernel));
             std::printf("  %-28s %-16s %-5s priority %-4d %s\n", kernel.op.c_str(), kernel.variant.c_str(),
                         kernel.device_kind.c_str(), kernel.priority, dtypes.c_str());
         }

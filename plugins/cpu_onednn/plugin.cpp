@@ -134,6 +134,10 @@ bool allows_winograd() {
     return value.empty() ? environment("TENON_VERIFY") != "1" : value == "1";
 }
 
+bool knows_1_1(std::string_view op) {
+    return op == "map" || op == "map_each" || op == "gather" || op == "scatter";
+}
+
 /// TENON_PREFER names a variant that is asked before all others, so that tests reach it without its having to win.
 void add_kernels(Plugin& plugin) {
     const std::string preferred = environment("TENON_PREFER");
@@ -152,7 +156,8 @@ void add_kernels(Plugin& plugin) {
                           .variant = variant,
                           .dtypes = dtypes,
                           .priority = variant == preferred ? specialised + 1 : priority,
-                          .prepare = prepare});
+                          .prepare = prepare,
+                          .knows_minor = knows_1_1(op) ? 1 : 0});
     }
     if (!is_known) throw std::invalid_argument("TENON_PREFER=" + preferred + " is no variant of cpu_onednn");
 }

@@ -86,6 +86,11 @@ Wrapping integer_arithmetic(int opcode, std::int64_t a, std::int64_t b) {
         case TENON_OP_POW: return integer_power(a, b);
         case TENON_OP_MIN: return std::min(a, b);
         case TENON_OP_MAX: return std::max(a, b);
+        case TENON_OP_BIT_AND: return a & b;
+        case TENON_OP_BIT_OR: return a | b;
+        case TENON_OP_BIT_XOR: return a ^ b;
+        case TENON_OP_SHIFT_LEFT: return Wrapping(b) < 64 ? Wrapping(a) << b : 0;
+        case TENON_OP_SHIFT_RIGHT: return a >> std::min<Wrapping>(b, 63);
         case TENON_OP_NOT: return a == 0;
         case TENON_OP_AND: return a != 0 && b != 0;
         case TENON_OP_OR: return a != 0 || b != 0;
@@ -144,6 +149,7 @@ private:
         const DType stored = operands_[input].dtype;
         const std::int64_t offset = loop_.offset(input, position);
         if (is_floating(stored)) return as(dtype, load_element<double>(stored, launch.input(input), offset));
+        if (stored == DType::u64) return as(dtype, load_element<std::uint64_t>(stored, launch.input(input), offset));
         return as(dtype, load_element<std::int64_t>(stored, launch.input(input), offset));
     }
 

@@ -10,5 +10,9 @@ TENON_PLUGIN("cpu_reference", TENON_VERSION, plugin) {
         {"gather", prepare_gather}, {"scatter_add", prepare_scatter}, {"scatter", prepare_scatter},
         {"scan", prepare_scan},     {"sort", prepare_sort},
     };
-    for (const auto& [op, prepare] : kernels) plugin.add(Kernel{.op = op, .priority = 0, .prepare = prepare});
+    for (const auto& [op, prepare] : kernels) {
+        // For the other ops Tenon widens the newer integers, which lets a faster plugin take them.
+        const bool knows_1_1 = prepare == prepare_map || prepare == prepare_gather || prepare == prepare_scatter;
+        plugin.add(Kernel{.op = op, .priority = 0, .prepare = prepare, .knows_minor = knows_1_1 ? 1 : 0});
+    }
 }

@@ -15,7 +15,7 @@ namespace {
 #define FIELD(Struct, field, offset, ...) \
     static_assert(offsetof(Struct, field) == (offset) && std::is_same_v<decltype(Struct::field), __VA_ARGS__>)
 
-static_assert(TENON_ABI_MAJOR == 1 && TENON_ABI_MINOR == 0);
+static_assert(TENON_ABI_MAJOR == 1 && TENON_ABI_MINOR == 1);
 
 static_assert(sizeof(tenon_host) == 40);
 FIELD(tenon_host, struct_size, 0, size_t);
@@ -140,7 +140,12 @@ static_assert(TENON_I64 == 4);
 static_assert(TENON_I32 == 5);
 static_assert(TENON_U8 == 6);
 static_assert(TENON_BOOL == 7);
-static_assert(TENON_DTYPE_COUNT == 8);
+static_assert(TENON_I8 == 8);
+static_assert(TENON_I16 == 9);
+static_assert(TENON_U16 == 10);
+static_assert(TENON_U32 == 11);
+static_assert(TENON_U64 == 12);
+static_assert(TENON_DTYPE_COUNT == 13);
 
 static_assert(TENON_LOG_DEBUG == 1);
 static_assert(TENON_LOG_INFO == 2);
@@ -160,6 +165,7 @@ static_assert(TENON_FAULT_DIVISION_BY_ZERO == 2);
 
 static_assert(TENON_KERNEL_DETERMINISTIC == 1);
 static_assert(TENON_KERNEL_BLOCKING == 2);
+static_assert(TENON_KERNEL_KNOWS_1_1 == 4);
 
 static_assert(TENON_INSTRUCTION_WORDS == 5);
 
@@ -207,6 +213,11 @@ static_assert(TENON_OP_LT == 74);
 static_assert(TENON_OP_LE == 75);
 static_assert(TENON_OP_AND == 76);
 static_assert(TENON_OP_OR == 77);
+static_assert(TENON_OP_BIT_AND == 96);
+static_assert(TENON_OP_BIT_OR == 97);
+static_assert(TENON_OP_BIT_XOR == 98);
+static_assert(TENON_OP_SHIFT_LEFT == 99);
+static_assert(TENON_OP_SHIFT_RIGHT == 100);
 static_assert(TENON_OP_SELECT == 128);
 
 class FrozenPlugin : public testing::Test {

@@ -30,6 +30,7 @@ constexpr std::string_view fallback_heading = "without a kernel";
 
 std::string cell_of(const std::set<DType>& dtypes) {
     if (dtypes.size() == TENON_DTYPE_COUNT) return "all";
+    if (dtypes.size() == TENON_I8 && *dtypes.rbegin() == DType::boolean) return "all of 1.0";
     const bool has_all_floats = std::ranges::count_if(dtypes, is_floating) == 4;
     std::string text = has_all_floats ? "floats" : "";
     for (const DType dtype : dtypes) {

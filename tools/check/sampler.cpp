@@ -1,5 +1,6 @@
 #include "sampler.hpp"
 
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <tenon/core/error.hpp>
@@ -19,6 +20,14 @@ constexpr DType floating_turns[] = {f32, bf16, f64, f32, f16};
 constexpr DType numeric_turns[] = {f32, i64, bf16, f32, f64, i32, f32, f16, u8, f32, bf16};
 constexpr DType any_turns[] = {f32, i64, bf16, boolean, f64, i32, f32, f16, u8, f32, f32};
 
+/// The rarer integers share the turns of i32 and u8. u64 meets no signed dtype, and has tests of its own.
+DType turn_of(const DType (&turns)[11], int turn) {
+    const DType dtype = turns[turn % std::size(turns)];
+    const std::size_t round = turn / std::size(turns) % 4;
+    if (dtype == i32) return std::array{i32, i16, i32, u32}[round];
+    return dtype == u8 ? std::array{i8, u8, u16, u8}[round] : dtype;
+}
+
 /// The roundings of a sum of equal terms all go one way, which the oracle allows for only up to about this length.
 constexpr std::int64_t longest_broadcast_axis = 256;
 
@@ -32,6 +41,12 @@ Sampler::Sampler(const SampleKey& key) : key_(key), state_(key.seed) {
     call_.op = key.op;
     is_tidy_ = chance(0.5);
     if (key.smooth) return;
+    if (key.timing != Timing::none) {
+        turn_ = 0;
+        is_tidy_ = key.timing != Timing::awkward;
+        if (key.timing != Timing::small) size_ = Size::large;
+        return;
+    }
     if (key.number % 6 == 2 || (key.number % 6 == 4 && key.may_be_large)) size_ = Size::medium;
     if (key.number % 6 == 5) size_ = key.may_be_large ? Size::large : Size::medium;
     has_ties_ = chance(0.2);
@@ -69,15 +84,21 @@ DType Sampler::floating() const {
 }
 
 DType Sampler::numeric() const {
-    return key_.smooth ? f64 : numeric_turns[turn_ % std::size(numeric_turns)];
+    return key_.smooth ? f64 : turn_of(numeric_turns, turn_);
+}
+
+DType Sampler::integral() const {
+    constexpr DType turns[] = {i64, i8, i32, u16, u8, i16, u32};
+    return turns[turn_ % std::size(turns)];
 }
 
 DType Sampler::any_dtype() const {
-    return key_.smooth ? f64 : any_turns[turn_ % std::size(any_turns)];
+    return key_.smooth ? f64 : turn_of(any_turns, turn_);
 }
 
 DType Sampler::mostly(DType dtype) {
-    return key_.smooth || chance(0.8) ? dtype : pick({f32, f64, bf16, f16, i64, i32, u8});
+    return key_.smooth || key_.timing != Timing::none || chance(0.8) ? dtype
+                                                                     : pick({f32, f64, bf16, f16, i64, i32, u8});
 }
 
 std::int64_t Sampler::by_size(std::int64_t small, std::int64_t medium, std::int64_t large) const {
@@ -103,6 +124,7 @@ Shape Sampler::nonempty_shape(std::int64_t min_rank, std::int64_t max_rank) {
     if (size_ != Size::small) min_rank = std::min(std::max<std::int64_t>(min_rank, 1), max_rank);
     std::int64_t rank = between(min_rank, max_rank);
     if (max_rank == 4 && chance(0.05)) rank = between(5, 8);
+    if (key_.timing == Timing::large) return sizes(rank, 1'000'000);
     return sizes(rank, between(by_size(1, 300, 40'000), by_size(70, 4'000, 140'000)));
 }
 
@@ -171,10 +193,10 @@ double Sampler::real_element(DType dtype, const Fill& fill) {
 std::int64_t Sampler::integer_element(DType dtype, const Fill& fill) {
     if (dtype == boolean) return between(0, 1);
     if (fill.low != fill.high) {
-        return between(std::llround(std::ceil(dtype == u8 ? std::max(fill.low, 0.0) : fill.low)),
+        return between(std::llround(std::ceil(is_unsigned(dtype) ? std::max(fill.low, 0.0) : fill.low)),
                        std::llround(fill.high));
     }
-    if (!has_large_values_) return between(dtype == u8 ? 0 : -9, 9);
+    if (!has_large_values_) return between(is_unsigned(dtype) ? 0 : -9, 9);
     if (chance(0.1))
         return pick<std::int64_t>({-1, dtype == i64 ? INT64_MIN : INT32_MIN, dtype == i64 ? INT64_MAX : INT32_MAX});
     return static_cast<std::int64_t>(bits()) >> between(0, 60);
@@ -220,7 +242,7 @@ Array Sampler::positions(const Shape& shape, std::int64_t size, bool may_be_nega
 
 Sampler::Argument Sampler::number(DType dtype) {
     if (dtype == boolean) return true;
-    if (!is_floating(dtype) || chance(0.3)) return between(1, 4) * (dtype == u8 ? 1 : pick({-1, 1}));
+    if (!is_floating(dtype) || chance(0.3)) return between(1, 4) * (is_unsigned(dtype) ? 1 : pick({-1, 1}));
     return real(0.25, 3) * pick({-1, 1});
 }
 

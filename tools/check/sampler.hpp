@@ -23,6 +23,9 @@ struct Fill {
     bool image = false;
 };
 
+/// The inputs on which `tenon bench --ops` times an op. They are f32 where that is allowed, and hold ordinary values.
+enum class Timing { none, small, large, awkward };
+
 /// Where a sample stands in its run. It depends on nothing else.
 struct SampleKey {
     std::uint64_t seed = 0;
@@ -32,6 +35,7 @@ struct SampleKey {
     bool may_be_large = false;
     /// Small f64 samples with no ties and no special values, at which finite differences are sound.
     bool smooth = false;
+    Timing timing = Timing::none;
 };
 
 /// Builds one case. Half of all samples are *tidy*, with every tensor in its usual layout, as fast paths want them.
@@ -59,6 +63,7 @@ public:
 
     DType floating() const;
     DType numeric() const;
+    DType integral() const;
     DType any_dtype() const;
 
     /// Mostly `dtype`, and sometimes another one for promotion to deal with.

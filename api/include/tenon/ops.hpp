@@ -3,6 +3,7 @@
 
 #include <tenon/ops/activation.hpp>
 #include <tenon/ops/attention.hpp>
+#include <tenon/ops/bitwise.hpp>
 #include <tenon/ops/channel_dropout.hpp>
 #include <tenon/ops/convolution.hpp>
 #include <tenon/ops/create.hpp>

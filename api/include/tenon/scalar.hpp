@@ -11,7 +11,7 @@ namespace tenon {
 template <class T>
 concept Element = std::is_arithmetic_v<T> || is_half<T>;
 
-/// The smallest dtype that holds a T. Unsigned 64-bit integers are taken as i64.
+/// The smallest dtype that holds a T. Unsigned 64-bit integers are taken as i64, since most of them are sizes.
 template <Element T>
 constexpr DType dtype_of() {
     if (std::is_same_v<T, bool>) return DType::boolean;
@@ -33,6 +33,7 @@ public:
         if constexpr (std::is_integral_v<T>) {
             dtype_ = std::is_same_v<T, bool> ? DType::boolean : DType::i64;
             integer_ = static_cast<std::int64_t>(value);
+            is_unsigned_ = std::is_unsigned_v<T>;
         } else {
             real_ = convert<double>(value);
         }
@@ -46,6 +47,7 @@ public:
 
     template <Element T>
     T as() const {
+        if (is_unsigned_) return convert<T>(static_cast<std::uint64_t>(integer_));
         return dtype_ == DType::f64 ? convert<T>(real_) : convert<T>(integer_);
     }
 
@@ -53,6 +55,7 @@ public:
 
 private:
     DType dtype_ = DType::f64;
+    bool is_unsigned_ = false;
     double real_ = 0;
     std::int64_t integer_ = 0;
 };
@@ -85,7 +88,8 @@ private:
     std::int64_t value_;
 };
 
-/// The dtype in which PyTorch combines tensors of dtypes `a` and `b`.
+/// The dtype in which PyTorch combines tensors of dtypes `a` and `b`. Integers meet in the smallest dtype that holds
+/// both, so u64 and a signed one are an error.
 DType promote_types(DType a, DType b);
 
 }  // namespace tenon

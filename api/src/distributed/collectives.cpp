@@ -24,6 +24,8 @@ Arrays run(const Op& op, const Array& input, const Attributes& attributes, const
 
 /// `what` describes the op with its attributes.
 Tensor exchange(const Op& op, const Tensor& input, const Attributes& attributes, const std::string& what) {
+    if (traits_of(input.dtype()).since > 0)  // which the kernels of collectives are not shown
+        return exchange(op, input.to(compute_type(input.dtype())), attributes, what).to(input.dtype());
     const Tensor elements = input.detach().contiguous();
     if (!world().is_launched) return elements.clone();
     const std::string call = text_of(what, " of ", elements.array().layout());
@@ -40,6 +42,8 @@ Tensor all_reduce(const Tensor& input, ReduceOp reduction) {
         const char* kind = reduction == ReduceOp::min ? "min" : reduction == ReduceOp::max ? "max" : "sum";
         // Sums have the dtypes that `sum` gives, and a mean must not overflow 16 bits on its way.
         const bool adds = reduction == ReduceOp::sum || reduction == ReduceOp::mean;
+        if (!adds && input.dtype() == DType::u64)  // with the top bit flipped, they are ordered as i64s are
+            return (all_reduce(input.to(DType::i64) ^ INT64_MIN, reduction) ^ INT64_MIN).to(DType::u64);
         const DType wide = is_floating(input.dtype()) ? compute_type(input.dtype()) : DType::i64;
         Tensor result = exchange(internal::all_reduce_op, adds ? input.detach().to(wide) : input, {{"reduction", kind}},
                                  text_of("all_reduce (", kind, ")"));

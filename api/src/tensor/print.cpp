@@ -38,7 +38,9 @@ std::vector<std::string> format_cells(const Tensor& tensor, int precision) {
     if (is_floating(tensor.dtype())) return format_reals(tensor.to_vector<double>(), std::clamp(precision, 0, 30));
     std::vector<std::string> cells;
     for (const std::int64_t value : tensor.to_vector<std::int64_t>()) {
-        cells.push_back(tensor.dtype() != DType::boolean ? std::to_string(value) : value != 0 ? "true" : "false");
+        const std::string number =
+            is_unsigned(tensor.dtype()) ? text_of(static_cast<std::uint64_t>(value)) : text_of(value);
+        cells.push_back(tensor.dtype() != DType::boolean ? number : value != 0 ? "true" : "false");
     }
     return cells;
 }

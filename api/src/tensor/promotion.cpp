@@ -12,6 +12,10 @@ using internal::kind_of;
 DType promote_types(DType a, DType b) {
     if (a == b) return a;
     if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
+    if (is_unsigned(a) != is_unsigned(b)) {
+        if (a == DType::u64 || b == DType::u64) fail("no dtype holds both ", a, " and ", b, "; convert one with to()");
+        return integer_type(std::max(traits_of(a).digits, traits_of(b).digits), true);
+    }
     if (size_of(a) == size_of(b)) return DType::f32;  // bf16 and f16
     return size_of(a) > size_of(b) ? a : b;
 }
@@ -53,8 +57,8 @@ void require_representable(Scalar value, DType dtype) {
         if (std::isfinite(value.as<double>()) && std::isinf(load_element<double>(dtype, &stored)))
             fail(value, " does not fit in ", dtype);
     }
-    if (kind_of(dtype) != 1 || (dtype == DType::i64 && value.dtype() != DType::f64)) return;
-    const double limit = static_cast<double>(highest_whole(dtype)) + 1;
+    if (kind_of(dtype) != 1 || (size_of(dtype) == 8 && value.dtype() != DType::f64)) return;
+    const double limit = std::ldexp(1.0, traits_of(dtype).digits);
     const auto number = value.as<double>();
     if (!(number < limit && number >= static_cast<double>(lowest_whole(dtype))))
         fail(value, " does not fit in ", dtype);

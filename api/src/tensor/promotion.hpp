@@ -10,6 +10,11 @@ inline int kind_of(DType dtype) {
     return is_floating(dtype) ? 2 : dtype == DType::boolean ? 0 : 1;
 }
 
+/// Whether it can hold positions. PyTorch takes u8 for a mask, so that is left out.
+inline bool is_index_type(DType dtype) {
+    return kind_of(dtype) == 1 && dtype != DType::u8;
+}
+
 /// Throws if `value` is beyond an integer dtype's range, or is finite and would become an infinity.
 void require_representable(Scalar value, DType dtype);
 

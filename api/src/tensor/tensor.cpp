@@ -64,6 +64,7 @@ Scalar Tensor::scalar_item() const {
         array().storage()->read(array().offset(), &bytes, size_of(dtype()));
     }
     if (is_floating(dtype())) return load_element<double>(dtype(), &bytes);
+    if (dtype() == DType::u64) return bytes;
     return load_element<std::int64_t>(dtype(), &bytes);
 }
 

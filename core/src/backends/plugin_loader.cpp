@@ -117,19 +117,21 @@ const tenon_plugin* enter(const std::string& path) {
     return table;
 }
 
-Kernel read_kernel(const tenon_kernel* theirs, int position, const std::string& plugin) {
+Kernel read_kernel(const tenon_kernel* theirs, int position, const tenon_plugin& plugin) {
     const std::string title = text_of("kernel ", position);
     const tenon_kernel table = widened(theirs, title);
     require(title,
             {{"op", table.op}, {"device_kind", table.device_kind}, {"prepare", table.prepare}, {"run", table.run}});
-    KernelInfo info{.plugin = plugin,
+    KernelInfo info{.plugin = plugin.name,
                     .op = table.op,
                     .variant = is_set(table.variant) ? table.variant : "default",
                     .device_kind = table.device_kind,
                     .priority = table.priority,
-                    .deterministic = (table.flags & TENON_KERNEL_DETERMINISTIC) != 0};
+                    .deterministic = (table.flags & TENON_KERNEL_DETERMINISTIC) != 0,
+                    .knows_minor = plugin.abi_minor >= 1 && (table.flags & TENON_KERNEL_KNOWS_1_1) != 0 ? 1 : 0};
     for (int dtype = 0; dtype < TENON_DTYPE_COUNT; ++dtype) {
-        if ((table.dtypes >> dtype & 1) != 0) info.dtypes.push_back(static_cast<DType>(dtype));
+        if ((table.dtypes >> dtype & 1) != 0 && dtype_traits[dtype].since <= info.knows_minor)
+            info.dtypes.push_back(static_cast<DType>(dtype));
     }
     return {table, std::move(info)};
 }
@@ -196,7 +198,7 @@ std::unique_ptr<Plugin> load_plugin(const std::string& path) {
     plugin->version = table.version != nullptr ? table.version : "";
     plugin->path = path;
     for (int at = 0; at < table.kernel_count; ++at)
-        plugin->kernels.push_back(read_kernel(table.kernels[at], at, table.name));
+        plugin->kernels.push_back(read_kernel(table.kernels[at], at, table));
     for (int at = 0; at < table.device_kind_count; ++at) {
         const tenon_device_kind kind = read_device_kind(table.device_kinds[at], at);
         if (plugin->find_device_kind(kind.name) != nullptr) fail("it offers the device kind ", kind.name, " twice");

@@ -4,6 +4,7 @@
 #include <tenon/core/observer.hpp>
 #include "kernel_choice.hpp"
 #include "ops/core_ops.hpp"
+#include "ops/lowering.hpp"
 
 #include "backlog.hpp"
 #include "process/log.hpp"
@@ -17,7 +18,8 @@ using internal::Prepared;
 
 thread_local int decomposition_depth = 0;
 
-void run_rule(void (*rule)(const Call&), const Call& call) {
+template <class Rule>
+void run_rule(const Rule& rule, const Call& call) {
     const DecompositionScope scope;
     rule(call);
 }
@@ -96,6 +98,7 @@ void internal::execute(const Op& op, const Plan& plan, const Call& call, const A
         case Plan::Action::kernel: return run_kernel(op, plan, call, workspace);
         case Plan::Action::empty_rule: return run_rule(op.empty_rule, call);
         case Plan::Action::decompose: return run_rule(op.decompose, call);
+        case Plan::Action::lower: return run_rule([&](const Call& given) { lower(op, given); }, call);
         case Plan::Action::run_on_host: return run_on_host(op, call);
     }
 }

@@ -7,6 +7,7 @@
 
 #include "collectives.hpp"
 #include "dispatch/tuning/selection.hpp"
+#include "ops/lowering.hpp"
 #include "process/log.hpp"
 
 namespace tenon::internal {
@@ -68,14 +69,17 @@ Plan::Plan(const Request& request)
         has_empty |= input && input->numel() == 0;
     }
 
+    const bool may_need_lowering = can_lower(op) && minor_version_of(request.signature, outputs_) > 0;
     if (!has_work) {
         action_ = Action::nothing;
     } else if (has_empty && op.empty_rule != nullptr) {
         action_ = Action::empty_rule;
-    } else if (!has_empty && (request.dispatch.is_provisional || choose_kernel(request))) {
+    } else if (!has_empty && ((request.dispatch.is_provisional && !may_need_lowering) || choose_kernel(request))) {
         action_ = Action::kernel;
     } else if (op.decompose != nullptr) {
         action_ = Action::decompose;
+    } else if (!has_empty && may_need_lowering) {
+        action_ = Action::lower;
     } else if (!has_empty && !device_.is_cpu()) {
         action_ = Action::run_on_host;
         warn_of_host_fallback(op, device_);

@@ -7,7 +7,7 @@ namespace tenon::internal {
 
 class Plan : public std::enable_shared_from_this<Plan> {
 public:
-    enum class Action { nothing, kernel, empty_rule, decompose, run_on_host };
+    enum class Action { nothing, kernel, empty_rule, decompose, lower, run_on_host };
 
     /// Applies the shape rule, and chooses among the backend's kernels.
     explicit Plan(const Request& request);

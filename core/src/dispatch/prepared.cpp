@@ -7,6 +7,7 @@
 
 #include "abi_problem.hpp"
 #include "backends/device_state.hpp"
+#include "ops/lowering.hpp"
 #include "process/exit.hpp"
 #include "process/log.hpp"
 
@@ -21,6 +22,7 @@ bool is_visible_to(const Kernel& kernel, const Layout& layout) {
 std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& request, const Layouts& outputs) {
     const tenon_kernel& table = kernel.table;
     if ((request.dispatch.flags & TENON_REQUIRE_DETERMINISM) != 0 && !kernel.info.deterministic) return nullptr;
+    if (minor_version_of(request.signature, outputs) > kernel.info.knows_minor) return nullptr;
     AbiProblem problem(kernel, request, outputs);  // NOLINT(misc-const-correctness): the kernel writes its opaque size
     if ((table.dtypes >> problem.first_dtype() & 1) == 0) return nullptr;
 

@@ -11,8 +11,11 @@ using plugin::Instruction;
 /// Collects the instructions of the formula that this thread is tracing, and enforces the typing rules.
 class Tracer {
 public:
-    Tracer(DType working_type, std::int64_t arity) : working_type_(working_type), outer_(active_) {
-        for (std::int64_t at = 0; at < arity; ++at) arguments_.push_back(emit({TENON_OP_INPUT, working_type, at}));
+    Tracer(DType dtype, std::int64_t arity)
+        : working_type_(dtype == DType::boolean ? DType::i32 : compute_type(dtype)),
+          is_u64_(dtype == DType::u64),
+          outer_(active_) {
+        for (std::int64_t at = 0; at < arity; ++at) arguments_.push_back(emit({TENON_OP_INPUT, working_type_, at}));
         active_ = this;
     }
 
@@ -26,6 +29,7 @@ public:
     }
 
     DType working_type() const { return working_type_; }
+    bool is_unsigned(DType type) const { return is_u64_ && type == working_type_; }
     List<Value> arguments() const { return arguments_; }
 
     /// Repeated work is emitted once.
@@ -80,12 +84,47 @@ public:
 private:
     static thread_local Tracer* active_;
     DType working_type_;
+    bool is_u64_;
     Tracer* outer_;
     std::vector<Instruction> steps_;
     std::vector<Value> arguments_;  // the first instructions
 };
 
 thread_local Tracer* Tracer::active_ = nullptr;
+
+namespace {
+
+Value signed_binary(int opcode, Value a, Value b) {
+    Tracer& tracer = Tracer::active();
+    const DType type = tracer.type_of({a, b});
+    const bool is_logic = opcode == TENON_OP_AND || opcode == TENON_OP_OR;
+    if (is_logic != (type == DType::boolean)) fail("a formula does arithmetic on bool");
+    if (opcode >= TENON_OP_BIT_AND && is_floating(type)) fail("a formula applies a bitwise function to ", type);
+    const DType result = opcode >= TENON_OP_EQ && opcode <= TENON_OP_OR ? DType::boolean : type;
+    return tracer.emit({opcode, result, tracer.operand(a, type), tracer.operand(b, type)});
+}
+
+/// Programs have no unsigned values, so a u64's order and quotients are made from those of the i64 with its bits.
+Value unsigned_binary(int opcode, Value a, Value b) {
+    const auto has_top_bit = [](Value x) { return signed_binary(TENON_OP_LT, x, 0); };
+    constexpr double top_bit = -0x1p63;
+    switch (opcode) {
+        case TENON_OP_LT:
+        case TENON_OP_LE: return signed_binary(opcode, a + top_bit, b + top_bit);
+        case TENON_OP_MIN: return where(a < b, a, b);
+        case TENON_OP_MAX: return where(a < b, b, a);
+        case TENON_OP_SHIFT_RIGHT:
+            return where(b < 64, signed_binary(opcode, a, b) + where(has_top_bit(a), 1 << (64 - b), 0), 0);
+        case TENON_OP_DIV: {
+            const Value nearly = where(has_top_bit(b), 0, 2 * signed_binary(opcode, a >> 1, b));
+            return nearly + where(a - nearly * b >= b, 1, 0);
+        }
+        case TENON_OP_REM: return a - a / b * b;
+        default: return signed_binary(opcode, a, b);
+    }
+}
+
+}  // namespace
 
 Value Value::as(DType dtype) const {
     return Tracer::active().cast(*this, dtype);
@@ -111,15 +150,13 @@ Value unary(int opcode, Value a) {
     const DType type = tracer.type_of({a});
     if (opcode >= TENON_OP_SQRT && !is_floating(type)) fail("a formula applies a floating function to ", type);
     if ((opcode == TENON_OP_NOT) != (type == DType::boolean)) fail("a formula does arithmetic on bool");
+    if (opcode == TENON_OP_ABS && tracer.is_unsigned(type)) return a;
     return tracer.emit({opcode, type, tracer.operand(a, type)});
 }
 
 Value binary(int opcode, Value a, Value b) {
-    Tracer& tracer = Tracer::active();
-    const DType type = tracer.type_of({a, b});
-    if ((opcode >= TENON_OP_AND) != (type == DType::boolean)) fail("a formula does arithmetic on bool");
-    const DType result = opcode >= TENON_OP_EQ ? DType::boolean : type;
-    return tracer.emit({opcode, result, tracer.operand(a, type), tracer.operand(b, type)});
+    const Tracer& tracer = Tracer::active();
+    return (tracer.is_unsigned(tracer.type_of({a, b})) ? unsigned_binary : signed_binary)(opcode, a, b);
 }
 
 Value where(Value condition, Value a, Value b) {
@@ -130,7 +167,7 @@ Value where(Value condition, Value a, Value b) {
 }
 
 Program trace(const std::function<Values(List<Value>)>& body, std::size_t arity, DType dtype) {
-    Tracer tracer(dtype == DType::boolean ? DType::i32 : compute_type(dtype), static_cast<std::int64_t>(arity));
+    Tracer tracer(dtype, static_cast<std::int64_t>(arity));
     return tracer.finish(body(tracer.arguments()), dtype);
 }
 

@@ -119,7 +119,9 @@ void copy(const Array& source, const Array& destination) {
     const DType dtype = destination.dtype();
     const auto& formula = dtype == DType::boolean ? expression::formula_of<decltype(truth), 1>
                                                   : expression::formula_of<decltype(identity), 1>;
-    map(formula.program(dtype), {source}, {destination});
+    // A float above the largest i64 has to reach a u64 directly.
+    const DType working = dtype == DType::u64 && is_floating(source.dtype()) ? source.dtype() : dtype;
+    map(formula.program(working), {source}, {destination});
 }
 
 Array copy_as(const Array& source, LayoutPtr layout) {

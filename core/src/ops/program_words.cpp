@@ -11,7 +11,7 @@ bool is_known_opcode(std::int64_t opcode, bool allows_reductions) {
     if (opcode >= TENON_OP_REDUCE_SUM && opcode <= TENON_OP_REDUCE_MIN) return allows_reductions;
     return (opcode >= TENON_OP_INPUT && opcode <= TENON_OP_CAST) ||
            (opcode >= TENON_OP_NEG && opcode <= TENON_OP_ROUND) || (opcode >= TENON_OP_ADD && opcode <= TENON_OP_OR) ||
-           opcode == TENON_OP_SELECT;
+           (opcode >= TENON_OP_BIT_AND && opcode <= TENON_OP_SHIFT_RIGHT) || opcode == TENON_OP_SELECT;
 }
 
 /// Whether the last of `steps` follows the typing rules of docs/kernels.md.
@@ -32,6 +32,8 @@ bool is_well_typed(const std::vector<Instruction>& steps) {
         default: break;
     }
     const DType operand = type(step.a);
+    if (step.is_bitwise())
+        return (operand == DType::i32 || operand == DType::i64) && type(step.b) == operand && step.dtype == operand;
     const bool is_logic = step.opcode == TENON_OP_NOT || step.opcode >= TENON_OP_AND;
     if ((step.arity() == 2 && type(step.b) != operand) || is_logic != (operand == DType::boolean)) return false;
     if (step.opcode >= TENON_OP_SQRT && step.opcode <= TENON_OP_REDUCE_MIN && !is_floating(operand)) return false;

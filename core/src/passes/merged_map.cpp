@@ -22,6 +22,8 @@ Shape MergedMap::append(const GraphNode& node, const std::vector<Array>& earlier
         }
         const Array& input = node.inputs[step.a];
         const std::size_t source = find_view(earlier, input);
+        // A value does not say that it is unsigned, so only memory can give a u64 as a float.
+        is_possible_ &= source == earlier.size() || input.dtype() != DType::u64 || !is_floating(step.dtype);
         // Through the stored dtype, so that fusing changes no rounding.
         positions.push_back(source < earlier.size() ? cast(cast(stored[source], input.dtype()), step.dtype)
                                                     : emit({TENON_OP_INPUT, step.dtype, slot_of(input)}));
@@ -37,6 +39,7 @@ void MergedMap::store(const Array& output, std::int64_t value) {
 }
 
 bool MergedMap::replace(GraphNode& node) {
+    if (!is_possible_) return false;
     Axes used;
     const Shape words = encode_program(steps_, results_, used);
     if (used.size() + outputs_.size() > most_operands || words.size() > most_instructions * TENON_INSTRUCTION_WORDS)

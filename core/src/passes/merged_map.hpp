@@ -14,7 +14,7 @@ public:
 
     void store(const Array& output, std::int64_t value);
 
-    /// Gives `node` this program and its operands, unless it has grown too large.
+    /// Gives `node` this program and its operands, unless it has grown too large or would mean something else.
     bool replace(GraphNode& node);
 
 private:
@@ -26,6 +26,7 @@ private:
     std::vector<Array> inputs_;
     std::vector<Array> outputs_;
     Shape results_;
+    bool is_possible_ = true;
 };
 
 /// Whether a map's values depend on the elements' positions.

@@ -76,12 +76,18 @@ TileFunction floating_function(int opcode) {
 template <class T>
 TileFunction wrapping_function(int opcode) {
     using Bits = std::make_unsigned_t<T>;
+    static constexpr Bits top = std::numeric_limits<T>::digits;
     switch (opcode) {
         case TENON_OP_NEG: return lanewise([](Bits a) { return -a; });
         case TENON_OP_ABS: return lanewise([](T a) { return a < 0 ? -Bits(a) : Bits(a); });
         case TENON_OP_ADD: return lanewise([](Bits a, Bits b) { return a + b; });
         case TENON_OP_SUB: return lanewise([](Bits a, Bits b) { return a - b; });
         case TENON_OP_MUL: return lanewise([](Bits a, Bits b) { return a * b; });
+        case TENON_OP_BIT_AND: return lanewise([](Bits a, Bits b) { return a & b; });
+        case TENON_OP_BIT_OR: return lanewise([](Bits a, Bits b) { return a | b; });
+        case TENON_OP_BIT_XOR: return lanewise([](Bits a, Bits b) { return a ^ b; });
+        case TENON_OP_SHIFT_LEFT: return lanewise([](Bits a, Bits b) { return b <= top ? a << (b & top) : 0; });
+        case TENON_OP_SHIFT_RIGHT: return lanewise([](T a, Bits b) { return a >> (b < top ? b : top); });
         default: return ordering_function<T>(opcode);
     }
 }

@@ -19,9 +19,12 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 template <class To, class From>
 HWY_INLINE To convert_number(From value) {
-    if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && std::is_floating_point_v<From>) {
+    if constexpr (std::is_same_v<To, std::uint64_t>) {
+        return convert<To>(value);
+    } else if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && std::is_floating_point_v<From>) {
         // Out of range any result will do, but C++ leaves the conversion undefined.
-        using Whole = std::conditional_t<sizeof(To) == 8, std::int64_t, std::int32_t>;
+        using Whole =
+            std::conditional_t<sizeof(To) == 8 || std::is_same_v<To, std::uint32_t>, std::int64_t, std::int32_t>;
         constexpr auto lowest = static_cast<From>(std::numeric_limits<Whole>::min());
         return static_cast<To>(static_cast<Whole>(std::fabs(value) < -lowest ? value : lowest));
     } else {
@@ -31,15 +34,12 @@ HWY_INLINE To convert_number(From value) {
 
 template <class From>
 TileFunction number_conversion(DType to) {
-    switch (to) {
-        case DType::f32: return lanewise([](From a) { return convert_number<float>(a); });
-        case DType::f64: return lanewise([](From a) { return convert_number<double>(a); });
-        case DType::i64: return lanewise([](From a) { return convert_number<std::int64_t>(a); });
-        case DType::i32: return lanewise([](From a) { return convert_number<std::int32_t>(a); });
-        case DType::u8: return lanewise([](From a) { return convert_number<std::uint8_t>(a); });
-        case DType::boolean: return lanewise([](From a) { return convert_number<bool>(a); });
-        default: return nullptr;
-    }
+    return visit_dtype(to, []<class To>(To) -> TileFunction {
+        if constexpr (is_half<To>)
+            return nullptr;
+        else
+            return lanewise([](From a) { return convert_number<To>(a); });
+    });
 }
 
 // Only x86's instructions are used for f16, because Highway's portable conversion neither rounds nor keeps NaN.
@@ -94,15 +94,12 @@ TileFunction find_conversion(DType to, DType from) {
     if (to == from) return find_bit_copy(to, false);
     if (to == DType::f16) return narrow_to_f16;
     if (to == DType::bf16) return lanewise([](float a) { return BFloat16(a).bits; });
-    switch (from) {
-        case DType::f16: return widen_f16;
-        case DType::bf16: return lanewise([](std::uint16_t a) { return std::uint32_t{a} << 16; });
-        case DType::f32: return number_conversion<float>(to);
-        case DType::f64: return number_conversion<double>(to);
-        case DType::i64: return number_conversion<std::int64_t>(to);
-        case DType::i32: return number_conversion<std::int32_t>(to);
-        default: return number_conversion<std::uint8_t>(to);
-    }
+    if (from == DType::f16) return widen_f16;
+    if (from == DType::bf16) return lanewise([](std::uint16_t a) { return std::uint32_t{a} << 16; });
+    return visit_dtype(from, [&]<class From>(From) {
+        return number_conversion<std::conditional_t<is_half<From> || std::is_same_v<From, bool>, std::uint8_t, From>>(
+            to);
+    });
 }
 
 }  // namespace

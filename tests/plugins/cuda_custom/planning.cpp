@@ -81,7 +81,7 @@ TEST(CudaCustomPlanning, EveryOpcodeCompilesForEveryValueType) {
         const i64 constant = program.add(TENON_OP_CONSTANT, type, -1);
         const i64 position = program.add(TENON_OP_INDEX, DType::i64);
         if (type != DType::i32) program.add(TENON_OP_RANDOM, type, position, position);
-        for (int dtype = 0; dtype < TENON_DTYPE_COUNT; ++dtype) program.add(TENON_OP_CAST, DType{dtype}, input);
+        for (int dtype = 0; dtype <= TENON_BOOL; ++dtype) program.add(TENON_OP_CAST, DType{dtype}, input);
         for (int opcode = TENON_OP_NEG; opcode <= (is_floating(type) ? TENON_OP_ROUND : TENON_OP_ABS); ++opcode) {
             if (opcode != TENON_OP_NOT) program.add(opcode, type, input);
         }

@@ -40,7 +40,7 @@ Outputs call_tensor(Arguments& a) {
 
 void sample_arange(Sampler& s) {
     const DType dtype = s.numeric();
-    const std::int64_t count = s.between(0, dtype == DType::u8 ? 60 : s.by_size(20, 3000, 3000));
+    const std::int64_t count = s.between(0, size_of(dtype) == 1 ? 60 : s.by_size(20, 3000, 3000));
     const std::int64_t start = s.between(0, 9);
     if (is_floating(dtype)) {
         const double step = s.real(0.1, 2) * s.pick({-1, 1});

@@ -110,8 +110,16 @@ void truths(Sampler& s) {
     add_tensors(s, s.chance(0.5) ? DType::boolean : s.any_dtype());
 }
 
-void bools(Sampler& s) {
-    add_tensors(s, DType::boolean);
+void bits(Sampler& s) {
+    add_tensors(s, s.chance(0.2) ? DType::boolean : s.integral());
+}
+
+/// Some counts are negative, and some beyond the dtype's bits.
+void shifted(Sampler& s) {
+    const Shape shape = s.shape();
+    s.set("input", s.tensor(s.integral(), shape));
+    const double most = 8.0 * static_cast<double>(size_of(s.integral())) + 2;
+    s.set("other", s.tensor(s.integral(), s.broadcastable(shape), {.low = -2, .high = most}));
 }
 
 void nearby(Sampler& s) {
@@ -268,10 +276,13 @@ constexpr Row rows[] = {
     {"logical_or", of_tensors<logical_or>, truths},
     {"logical_xor", of_tensors<logical_xor>, truths},
     {"logical_not", unary<logical_not>, any_element},
-    {"bitwise_and", of_tensors<operator&>, bools},
-    {"bitwise_or", of_tensors<operator| >, bools},
-    {"bitwise_xor", of_tensors<operator^ >, bools},
-    {"bitwise_not", unary<operator~ >, [](Sampler& s) { s.set("input", s.tensor(DType::boolean, s.shape())); }},
+    {"bitwise_and", binary<bitwise_and>, bits},
+    {"bitwise_or", binary<bitwise_or>, bits},
+    {"bitwise_xor", binary<bitwise_xor>, bits},
+    {"bitwise_not", unary<bitwise_not>,
+     [](Sampler& s) { s.set("input", s.tensor(s.chance(0.2) ? DType::boolean : s.integral(), s.shape())); }},
+    {"bitwise_left_shift", binary<bitwise_left_shift>, shifted},
+    {"bitwise_right_shift", binary<bitwise_right_shift>, shifted},
     {"isnan", unary<isnan>, any_element},
     {"isinf", unary<isinf>, any_element},
     {"isfinite", unary<isfinite>, any_element},

@@ -1,7 +1,7 @@
 // Elementwise mathematics, with PyTorch's broadcasting and type promotion. An Operand is a tensor or a number.
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include <tenon/ops/bitwise.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon {
@@ -101,11 +101,7 @@ Tensor logical_or(const Tensor& a, const Tensor& b);
 Tensor logical_xor(const Tensor& a, const Tensor& b);
 Tensor logical_not(const Tensor& input);
 
-/// The same for bool tensors alone, since on integers these would be taken for bitwise operators.
-Tensor operator&(const Tensor& a, const Tensor& b);
-Tensor operator|(const Tensor& a, const Tensor& b);
-Tensor operator^(const Tensor& a, const Tensor& b);
-Tensor operator~(const Tensor& input);
+/// `logical_not` for a bool tensor alone.
 Tensor operator!(const Tensor& input);
 
 /// Tests of each element, which give bool tensors.

@@ -10,7 +10,7 @@ namespace {
 
 /// A number is rounded as the tensor's elements were, so that a bf16 0.1 equals 0.1.
 Operand rounded(const Operand& operand, DType dtype) {
-    if (size_of(dtype) != 2 || !operand.tensor().array().is_immediate()) return operand;
+    if (!is_floating(dtype) || size_of(dtype) != 2 || !operand.tensor().array().is_immediate()) return operand;
     return dtype == DType::bf16 ? Operand(operand.tensor().item<BFloat16>())
                                 : Operand(operand.tensor().item<Float16>());
 }
@@ -19,14 +19,8 @@ template <class Formula>
 Tensor compare(const char* name, const Operand& a, const Operand& b, Formula formula) {
     DType dtype = result_type({a, b});
     // A number or 0-d tensor that is too large for the other's integers must not wrap.
-    if (!is_floating(dtype)) dtype = promote_types(a.tensor().dtype(), b.tensor().dtype());
+    if (!is_floating(dtype) && dtype != DType::u64) dtype = promote_types(a.tensor().dtype(), b.tensor().dtype());
     return pointwise(name, dtype, {rounded(a, dtype), rounded(b, dtype)}, formula);
-}
-
-const Tensor& only_bool(const char* name, const Tensor& tensor) {
-    if (tensor.dtype() != DType::boolean)
-        fail("operator", name, " takes bool tensors, but got ", tensor.array().layout());
-    return tensor;
 }
 
 }  // namespace
@@ -71,24 +65,9 @@ Tensor logical_not(const Tensor& input) {
     return pointwise("logical_not", DType::boolean, {input}, [](Value x) { return !x; });
 }
 
-Tensor operator&(const Tensor& a, const Tensor& b) {
-    return logical_and(only_bool("&", a), only_bool("&", b));
-}
-
-Tensor operator|(const Tensor& a, const Tensor& b) {
-    return logical_or(only_bool("|", a), only_bool("|", b));
-}
-
-Tensor operator^(const Tensor& a, const Tensor& b) {
-    return logical_xor(only_bool("^", a), only_bool("^", b));
-}
-
-Tensor operator~(const Tensor& input) {
-    return logical_not(only_bool("~", input));
-}
-
 Tensor operator!(const Tensor& input) {
-    return logical_not(only_bool("!", input));
+    if (input.dtype() != DType::boolean) fail("operator! takes bool tensors, but got ", input.array().layout());
+    return logical_not(input);
 }
 
 Tensor isnan(const Tensor& input) {

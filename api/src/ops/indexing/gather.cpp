@@ -82,8 +82,7 @@ Tensor slice_index(const Tensor& positions, Shape shape, std::int64_t axis) {
 }
 
 Tensor as_index(const Tensor& index) {
-    if (index.dtype() != DType::i64 && index.dtype() != DType::i32)
-        fail("indices must be i64 or i32, but are ", index.array().layout());
+    if (!is_index_type(index.dtype())) fail("indices must be integers other than u8, but are ", index.array().layout());
     return index.to(DType::i64);
 }
 

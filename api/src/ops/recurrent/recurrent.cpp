@@ -65,7 +65,7 @@ void require_whole_or_none(const char* name, const LSTMState& state) {
 Tensor checked_lengths(const Tensor& given, const Tensor& x) {
     if (!given.defined()) return given;
     const std::int64_t steps = x.size(0);
-    if ((given.dtype() != DType::i64 && given.dtype() != DType::i32) || given.dim() > 1 || given.numel() != x.size(1))
+    if (!internal::is_index_type(given.dtype()) || given.dim() > 1 || given.numel() != x.size(1))
         fail("the lengths must be i64 or i32 of shape [", x.size(1), "], but are ", given.array().layout());
     const Tensor lengths = as_index(given).reshape(given.numel());
     if (!lengths.device().is_cpu() || Recorder::active() != nullptr) {

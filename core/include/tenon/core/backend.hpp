@@ -4,6 +4,7 @@
 #include <tenon/core/device.hpp>
 #include <tenon/plugin/dtype.hpp>
 
+#include <algorithm>
 #include <vector>
 
 namespace tenon::internal {
@@ -43,6 +44,14 @@ struct KernelInfo {
     std::vector<DType> dtypes;
     int priority = 0;
     bool deterministic = false;
+    /// The minor version of the ABI whose dtypes and opcodes it is shown.
+    int knows_minor = 0;
+
+    /// Whether it takes every dtype that it can be shown.
+    bool takes_all_dtypes() const {
+        return std::ssize(dtypes) ==
+               std::ranges::count_if(dtype_traits, [&](const DTypeTraits& each) { return each.since <= knows_minor; });
+    }
 };
 
 /// A plugin that has loaded.

@@ -85,6 +85,11 @@ inline Value operator>(Value a, Value b) { return b < a; }
 inline Value operator>=(Value a, Value b) { return b <= a; }
 inline Value operator&(Value a, Value b) { return binary(TENON_OP_AND, a.as(DType::boolean), b.as(DType::boolean)); }
 inline Value operator|(Value a, Value b) { return binary(TENON_OP_OR, a.as(DType::boolean), b.as(DType::boolean)); }
+inline Value bitwise_and(Value a, Value b) { return binary(TENON_OP_BIT_AND, a, b); }
+inline Value bitwise_or(Value a, Value b) { return binary(TENON_OP_BIT_OR, a, b); }
+inline Value bitwise_xor(Value a, Value b) { return binary(TENON_OP_BIT_XOR, a, b); }
+inline Value operator<<(Value a, Value b) { return binary(TENON_OP_SHIFT_LEFT, a, b); }
+inline Value operator>>(Value a, Value b) { return binary(TENON_OP_SHIFT_RIGHT, a, b); }
 inline Value isnan(Value a) { return a != a; }  // NOLINT(misc-redundant-expression)
 inline Value sigmoid(Value a) { return 1 / (1 + exp(-a)); }
 inline Value sign(Value a) { return where(a > 0, 1, where(a < 0, -1, 0)); }
@@ -100,7 +105,7 @@ struct Program {
 };
 
 /// Traces `body`, a function of `arity` values. It is computed in `compute_type(dtype)`, or in i32 for bool, and the
-/// results of that type are stored as `dtype`.
+/// results of that type are stored as `dtype`. For u64, values of that type are compared and divided as unsigned.
 Program trace(const std::function<Values(List<Value>)>& body, std::size_t arity, DType dtype);
 
 /// A formula with its programs, each traced on first use. It is never destroyed, so keep it in a static.

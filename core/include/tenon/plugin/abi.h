@@ -4,9 +4,10 @@
  * of structs are lists of pointers, so a plugin loads in any Tenon of the same major version. A new field starts at or
  * after the struct's earlier size, never in its padding.
  *
- * A plugin is shown no dtype, opcode or attribute type, and no operand or attribute that changes an op's result, from a
- * later minor version than its own. Either side may ignore flags that it does not know, and takes an unknown status for
- * a failure. Tenon's own names of ops and extensions never contain a dot, so others' should.
+ * A kernel is shown no dtype, opcode or attribute type, and no operand or attribute that changes an op's result, from
+ * after 1.0, unless its flags ask for that version. So compiling it again changes nothing. Either side may ignore flags
+ * that it does not know, and takes an unknown status for a failure. Tenon's own names of ops and extensions never
+ * contain a dot, so others' should.
  *
  * docs/kernels.md defines the ops that kernels implement. */
 #ifndef TENON_PLUGIN_ABI_H
@@ -20,7 +21,7 @@ extern "C" {
 #endif
 
 #define TENON_ABI_MAJOR 1
-#define TENON_ABI_MINOR 0
+#define TENON_ABI_MINOR 1
 
 /* The result of a call. Before returning FAILED, pass the reason to `tenon_host.report_error`. */
 typedef int32_t tenon_status;
@@ -28,7 +29,8 @@ enum { TENON_OK = 0, TENON_UNSUPPORTED = 1, TENON_FAILED = 2, TENON_OUT_OF_MEMOR
 
 /* Element types. A BOOL is one byte that holds 0 or 1. A minor version may add to them, up to a count of 32. */
 typedef int32_t tenon_dtype;
-enum { TENON_F32 = 0, TENON_F64, TENON_BF16, TENON_F16, TENON_I64, TENON_I32, TENON_U8, TENON_BOOL, TENON_DTYPE_COUNT };
+enum { TENON_F32 = 0, TENON_F64, TENON_BF16, TENON_F16, TENON_I64, TENON_I32, TENON_U8, TENON_BOOL };
+enum { TENON_I8 = 8, TENON_I16, TENON_U16, TENON_U32, TENON_U64, TENON_DTYPE_COUNT }; /* since 1.1 */
 
 enum { TENON_LOG_DEBUG = 1, TENON_LOG_INFO = 2, TENON_LOG_WARNING = 3, TENON_LOG_ERROR = 4 };
 
@@ -127,7 +129,8 @@ enum {
 /* Bits of `tenon_kernel.flags`. */
 enum {
     TENON_KERNEL_DETERMINISTIC = 1, /* it honours TENON_REQUIRE_DETERMINISM, if need be by declining */
-    TENON_KERNEL_BLOCKING = 2       /* `run` waits for the device or for another process */
+    TENON_KERNEL_BLOCKING = 2,      /* `run` waits for the device or for another process */
+    TENON_KERNEL_KNOWS_1_1 = 4      /* it may be shown the dtypes and opcodes of 1.1 */
 };
 
 /* One implementation of one op on one kind of device. */
@@ -283,6 +286,13 @@ enum {
     TENON_OP_LE,
     TENON_OP_AND,
     TENON_OP_OR,
+
+    /* Since 1.1, on integers. A shift by a negative count, or by all the bits or more, shifts everything out. */
+    TENON_OP_BIT_AND = 96,
+    TENON_OP_BIT_OR,
+    TENON_OP_BIT_XOR,
+    TENON_OP_SHIFT_LEFT,
+    TENON_OP_SHIFT_RIGHT, /* keeps the sign */
 
     TENON_OP_SELECT = 128 /* a ? b : c */
 };

@@ -19,6 +19,11 @@ enum class DType : std::int32_t {
     i32 = TENON_I32,
     u8 = TENON_U8,
     boolean = TENON_BOOL,
+    i8 = TENON_I8,
+    i16 = TENON_I16,
+    u16 = TENON_U16,
+    u32 = TENON_U32,
+    u64 = TENON_U64,
 };
 
 /// What there is to know about a dtype.
@@ -36,6 +41,9 @@ struct DTypeTraits {
 
     /// The bits of an integer's magnitude, or of a float's significand with the implicit one.
     int digits;
+
+    /// The minor version of the ABI that brought it.
+    int since = 0;
 };
 
 /// By the dtype's number.
@@ -48,6 +56,11 @@ inline constexpr DTypeTraits dtype_traits[TENON_DTYPE_COUNT] = {
     {"i32", "int32", 4, DTypeTraits::Kind::signed_integer, DType::i32, 31},
     {"u8", "uint8", 1, DTypeTraits::Kind::unsigned_integer, DType::i32, 8},
     {"bool", "bool", 1, DTypeTraits::Kind::boolean, DType::boolean, 1},
+    {"i8", "int8", 1, DTypeTraits::Kind::signed_integer, DType::i32, 7, 1},
+    {"i16", "int16", 2, DTypeTraits::Kind::signed_integer, DType::i32, 15, 1},
+    {"u16", "uint16", 2, DTypeTraits::Kind::unsigned_integer, DType::i32, 16, 1},
+    {"u32", "uint32", 4, DTypeTraits::Kind::unsigned_integer, DType::i64, 32, 1},
+    {"u64", "uint64", 8, DTypeTraits::Kind::unsigned_integer, DType::i64, 64, 1},
 };
 
 constexpr const DTypeTraits& traits_of(DType dtype) {
@@ -69,13 +82,20 @@ constexpr bool is_floating(DType dtype) {
     return traits_of(dtype).kind == DTypeTraits::Kind::floating;
 }
 
-/// The type in which values of `dtype` are held while computing: f32 for the 16-bit floats, i32 for u8.
+/// True for u8, u16, u32 and u64.
+constexpr bool is_unsigned(DType dtype) {
+    return traits_of(dtype).kind == DTypeTraits::Kind::unsigned_integer;
+}
+
+/// The type in which values of `dtype` are held while computing: f32 for the 16-bit floats, and i32 or i64 for
+/// integers. A u64 is held as the i64 of the same bits.
 constexpr DType compute_type(DType dtype) {
     return traits_of(dtype).computed_in;
 }
 
-/// The range in which a dtype has every whole number.
+/// The range in which a dtype has every whole number, as far as an i64 reaches.
 constexpr std::int64_t highest_whole(DType dtype) {
+    if (dtype == DType::u64) return INT64_MAX;
     return static_cast<std::int64_t>((std::uint64_t{1} << traits_of(dtype).digits) - (is_floating(dtype) ? 0 : 1));
 }
 constexpr std::int64_t lowest_whole(DType dtype) {

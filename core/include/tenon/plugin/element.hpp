@@ -60,8 +60,8 @@ struct Float16 {
 template <class T>
 inline constexpr bool is_half = std::is_same_v<T, BFloat16> || std::is_same_v<T, Float16>;
 
-/// Converts one element. A float becomes an integer by truncating to i64 (saturating, NaN gives 0), narrower integers
-/// wrap, anything but zero is true, and the 16-bit floats are reached through f32.
+/// Converts one element. A float becomes an integer by truncating to 64 bits (saturating, NaN gives 0), narrower
+/// integers wrap, anything but zero is true, and the 16-bit floats are reached through f32.
 template <class To, class From>
 To convert(From value) {
     if constexpr (std::is_same_v<To, From>) {
@@ -73,6 +73,8 @@ To convert(From value) {
     } else if constexpr (std::is_same_v<To, bool>) {
         return value != From{0};
     } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+        if (std::is_unsigned_v<To> && value >= From{0x1p63} && value < From{0x1p64})
+            return static_cast<To>(static_cast<std::uint64_t>(value));
         if (value >= From{0x1p63}) return static_cast<To>(std::numeric_limits<std::int64_t>::max());
         if (value >= From{-0x1p63}) return static_cast<To>(static_cast<std::int64_t>(value));
         return value < 0 ? static_cast<To>(std::numeric_limits<std::int64_t>::min()) : To{0};
@@ -92,6 +94,11 @@ decltype(auto) visit_dtype(DType dtype, Function&& function) {
         case DType::i64: return function(std::int64_t{});
         case DType::i32: return function(std::int32_t{});
         case DType::u8: return function(std::uint8_t{});
+        case DType::i8: return function(std::int8_t{});
+        case DType::i16: return function(std::int16_t{});
+        case DType::u16: return function(std::uint16_t{});
+        case DType::u32: return function(std::uint32_t{});
+        case DType::u64: return function(std::uint64_t{});
         default: return function(bool{});
     }
 }

@@ -99,6 +99,8 @@ struct Kernel {
     bool deterministic = true;
     bool blocking = false;
     Prepare prepare = nullptr;
+    /// The minor version of the ABI whose dtypes and opcodes it may be shown.
+    int knows_minor = 0;
 };
 
 /// The text of a TENON_FAULT code with its two values, so that every backend reports a fault alike.

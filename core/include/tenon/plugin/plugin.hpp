@@ -25,7 +25,8 @@ public:
         table.dtypes = kernel.dtypes;
         table.priority = kernel.priority;
         table.flags = (kernel.deterministic ? TENON_KERNEL_DETERMINISTIC : 0) |  //
-                      (kernel.blocking ? TENON_KERNEL_BLOCKING : 0);
+                      (kernel.blocking ? TENON_KERNEL_BLOCKING : 0) |
+                      (kernel.knows_minor >= 1 ? TENON_KERNEL_KNOWS_1_1 : 0);
         table.context = &kernels_.emplace_back(kernel);
         table.prepare = prepare;
         table.run = run;

@@ -24,6 +24,7 @@ struct Instruction {
     double real() const { return std::bit_cast<double>(a); }
 
     bool is_positional() const { return opcode == TENON_OP_INDEX || opcode == TENON_OP_RANDOM; }
+    bool is_bitwise() const { return opcode >= TENON_OP_BIT_AND && opcode <= TENON_OP_SHIFT_RIGHT; }
     bool is_reduction() const { return opcode >= TENON_OP_REDUCE_SUM && opcode <= TENON_OP_REDUCE_MIN; }
 
     /// How many of a, b and c are positions of earlier instructions.

@@ -4,6 +4,9 @@
 
 #include "abi.h"
 
+/* It holds every i64 and every f64. */
+typedef long double Number;
+
 enum { MOST_OPERANDS = 32, KERNEL_COUNT = 5 };
 
 /* What a buffer handle points to, so that arithmetic on a handle goes wrong at once. */
@@ -18,7 +21,7 @@ typedef struct Job {
     char* operands[MOST_OPERANDS];
     /* Copies, for which `operands` is null. */
     int64_t immediates[MOST_OPERANDS];
-    double* workspace;
+    Number* workspace;
     int64_t* error_record;
 } Job;
 

@@ -56,45 +56,49 @@ static int64_t offset_of(const Operand* operand, const Place* place) {
     return offset;
 }
 
-static double converted(double value, int64_t dtype) {
-    if (dtype == TENON_BOOL) return value != 0;
-    if (dtype == TENON_F64) return value;
-    return dtype == TENON_F32 ? (float)value : trunc(value);
+static Number wrapped(uint64_t bits, int64_t dtype) {
+    return dtype == TENON_U8 ? (uint8_t)bits : dtype == TENON_I32 ? (int32_t)bits : (int64_t)bits;
 }
 
-static double load(const Job* job, int number, const Place* place) {
+static Number converted(Number value, int64_t dtype) {
+    if (dtype == TENON_BOOL) return value != 0;
+    if (dtype <= TENON_F64) return dtype == TENON_F32 ? (float)value : (double)value;
+    return wrapped((uint64_t)(fabsl(value) < 0x1p63 ? (int64_t)value : INT64_MIN), dtype);
+}
+
+static Number load(const Job* job, int number, const Place* place) {
     const Operand* operand = &job->plan->operands[number];
     const int64_t at = offset_of(operand, place);
     const void* data = operand->is_immediate ? (const void*)&job->immediates[number] : job->operands[number];
     switch (operand->dtype) {
         case TENON_F32: return ((const float*)data)[at];
         case TENON_F64: return ((const double*)data)[at];
-        case TENON_I64: return (double)((const int64_t*)data)[at];
+        case TENON_I64: return (Number)((const int64_t*)data)[at];
         case TENON_I32: return ((const int32_t*)data)[at];
         default: return ((const uint8_t*)data)[at];
     }
 }
 
-static void store(const Job* job, int number, const Place* place, double value) {
+static void store(const Job* job, int number, const Place* place, Number value) {
     const Operand* operand = &job->plan->operands[number];
     const int64_t at = offset_of(operand, place);
     void* data = job->operands[number];
     switch (operand->dtype) {
         case TENON_F32: ((float*)data)[at] = (float)value; break;
-        case TENON_F64: ((double*)data)[at] = value; break;
-        case TENON_I64: ((int64_t*)data)[at] = (int64_t)value; break;
-        case TENON_I32: ((int32_t*)data)[at] = (int32_t)value; break;
+        case TENON_F64: ((double*)data)[at] = (double)value; break;
+        case TENON_I64: ((int64_t*)data)[at] = (int64_t)converted(value, TENON_I64); break;
+        case TENON_I32: ((int32_t*)data)[at] = (int32_t)converted(value, TENON_I32); break;
         default: ((uint8_t*)data)[at] = (uint8_t)converted(value, operand->dtype);
     }
 }
 
-static double unary(int64_t opcode, double a) {
+static Number unary(int64_t opcode, Number a) {
     static double (*const from_exp[])(double) = {exp,  expm1, log,  log1p, sin, cos,   tan,  asin,     acos,
                                                  atan, sinh,  cosh, tanh,  erf, floor, ceil, nearbyint};
     switch (opcode) {
         case TENON_OP_CAST: return a;
         case TENON_OP_NEG: return -a;
-        case TENON_OP_ABS: return fabs(a);
+        case TENON_OP_ABS: return fabsl(a);
         case TENON_OP_NOT: return a == 0;
         case TENON_OP_SQRT: return sqrt(a);
         case TENON_OP_RSQRT: return 1 / sqrt(a);
@@ -102,13 +106,13 @@ static double unary(int64_t opcode, double a) {
     }
 }
 
-static double binary(int64_t opcode, double a, double b) {
+static Number binary(int64_t opcode, Number a, Number b) {
     switch (opcode) {
         case TENON_OP_ADD: return a + b;
         case TENON_OP_SUB: return a - b;
         case TENON_OP_MUL: return a * b;
         case TENON_OP_DIV: return a / b;
-        case TENON_OP_REM: return fmod(a, b);
+        case TENON_OP_REM: return fmodl(a, b);
         case TENON_OP_POW: return pow(a, b);
         case TENON_OP_MIN: return isnan(a) || a < b ? a : b;
         case TENON_OP_MAX: return isnan(a) || a > b ? a : b;
@@ -121,16 +125,29 @@ static double binary(int64_t opcode, double a, double b) {
     }
 }
 
-static double evaluate(const Job* job, const int64_t* words, const Place* place, int64_t position) {
-    const double* values = job->workspace;
+/* Integers wrap, and a quotient is exact. */
+static Number whole_binary(int64_t opcode, int64_t dtype, int64_t a, int64_t b) {
+    switch (opcode) {
+        case TENON_OP_ADD: return wrapped((uint64_t)a + (uint64_t)b, dtype);
+        case TENON_OP_SUB: return wrapped((uint64_t)a - (uint64_t)b, dtype);
+        case TENON_OP_MUL: return wrapped((uint64_t)a * (uint64_t)b, dtype);
+        case TENON_OP_DIV: return b == 0 || b == -1 ? -(Number)a : (Number)(int64_t)(a / b);
+        default: return binary(opcode, a, b);
+    }
+}
+
+static Number evaluate(const Job* job, const int64_t* words, const Place* place, int64_t position) {
+    const Number* values = job->workspace;
     double real;
     memcpy(&real, &words[2], sizeof real);
     switch (words[0]) {
         case TENON_OP_INPUT: return load(job, (int)words[2], place);
-        case TENON_OP_CONSTANT: return words[1] <= TENON_F64 ? real : (double)words[2];
-        case TENON_OP_INDEX: return (double)position;
+        case TENON_OP_CONSTANT: return words[1] <= TENON_F64 ? real : (Number)words[2];
+        case TENON_OP_INDEX: return (Number)position;
         case TENON_OP_SELECT: return values[words[2]] != 0 ? values[words[3]] : values[words[4]];
         default:
+            if (words[0] >= TENON_OP_ADD && (words[1] == TENON_I64 || words[1] == TENON_I32))
+                return whole_binary(words[0], words[1], (int64_t)values[words[2]], (int64_t)values[words[3]]);
             return words[0] < TENON_OP_ADD ? unary(words[0], values[words[2]])
                                            : binary(words[0], values[words[2]], values[words[3]]);
     }
@@ -163,16 +180,16 @@ static void reduce(const Job* job) {
 
     for (int64_t position = 0; position < output->count; ++position) {
         const Place place = place_of(output, position);
-        double result = load(job, 0, &place);
+        Number result = load(job, 0, &place);
         int64_t winner = 0;
         for (int64_t at = 1; at < group.count; ++at) {
             Place member = place_of(&group, at);
             for (int axis = 0; axis < group.rank; ++axis) member.index[axis] += place.index[axis];
-            const double combined = binary(opcode, result, load(job, 0, &member));
+            const Number combined = binary(opcode, result, load(job, 0, &member));
             if (combined != result && !isnan(result)) winner = at;
             result = combined;
         }
-        store(job, 1, &place, strncmp(kind, "arg", 3) == 0 ? (double)winner : result);
+        store(job, 1, &place, strncmp(kind, "arg", 3) == 0 ? (Number)winner : result);
     }
 }
 
@@ -183,7 +200,7 @@ static void matmul(const Job* job) {
         const Place place = place_of(output, position);
         Place left = place;
         Place right = place;
-        double total = 0;
+        Number total = 0;
         for (int64_t at = 0; at < job->plan->operands[0].shape[last]; ++at) {
             left.index[last] = right.index[last - 1] = at;
             total += load(job, 0, &left) * load(job, 1, &right);
@@ -295,7 +312,7 @@ static tenon_status prepare(void* context, const tenon_problem* problem, void** 
         return status;
     }
     *result = plan;
-    *workspace_size = word_count / TENON_INSTRUCTION_WORDS * sizeof(double);
+    *workspace_size = word_count / TENON_INSTRUCTION_WORDS * sizeof(Number);
     return TENON_OK;
 }
 

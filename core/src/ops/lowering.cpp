@@ -1,0 +1,79 @@
+#include "lowering.hpp"
+
+#include <tenon/core/base_ops.hpp>
+
+#include "lowered_program.hpp"
+#include "program_words.hpp"
+
+namespace tenon::internal {
+namespace {
+
+bool is_named(const Op& op, std::string_view name) {
+    return op.name == name;
+}
+
+/// `gather` and `scatter` only move elements, so each plane can go by itself.
+void move_planes(const Op& op, const Call& call) {
+    const Arrays sources = planes_of(*call.inputs[0]);
+    const Arrays values = call.inputs.size() > 2 ? planes_of(*call.inputs[2]) : Arrays();
+    const Arrays outputs = planes_of(*call.outputs[0]);
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+        SmallVector<ArrayRef, 3> inputs{sources[at], call.inputs[1]};
+        if (!values.empty()) inputs.push_back(values[at]);
+        apply(op, inputs, call.attributes, {outputs[at]});
+    }
+}
+
+/// Computes in the type in which values are held. An op that orders u64s gets them with the top bit flipped.
+void run_widened(const Op& op, const Call& call) {
+    const bool orders = is_named(op, "sort") || (&op == &base::reduce_op && call.attributes.text("kind") != "sum" &&
+                                                 call.attributes.text("kind") != "prod");
+    const auto convert = [&](const Array& from, const Array& to) {
+        constexpr auto flipped = [](Value x) { return x + -0x1p63; };
+        if (!orders || (from.dtype() != DType::u64 && to.dtype() != DType::u64)) return base::copy(from, to);
+        base::map(expression::formula_of<decltype(flipped), 1>.program(DType::i64), {from}, {to});
+    };
+    std::vector<Array> inputs;
+    for (const ArrayRef input : call.inputs) {
+        const LayoutPtr wide = Layout::ordered_like(compute_type(input->dtype()), input->shape(), input->layout());
+        convert(*input, inputs.emplace_back(Array::empty(wide, input->device())));
+    }
+    const Arrays results = apply(op, std::vector<ArrayRef>(inputs.begin(), inputs.end()), call.attributes);
+    for (std::size_t at = 0; at < results.size(); ++at) convert(results[at], *call.outputs[at]);
+}
+
+}  // namespace
+
+int minor_version_of(const Signature& signature, const Layouts& outputs) {
+    int version = 0;
+    const auto note = [&](DType dtype) { version = std::max(version, traits_of(dtype).since); };
+    for (const ArrayRef input : signature.inputs) {
+        if (input) note(input->dtype());
+    }
+    for (const LayoutPtr& output : outputs) {
+        if (output) note(output->dtype());
+    }
+    for (const Attribute& attribute : signature.attributes.all()) {
+        const Shape& words = attribute.integers;
+        if (attribute.name.starts_with("layout.") && !words.empty() && is_dtype(words[0]))
+            note(static_cast<DType>(words[0]));
+        if (attribute.name != "program" && !attribute.name.ends_with(".program")) continue;
+        for (std::size_t at = 0; at + TENON_INSTRUCTION_WORDS <= words.size(); at += TENON_INSTRUCTION_WORDS) {
+            if (is_dtype(words[at + 1])) note(static_cast<DType>(words[at + 1]));
+            if (plugin::Instruction{static_cast<int>(words[at])}.is_bitwise()) version = std::max(version, 1);
+        }
+    }
+    return version;
+}
+
+bool can_lower(const Op& op) {
+    return &op == &base::map_op || &op == &base::reduce_op || &op == &base::matmul_op || &op == &base::gather_op ||
+           is_named(op, "scatter") || is_named(op, "sort");
+}
+
+void lower(const Op& op, const Call& call) {
+    if (&op == &base::map_op) return run_lowered_map(call);
+    (&op == &base::gather_op || is_named(op, "scatter") ? move_planes : run_widened)(op, call);
+}
+
+}  // namespace tenon::internal

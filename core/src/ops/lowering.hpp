@@ -1,0 +1,17 @@
+// The dtypes and opcodes of ABI 1.1, for kernels that know only those of 1.0.
+#pragma once
+
+#include <tenon/core/op.hpp>
+
+namespace tenon::internal {
+
+/// The earliest minor version of the ABI that has every dtype and opcode of a problem, those inside a region included.
+int minor_version_of(const Signature& signature, const Layouts& outputs);
+
+/// Whether it is one of the ops that take integers of any size and have no decomposition.
+bool can_lower(const Op& op);
+
+/// Fills the outputs of such an op by applying ops of ABI 1.0.
+void lower(const Op& op, const Call& call);
+
+}  // namespace tenon::internal
