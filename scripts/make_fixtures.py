@@ -9,9 +9,11 @@ from fixtures import (
     elementwise,
     formulas,
     images,
+    integers,
     layers,
     norms,
     patterns,
+    positions,
     products,
     reductions,
     sequences,
@@ -33,15 +35,19 @@ MODULES = (
     patterns,
     statistics,
     products,
+    integers,
+    positions,
 )
 
-# An op's cases lie in a folder of its name, under the name of the module that made them unless it is listed here.
+# An op's cases lie in a folder of its name, under the name of the first module with one unless it is listed here.
 FAMILIES = {
     "activations": f"{elementwise.ACTIVATIONS} {formulas.ACTIVATIONS}",
     "losses": formulas.LOSSES,
     "functions": f"{elementwise.ANYWHERE} sqrt rsqrt log log1p tan asin acos",
     "logic": f"{elementwise.COMPARISONS} allclose equal isclose isfinite isinf isnan where "
-    "bitwise_and bitwise_not bitwise_or bitwise_xor logical_and logical_not logical_or logical_xor",
+    "logical_and logical_not logical_or logical_xor",
+    "integers": "bitwise_and bitwise_not bitwise_or bitwise_xor",
+    "sequences": "rotary_embedding",
     "creation": "arange eye full full_like linspace one_hot ones ones_like tensor zeros zeros_like",
     "indexing": f"gather index index_put_ index_select masked_fill nonzero scatter scatter_add {patterns.SLICES}",
 }
@@ -57,11 +63,12 @@ def main() -> None:
     for family in FAMILIES | modules:
         shutil.rmtree(folder / family, ignore_errors=True)
     family_of = {op: family for family, ops in FAMILIES.items() for op in ops.split()}
+    writer = Writer()
     for name, module in modules.items():
-        writer = Writer()
         module.add_cases(writer)
-        for op in writer.cases:
-            writer.save(op, folder / family_of.get(op, name) / op)
+        family_of = dict.fromkeys(writer.cases, name) | family_of
+    for op in writer.cases:
+        writer.save(op, folder / family_of[op] / op)
 
 
 if __name__ == "__main__":

@@ -83,10 +83,9 @@ TEST_P(Autograd, GivesSecondDerivativesOrSaysItCannot) {
     EXPECT_CLOSE(first, 0.855341);
     EXPECT_CLOSE(grad(first, x), 1.209464);
 
-    const Tensor image = randn({2, 2, 2, 2}, {.requires_grad = true});
-    const Tensor slope =
-        grad(sum(batch_norm(image, {}, {}, {.training = true}) * image.detach()), image, {.create_graph = true});
-    EXPECT_ERROR((slope + image).sum().backward(), "batch_norm", "no second derivative");
+    const Tensor series = randn({2, 2, 2}, {.requires_grad = true});
+    const Tensor slope = grad(sum(nn::GRU(2, 2)(series).output), series, {.create_graph = true});
+    EXPECT_ERROR((slope + series).sum().backward(), "no second derivative");
 }
 
 TEST_P(Autograd, AChangedSavedTensorIsAnError) {

@@ -253,7 +253,8 @@ void sample_pool(Sampler& s) {
     const std::int64_t batch = s.between(1, 3);
     const std::int64_t positions = s.by_size(30, 600, 14'000) / (batch * channels) / Rank;
     const Windows windows = draw_windows(s, Rank, positions + 1, true, IsMax);
-    s.input("input", s.floating(), image_shape(s, batch, channels, windows.image), {.image = true});
+    const DType dtype = IsMax && !s.is_smooth() && s.chance(0.1) ? s.integral() : s.floating();
+    s.input("input", dtype, image_shape(s, batch, channels, windows.image), {.image = true});
     s.set("kernel_size", windows.size);
     if (windows.stride != windows.size) s.set("stride", windows.stride);
     s.set("padding", windows.padding);
@@ -359,9 +360,9 @@ constexpr Row rows[] = {
     {"local_share_conv2d", call_local_share, sample_local_share, heavy},
     {"unfold", call_unfold, sample_columns<false>},
     {"fold", call_fold, sample_columns<true>},
-    {"max_pool1d", max_pool<max_pool1d>, sample_pool<1, true>, once_differentiable},
-    {"max_pool2d", max_pool<max_pool2d>, sample_pool<2, true>, layer | once_differentiable},
-    {"max_pool3d", max_pool<max_pool3d>, sample_pool<3, true>, once_differentiable},
+    {"max_pool1d", max_pool<max_pool1d>, sample_pool<1, true>},
+    {"max_pool2d", max_pool<max_pool2d>, sample_pool<2, true>, layer},
+    {"max_pool3d", max_pool<max_pool3d>, sample_pool<3, true>},
     {"avg_pool1d", avg_pool<avg_pool1d>, sample_pool<1, false>},
     {"avg_pool2d", avg_pool<avg_pool2d>, sample_pool<2, false>, layer},
     {"avg_pool3d", avg_pool<avg_pool3d>, sample_pool<3, false>},
@@ -369,7 +370,7 @@ constexpr Row rows[] = {
     {"adaptive_avg_pool2d", adaptive_pool<adaptive_avg_pool2d>, sample_adaptive_pool<2>, heavy},
     {"adaptive_avg_pool3d", adaptive_pool<adaptive_avg_pool3d>, sample_adaptive_pool<3>},
     {"interpolate", call_interpolate, sample_interpolate, heavy},
-    {"batch_norm", call_batch_norm, sample_batch_norm, layer | once_differentiable},
+    {"batch_norm", call_batch_norm, sample_batch_norm, layer},
 };
 
 }  // namespace

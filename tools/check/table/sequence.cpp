@@ -151,7 +151,31 @@ Outputs call_attention(Arguments& a) {
                                         {.attn_mask = a.optional_tensor("attn_mask"),
                                          .dropout_p = a.real("dropout_p", 0),
                                          .is_causal = a.flag("is_causal"),
-                                         .scale = a.has("scale") ? std::optional(a.real("scale")) : std::nullopt});
+                                         .scale = a.has("scale") ? std::optional(a.real("scale")) : std::nullopt,
+                                         .enable_gqa = a.flag("enable_gqa"),
+                                         .key_lengths = a.optional_tensor("key_lengths"),
+                                         .query_positions = a.optional_tensor("query_positions"),
+                                         .window = a.optional_integer("window")});
+}
+
+Outputs call_rotary(Arguments& a) {
+    return rotary_embedding(a.input(), a.optional_tensor("positions"),
+                            {.base = a.real("base", 10000),
+                             .interleaved = a.flag("interleaved"),
+                             .frequencies = a.optional_tensor("frequencies")});
+}
+
+void sample_rotary(Sampler& s) {
+    Shape shape = s.shape(2, 4);
+    shape.back() *= 2;
+    s.input("input", s.floating(), shape);
+    const std::int64_t length = shape[shape.size() - 2];
+    const Shape positions = shape.size() > 2 && s.chance(0.5) ? Shape(shape[0], length) : Shape(length);
+    s.maybe("positions", s.tensor(DType::i64, positions, {.low = 0, .high = 40}));
+    s.maybe("interleaved", true);
+    if (!s.maybe("base", s.real(10, 1e5)))
+        s.maybe("frequencies", s.tensor(compute_type(s.floating()), s.between(0, shape.back() / 2),
+                                        {.low = 0, .high = 1, .specials = Specials::none}));
 }
 
 /// `[batch..., rows, columns]`, often with the rows of all heads side by side, as a projection leaves them.
@@ -195,7 +219,25 @@ void sample_plain_attention(Sampler& s) {
         s.input(name, head_matrices(s, batch, rows, width, {.specials = Specials::none}));
 }
 
+/// Fewer key heads than query heads, and the options that a padded batch or a cache needs.
+void sample_grouped_attention(Sampler& s) {
+    const std::int64_t sequences = s.between(1, 3), key_heads = s.between(1, 2), heads = key_heads * s.between(1, 3);
+    const std::int64_t queries = s.between(1, s.by_size(4, 20, 70)), keys = s.between(1, s.by_size(6, 50, 150));
+    const std::int64_t width = s.by_size(3, 16, 32);
+    const Fill fill{.low = -1, .high = 1, .specials = Specials::none};
+    s.input("query", head_matrices(s, {sequences, heads}, queries, width, fill));
+    for (const char* name : {"key", "value"})
+        s.input(name, head_matrices(s, {sequences, key_heads}, keys, width, fill));
+    s.set("enable_gqa", true);
+    s.maybe("is_causal", true);
+    for (const char* name : {"key_lengths", "query_positions"})
+        s.maybe(name, s.tensor(DType::i64, sequences, {.low = 0, .high = static_cast<double>(keys)}));
+    if (s.chance(0.3)) s.set("window", s.between(1, keys));
+    if (s.chance(0.3)) s.input("attn_mask", attention_mask(s, s.broadcastable({sequences, heads, queries, keys})));
+}
+
 void sample_attention(Sampler& s) {
+    if (s.chance(0.2)) return sample_grouped_attention(s);
     if (s.size() != Sampler::Size::small && s.chance(0.3)) return sample_plain_attention(s);
     const Shape batch = s.sizes(s.pick({0, 1, 2, 2, 2, 3}), s.between(1, s.by_size(6, 4, 2)));
     const std::int64_t least = s.by_size(s.chance(0.08) ? 0 : 1, 1, 60);
@@ -284,8 +326,9 @@ constexpr Row rows[] = {
     {"rnn_relu_cell", call_cell<rnn_relu_cell>, sample_cell<1>},
     {"gru_cell", call_cell<gru_cell>, sample_cell<3>},
     {"lstm_cell", call_lstm_cell, sample_cell<4>},
-    {"scaled_dot_product_attention", with_seed<call_attention>, sample_attention, layer | once_differentiable},
-    {"multi_head_attention_forward", with_seed<call_multihead>, sample_multihead, once_differentiable},
+    {"scaled_dot_product_attention", with_seed<call_attention>, sample_attention, layer},
+    {"rotary_embedding", call_rotary, sample_rotary},
+    {"multi_head_attention_forward", with_seed<call_multihead>, sample_multihead},
 };
 
 }  // namespace

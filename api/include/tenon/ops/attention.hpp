@@ -16,12 +16,35 @@ struct AttentionOptions {
     bool is_causal = false;
     /// 1 / sqrt(E) if left out.
     std::optional<double> scale = {};
+    /// Lets the key and value have fewer heads, along axis -3. Each serves a run of the query's heads.
+    bool enable_gqa = false;
+    /// Integers, `[N]` along the first axis or 0-d. A sequence's keys from its length on are hidden.
+    Tensor key_lengths = {};
+    /// Likewise: the key at which each sequence's first query stands, for `is_causal` and `window`. It is 0 if left
+    /// out.
+    Tensor query_positions = {};
+    /// A query sees only the keys that are fewer than this many places from it.
+    std::optional<std::int64_t> window = {};
 };
 
 /// `softmax(query key^T scale) value` for query `[..., L, E]`, key `[..., S, E]` and value `[..., S, V]`, whose leading
 /// axes broadcast. A query that may attend to no key gives zeros.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
+
+/// Options of `rotary_embedding`.
+struct RotaryOptions {
+    /// Pair `i` of `n` turns by `base^(-i / n)` radians for each position.
+    double base = 10000;
+    /// Whether pairs are neighbours, as in GPT-J, instead of `i` and `i + n`, as in Hugging Face's Llama.
+    bool interleaved = false;
+    /// `[n]` radians for each position, in place of `base`'s. Features after the first `2 n` stay as they are.
+    Tensor frequencies = {};
+};
+
+/// Turns pairs of the features of `[..., L, E]` by their positions: `[L]`, `[N, L]` along the first axis, or 0 to L
+/// - 1.
+Tensor rotary_embedding(const Tensor& input, const Tensor& positions = {}, const RotaryOptions& options = {});
 
 /// The parameters of multi-head attention, and how they are used.
 struct MultiheadProjections {

@@ -16,7 +16,7 @@ struct BatchNormFuncOptions {
 };
 
 /// Normalises `[N, C, ...]` over all axes but 1. Training uses the batch's statistics and moves the running ones, which
-/// may then be undefined, in place; it has no second derivative.
+/// may then be undefined, in place.
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                   const BatchNormFuncOptions& options = {});
 

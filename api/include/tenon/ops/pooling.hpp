@@ -17,7 +17,7 @@ struct MaxPoolOptions {
     bool ceil_mode = false;
 };
 
-/// NaN wins, and the first maximum gets the gradient. There is no second derivative.
+/// NaN wins, and the first maximum gets the gradient. These take integers too.
 Tensor max_pool1d(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool2d(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool3d(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options = {});

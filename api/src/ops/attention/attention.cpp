@@ -1,20 +1,17 @@
-// Scaled dot-product attention. The decompositions round where fused kernels do: scores stay wide, and probabilities
+// The attention ops. The decompositions round where fused kernels do: scores stay wide, and probabilities
 // and their gradients take the operands' dtype before they are multiplied.
+#include "attention.hpp"
+
 #include <tenon/ops.hpp>
-#include <tenon/ops/attention.hpp>
 #include <tenon/pointwise.hpp>
 
 #include <cmath>
 
 #include "ops/composite.hpp"
-#include "tensor/axes.hpp"
-#include "tensor/image_order.hpp"
 #include "tensor/promotion.hpp"
 
-namespace tenon {
+namespace tenon::internal {
 namespace {
-
-using namespace internal;
 
 /// The inputs of both ops. The forward one ends after the seed.
 enum Input { query_in, key_in, value_in, mask_in, seed_in, result_in, logsumexp_in, grad_in };
@@ -76,15 +73,17 @@ Tensor wide_products(const Tensor& a, const Tensor& b) {
     return matmul(widened(a), widened(b).transpose(2, 3));
 }
 
+Tensor causal_mask(const Tensor& scores) {
+    const TensorOptions here{.device = scores.device()};
+    return arange(scores.size(3), here) <= arange(scores.size(2), here).unsqueeze(1);
+}
+
 /// Scaled, and -inf where a query may not attend.
 Tensor masked_scores(const Call& call) {
     const Tensor scores = wide_products(input(call, query_in), input(call, key_in));
     const Tensor mask = input(call, mask_in);
     const bool is_bool = mask.defined() && mask.dtype() == DType::boolean;
-    const TensorOptions here{.device = scores.device()};
-    const Operand is_earlier = call.attributes.integer("causal") != 0
-                                   ? Operand(arange(scores.size(3), here) <= arange(scores.size(2), here).unsqueeze(1))
-                                   : Operand(1);
+    const Operand is_earlier = call.attributes.integer("causal") != 0 ? Operand(causal_mask(scores)) : Operand(1);
     const Operand is_allowed = is_bool ? Operand(mask) : Operand(1);
     const Operand bias = mask.defined() && !is_bool ? Operand(mask) : Operand(0);
     map_elements(scores.dtype(),
@@ -98,17 +97,17 @@ Tensor masked_scores(const Call& call) {
 }
 
 /// What dropout multiplies each of `scores` by.
-Operand dropout_factors(const Call& call, const Tensor& scores) {
-    const double p = call.attributes.real("dropout");
+Operand dropout_factors(ArrayRef seed_array, const Attributes& attributes, const Tensor& scores) {
+    const double p = attributes.real("dropout");
     if (p == 0) return 1;
     const Tensor factors = empty_like(scores);
-    map_elements(scores.dtype(),
-                 {call.inputs[seed_in], Array::immediate(std::int64_t{0}), Array::immediate(p),
-                  Array::immediate(p < 1 ? 1 / (1 - p) : 0)},
-                 [](Value seed, Value counter, Value rate, Value factor) {
-                     return where(random(seed, counter, DType::f32) < rate.as(DType::f32), 0, factor);
-                 },
-                 {factors});
+    map_elements(
+        scores.dtype(),
+        {seed_array, Array::immediate(std::int64_t{0}), Array::immediate(p), Array::immediate(p < 1 ? 1 / (1 - p) : 0)},
+        [](Value seed, Value counter, Value rate, Value factor) {
+            return where(random(seed, counter, DType::f32) < rate.as(DType::f32), 0, factor);
+        },
+        {factors});
     return factors;
 }
 
@@ -137,10 +136,12 @@ void decompose_forward(const Call& call) {
                      },
                      {output(call, 2).unsqueeze(3)});
     }
-    const Arrays weights = map_elements(value.dtype(), {powers, largest, total, dropout_factors(call, scores).tensor()},
-                                        [](Value power, Value top, Value all, Value factor) {
-                                            return where(top == -infinity, 0, power / all) * factor;
-                                        });
+    const Arrays weights =
+        map_elements(value.dtype(),
+                     {powers, largest, total, dropout_factors(input(call, seed_in), call.attributes, scores).tensor()},
+                     [](Value power, Value top, Value all, Value factor) {
+                         return where(top == -infinity, 0, power / all) * factor;
+                     });
     apply(base::matmul_op, {weights[0], value}, {}, {call.outputs[0]});
 }
 
@@ -153,7 +154,7 @@ void decompose_backward(const Call& call) {
     const Tensor mean_derivative = sum(widened(grad) * widened(input(call, result_in)), 3, true);
     const Tensor weight_derivatives = wide_products(grad, input(call, value_in));
     const Tensor logsumexp = input(call, logsumexp_in).unsqueeze(3);
-    const Operand factors = dropout_factors(call, scores);
+    const Operand factors = dropout_factors(input(call, seed_in), call.attributes, scores);
     const auto differentiate = [&](double scale, const Tensor& destination) {
         map_elements(
             scores.dtype(),
@@ -176,10 +177,6 @@ const Op& forward_op = define_op({.name = "attention", .shape_rule = forward_lay
 const Op& backward_op =
     define_op({.name = "attention_backward", .shape_rule = backward_layouts, .decompose = decompose_backward});
 
-Tensor with_dense_rows(const Tensor& tensor) {
-    return tensor.strides().back() == 1 ? tensor : tensor.contiguous();
-}
-
 /// Where a huge mask has swallowed part of a query's `logsumexp`, the backward op finds all its probabilities too large
 /// by one factor. Every gradient is linear in them and in `grad`, so scaling that puts it right.
 Tensor corrected(const Tensor& grad, const Tensor& logsumexp, const Tensor& correction) {
@@ -190,7 +187,24 @@ Tensor corrected(const Tensor& grad, const Tensor& logsumexp, const Tensor& corr
                                })[0]);
 }
 
-/// The composite, for operands of four axes.
+/// The backward op in ordinary ops, which store all scores.
+Grads differentiable_gradients(const Saved& saved, const Tensor& grad, const Attributes& attributes) {
+    const Tensor query = widened(saved[query_in]), key = widened(saved[key_in]), mask = saved[mask_in];
+    const double scale = attributes.real("scale");
+    Tensor scores = wide_products(query, key) * scale;
+    if (mask.defined()) scores = mask.dtype() == DType::boolean ? where(mask, scores, -infinity) : scores + mask;
+    if (attributes.integer("causal") != 0) scores = where(causal_mask(scores), scores, -infinity);
+    const Tensor sees_nothing = all(scores == -infinity, 3, true);
+    const Tensor probabilities = where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), 3));
+    const Tensor weights = probabilities * dropout_factors(saved[seed_in], attributes, scores);
+    const Tensor terms = weights * wide_products(grad, saved[value_in]);
+    const Tensor by_score = terms - probabilities * sum(terms, 3, true);
+    return {matmul(by_score, key) * scale, matmul(by_score.transpose(2, 3), query) * scale,
+            matmul(weights.transpose(2, 3), widened(grad)), saved.needs(mask_in) ? by_score : Tensor()};
+}
+
+}  // namespace
+
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
               const AttentionOptions& options) {
     const auto width = static_cast<double>(std::max<std::int64_t>(query.size(3), 1));
@@ -203,9 +217,9 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
     return record(result,
                   {.name = "scaled_dot_product_attention",
                    .inputs = {query, key, value, mask},
-                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]), Tensor(results[2])},
-                   .once_differentiable = true},
+                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]), Tensor(results[2])}},
                   [attributes](const Saved& saved, const Tensor& grad) {
+                      if (grad_enabled()) return differentiable_gradients(saved, grad, attributes);
                       const Arrays arrays = apply(backward_op,
                                                   {saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6],
                                                    with_dense_rows(corrected(grad, saved[6], saved[7]))},
@@ -216,74 +230,4 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
                   });
 }
 
-Shape leading_axes(const Tensor& tensor) {
-    return tensor.shape().part(0, tensor.dim() - 2);
-}
-
-/// Checks the three operands against each other, and gives the axes over which they broadcast.
-Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value) {
-    const auto refuse = [&] {
-        fail("query ", query.shape(), ", key ", key.shape(), " and value ", value.shape(),
-             " do not fit [..., L, E], [..., S, E] and [..., S, V]");
-    };
-    if (std::min({query.dim(), key.dim(), value.dim()}) < 2) refuse();
-    if (query.size(-1) != key.size(-1) || key.size(-2) != value.size(-2)) refuse();
-    if (key.dtype() != query.dtype() || value.dtype() != query.dtype())
-        fail("the query is ", query.dtype(), ", the key ", key.dtype(), " and the value ", value.dtype());
-    Shape batch = leading_axes(query);
-    try {
-        batch = broadcast_shapes(broadcast_shapes(batch, leading_axes(key)), leading_axes(value));
-    } catch (const Error&) {
-        refuse();
-    }
-    return batch;
-}
-
-/// `matrices` broadcast to `[batch..., rows, columns]`, with the batch as exactly two axes.
-Tensor as_heads(const Tensor& matrices, Shape batch, std::int64_t rows, std::int64_t columns) {
-    const std::int64_t heads = batch.empty() ? 1 : batch.back();
-    const Shape merged{batch.empty() ? 1 : batch.part(0, batch.size() - 1).numel(), heads, rows, columns};
-    batch.append(Shape(rows, columns));
-    const Tensor whole = matrices.shape() == batch ? matrices : matrices.expand(batch);
-    return batch == merged ? whole : internal::regrouped(whole, merged);
-}
-
-Tensor checked_mask(const Tensor& mask, const Tensor& query, const Shape& batch, std::int64_t keys) {
-    if (!mask.defined()) return mask;
-    if (mask.dtype() != DType::boolean && !is_floating(mask.dtype()))
-        fail("attn_mask must be bool or floating, but is ", mask.array().layout());
-    const Tensor converted = is_floating(mask.dtype()) ? mask.to(compute_type(query.dtype())) : mask;
-    try {
-        return as_heads(converted, batch, query.size(-2), keys);
-    } catch (const OutOfMemory&) {
-        throw;
-    } catch (const Error&) {
-        Shape scores = batch;
-        scores.append(Shape(query.size(-2), keys));
-        fail("attn_mask ", mask.shape(), " does not broadcast to the scores, which are ", scores);
-    }
-}
-
-}  // namespace
-
-Tensor scaled_dot_product_attention(const Tensor& given_query, const Tensor& given_key, const Tensor& given_value,
-                                    const AttentionOptions& options) {
-    require_floating("scaled_dot_product_attention", given_query, "query");
-    return named("scaled_dot_product_attention", [&] {
-        const Tensor query = autocast_down(given_query);
-        const Tensor key = autocast_down(given_key);
-        const Tensor value = autocast_down(given_value);
-        Shape shape = checked_batch(query, key, value);
-        if (!(options.dropout_p >= 0 && options.dropout_p <= 1))
-            fail("dropout_p must be in [0, 1], but is ", options.dropout_p);
-        if (options.scale && !std::isfinite(*options.scale)) fail("the scale is ", *options.scale);
-
-        const auto heads = [&](const Tensor& x) { return as_heads(with_dense_rows(x), shape, x.size(-2), x.size(-1)); };
-        const Tensor mask = checked_mask(options.attn_mask, query, shape, key.size(-2));
-        const Tensor result = attend(heads(query), heads(key), heads(value), mask, options);
-        shape.append(Shape(query.size(-2), value.size(-1)));
-        return shape == result.shape() ? result : result.reshape(shape);
-    });
-}
-
-}  // namespace tenon
+}  // namespace tenon::internal

@@ -111,6 +111,18 @@ Tensor channel_vector(const char* role, const Tensor& vector, const Tensor& x, i
     return vector.to(wide).contiguous();
 }
 
+/// The backward op in ordinary ops, with the statistics taken again so that they depend on `x`.
+Grads differentiable_gradients(const Tensor& grad, const Tensor& x, const Tensor& weight, double eps) {
+    const Axes axes = all_but_channels(x.dim());
+    const Tensor centred = x - mean(x, axes, true);
+    const Tensor rstd = rsqrt(mean(centred * centred, axes, true) + eps);
+    const Tensor normalised = centred * rstd;
+    const Tensor by_weight = sum(grad * normalised, axes, true);
+    const Tensor by_bias = sum(grad, axes, true);
+    const Tensor through_statistics = (by_bias + normalised * by_weight) / values_per_channel(x.shape());
+    return {(grad - through_statistics) * (rstd * per_channel(weight, x)), by_weight.flatten(), by_bias.flatten()};
+}
+
 Tensor train(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
              const Tensor& running_var, const BatchNormFuncOptions& options) {
     const bool tracks = running_mean.defined() && !is_recomputing();
@@ -128,9 +140,10 @@ Tensor train(const Tensor& x, const Tensor& weight, const Tensor& bias, const Te
     return record(Tensor(results[0]),
                   {.name = "batch_norm",
                    .inputs = {x, weight, bias},
-                   .saved = {x, weight, Tensor(results[1]), Tensor(results[2])},
-                   .once_differentiable = true},
-                  [](const Saved& saved, const Tensor& grad) {
+                   .saved = {x, weight, Tensor(results[1]), Tensor(results[2])}},
+                  [eps = options.eps](const Saved& saved, const Tensor& grad) {
+                      if (grad_enabled())
+                          return differentiable_gradients(widened(grad), widened(saved[0]), saved[1], eps);
                       const Arrays grads =
                           apply(backward_op, {grad.channels_last(), saved[0], saved[1], saved[2], saved[3]});
                       return Grads{Tensor(grads[0]), Tensor(grads[1]), Tensor(grads[2])};

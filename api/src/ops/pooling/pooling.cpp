@@ -70,9 +70,12 @@ Tensor argmax_of(const Tensor& x, const Tensor& y, const Window& window) {
     return argmax(is_maximum, window.window_axes(), true);
 }
 
+Tensor offsets_in(const Window& window, Device device) {
+    return arange(window.size().numel(), {.device = device}).reshape(window.size());
+}
+
 Tensor unpooled(const Tensor& grad, const Tensor& argmax, const Window& window) {
-    const Tensor offsets = arange(window.size().numel(), {.device = grad.device()}).reshape(window.size());
-    return window.fold(where(argmax == offsets, per_window(widened(grad), window), 0));
+    return window.fold(where(argmax == offsets_in(window, grad.device()), per_window(widened(grad), window), 0));
 }
 
 void decompose_max_pool_backward(const Call& call) {
@@ -183,6 +186,35 @@ Attributes pool_attributes(const Axes& size, const Options& options, std::int64_
             std::move(extra)};
 }
 
+Tensor max_pool_of_integers(const Tensor& x, const Attributes& attributes) {
+    const Window window = window_for(x.shape(), attributes);
+    const std::int64_t lowest = lowest_whole(x.dtype());
+    if (size_of(x.dtype()) > 2) return amax(window.unfold(x, lowest), window.window_axes()).channels_last();
+    // f32 holds these exactly, and has kernels. A window of nothing but padding gives -inf there.
+    return clamp(run(max_pool_op, {x.to(DType::f32)}, attributes), lowest).to(x.dtype());
+}
+
+Tensor take_at_maxima(const Tensor& image, const Tensor& x, const Tensor& y, const Attributes& attributes);
+
+/// The gradient of max pooling from `x` to `y`. It is linear in `grad`, with the next function as its adjoint.
+Tensor send_to_maxima(const Tensor& grad, const Tensor& x, const Tensor& y, const Attributes& attributes) {
+    return record(run(max_pool_backward_op, {grad.channels_last(), x, y}, attributes),
+                  {.name = "max_pool_backward", .inputs = {grad}, .saved = {x, y}},
+                  [attributes](const Saved& saved, const Tensor& image) {
+                      return Grads{take_at_maxima(image, saved[0], saved[1], attributes)};
+                  });
+}
+
+Tensor take_at_maxima(const Tensor& image, const Tensor& x, const Tensor& y, const Attributes& attributes) {
+    const Window window = window_for(x.shape(), attributes);
+    const Tensor is_taken = argmax_of(x.detach(), y.detach(), window) == offsets_in(window, x.device());
+    return record(sum(where(is_taken, window.unfold(image.detach(), 0), 0), window.window_axes()),
+                  {.name = "max_pool", .inputs = {image}, .saved = {x, y}},
+                  [attributes](const Saved& saved, const Tensor& grad) {
+                      return Grads{send_to_maxima(grad, saved[0], saved[1], attributes)};
+                  });
+}
+
 Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
                 const MaxPoolOptions& options) {
     return named(name, [&] {
@@ -190,12 +222,12 @@ Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const 
             pool_attributes(size, options, rank, {"dilation", per_axis("dilation", options.dilation, rank)});
         return with_batch_axis(input, rank, [&](const Tensor& batch) {
             const Tensor x = batch.channels_last();
+            if (kind_of(x.dtype()) == 1) return max_pool_of_integers(x, attributes);
             const Tensor y = run(max_pool_op, {x}, attributes);
-            return record(
-                y, {.name = name, .inputs = {x}, .saved = {x, y}, .once_differentiable = true},
-                [attributes](const Saved& saved, const Tensor& grad) {
-                    return Grads{run(max_pool_backward_op, {grad.channels_last(), saved[0], saved[1]}, attributes)};
-                });
+            return record(y, {.name = name, .inputs = {x}, .saved = {x, y}},
+                          [attributes](const Saved& saved, const Tensor& grad) {
+                              return Grads{send_to_maxima(grad, saved[0], saved[1], attributes)};
+                          });
         });
     });
 }
