@@ -2,16 +2,19 @@
 """Times the training steps of `tenon bench` in PyTorch and in Tenon, turn and turn about, and prints their ratios.
 
     scripts/compare.py --device cuda --chart docs/speed-gpu.svg
+    scripts/compare.py --ops --seconds 0.3     # every op of the table instead, or those that are named
 
 It needs PyTorch, and Matplotlib for a chart. Both sides get the threads that the process may use.
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -71,6 +74,42 @@ def compare(arguments: argparse.Namespace) -> Comparison:
     return result
 
 
+def compare_ops(arguments: argparse.Namespace) -> None:
+    """Prints PyTorch's time over Tenon's for each op, the slowest on its large input first."""
+    import torch
+    import torch_ops
+
+    torch.set_num_threads(arguments.threads)
+    spellings = torch_ops.Spellings()
+    settings = os.environ | {"TENON_BACKEND": arguments.device, "TENON_NUM_THREADS": str(arguments.threads)}
+    every_op = subprocess.check_output([arguments.tenon, "check", "--list"], text=True).split()
+    columns = [(size, key) for size in ("large", "small", "awkward") for key in ("forward_ms", "both_ways_ms")]
+    ratios: dict[str, dict[tuple[str, str], float]] = {}
+    for op in arguments.ops or [op for op in every_op if not op.startswith("internal.")]:
+        ratios[op] = {}
+        with tempfile.TemporaryDirectory() as folder:
+            command = [
+                arguments.tenon,
+                "bench",
+                "--seconds",
+                str(arguments.seconds),
+                "--save-inputs",
+                folder,
+                "--ops",
+                op,
+            ]
+            for line in map(json.loads, subprocess.check_output(command, env=settings, text=True).splitlines()):
+                theirs = torch_ops.time_line(line, Path(folder), spellings, arguments.seconds / 6, arguments.device)
+                ratios[op] |= {(line["input"], key): ms / line[key] for key, ms in theirs.items()}
+                print(json.dumps(line | {"pytorch": theirs}), file=sys.stderr, flush=True)
+
+    order = sorted(ratios, key=lambda op: min(ratios[op].get(column, math.inf) for column in columns[:2]))
+    rows = [[f"`{op}`", *(f"{ratios[op][each]:.2f}" if each in ratios[op] else "" for each in columns)] for op in order]
+    found = [[known[each] for known in ratios.values() if each in known] for each in columns]
+    rows.append(["geometric mean", *(f"{statistics.geometric_mean(each):.2f}" if each else "" for each in found)])
+    print_table(["speed-up", *(f"{size}, {key.removesuffix('_ms').replace('_', ' ')}" for size, key in columns)], rows)
+
+
 def print_table(head: list[str], rows: list[list[str]]) -> None:
     for cells in [head, ["---"] * len(head), *rows]:
         print("|", " | ".join(cells), "|")
@@ -118,6 +157,7 @@ def main() -> None:
     scripts = Path(__file__).parent
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="by default all")
+    parser.add_argument("--ops", nargs="*", help="time these single ops instead, or all")
     parser.add_argument("--device", choices=list(PEER_MODES), default="cpu")
     parser.add_argument("--batch", type=int, help="in place of each workload's own batch size")
     parser.add_argument("--size", type=int, help="in place of its length, image side or number of nodes")
@@ -134,6 +174,9 @@ def main() -> None:
     if arguments.turns < 1:
         parser.error("--turns must be at least 1")
 
+    if arguments.ops is not None:
+        compare_ops(arguments)
+        return
     result = compare(arguments)
     print_times(result)
     if arguments.device == "cuda":

@@ -10,10 +10,10 @@
 #include <numeric>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 
+#include "timing.hpp"
 #include "workloads.hpp"
 
 namespace tenon::tools {
@@ -21,14 +21,6 @@ namespace {
 
 constexpr int warm_up_steps = 3;
 constexpr int rounds = 7;
-
-/// Seconds per step, with the device's queue drained.
-double timed(const std::function<void()>& step, long count) {
-    const auto start = std::chrono::steady_clock::now();
-    for (long done = 0; done < count; ++done) step();
-    synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / static_cast<double>(count);
-}
 
 void measure(const std::string& workload, const std::string& mode, const BenchArguments& arguments) {
     manual_seed(0);

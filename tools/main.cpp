@@ -6,6 +6,7 @@
 
 #include "backends.hpp"
 #include "bench.hpp"
+#include "bench_ops.hpp"
 #include "check/command.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
@@ -35,15 +36,23 @@ int main(int argc, char** argv) try {
     check->add_flag("--list", testing.list, "Print the names of the ops");
 
     tools::BenchArguments timing;
-    CLI::App* bench = app.add_subcommand("bench", "Time training steps, and print a JSON line for each");
-    bench->add_option("workloads", timing.workloads, "What to time")
-        ->required()
-        ->check(CLI::IsMember(tools::workload_names()));
+    CLI::App* bench = app.add_subcommand("bench", "Time training steps or ops, and print a JSON line for each");
+    CLI::Option_group* subject = bench->add_option_group("What to time");
+    subject->require_option(1);
+    subject->add_option("workloads", timing.workloads, "Training steps")->check(CLI::IsMember(tools::workload_names()));
+    std::vector<std::string> timed_ops;
+    CLI::Option* ops = subject->add_option("--ops", timed_ops, "Single ops, or all if none is named")->expected(0, -1);
+    std::string inputs_folder;
+    bench
+        ->add_option("--save-inputs", inputs_folder,
+                     "With --ops, a folder for the inputs, so that a peer can time them")
+        ->needs(ops);
     bench->add_option("--modes", timing.modes, "How to run each step")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->check(CLI::IsMember({"eager", "compile"}));
-    bench->add_option("--seconds", timing.seconds, "Time spent measuring each line")->check(CLI::Range(0.0, 1e6));
+    bench->add_option("--seconds", timing.seconds, "Time spent measuring each line, or each op")
+        ->check(CLI::Range(0.0, 1e6));
     bench->add_option("--batch", timing.batch, "Another batch size")->check(CLI::Range(1, 1 << 30));
     bench->add_option("--size", timing.size, "Another length, image side or number of nodes")
         ->check(CLI::Range(1, 1 << 30));
@@ -73,7 +82,10 @@ int main(int argc, char** argv) try {
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
     if (*check) return check::run_command(testing);
-    return tools::run_benchmarks(timing);
+    if (!*ops) return tools::run_benchmarks(timing);
+    std::erase(timed_ops, "");
+    tools::time_ops(timed_ops, timing.seconds, inputs_folder);
+    return 0;
 } catch (const std::exception& error) {
     std::fprintf(stderr, "tenon: %s\n", error.what());
     return 1;
