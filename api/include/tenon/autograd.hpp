@@ -6,6 +6,7 @@
 #include <functional>
 
 namespace tenon::internal {
+class NanWatcher;
 class Node;
 }  // namespace tenon::internal
 
@@ -31,6 +32,19 @@ private:
 class NoGrad : GradMode {
 public:
     [[nodiscard]] NoGrad() : GradMode(false) {}
+};
+
+/// While it lives, an op of this thread that makes a NaN from inputs without one throws, forward or backward. It waits
+/// for every op, so use it only to find a fault.
+class DetectAnomaly {
+public:
+    [[nodiscard]] DetectAnomaly();
+    ~DetectAnomaly();
+    DetectAnomaly(const DetectAnomaly&) = delete;
+    DetectAnomaly& operator=(const DetectAnomaly&) = delete;
+
+private:
+    std::unique_ptr<internal::NanWatcher> watcher_;
 };
 
 /// Options of `grad`.

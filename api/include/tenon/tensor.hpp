@@ -3,6 +3,7 @@
 
 #include <tenon/core/error.hpp>
 #include <tenon/core/op.hpp>
+#include <tenon/hook.hpp>
 #include <tenon/scalar.hpp>
 
 #include <iosfwd>
@@ -16,7 +17,11 @@ class Generator;
 class Index;
 class Indexed;
 class Operand;
+class Tensor;
 struct ValuesAndIndices;
+struct VarianceOptions;
+
+using GradientHook = Hook<Tensor, Tensor>;
 
 namespace internal {
 /// The part of a tensor's state that inline functions read.
@@ -106,7 +111,8 @@ public:
     template <class T>
         requires StoredElement<std::remove_const_t<T>>
     std::span<T> span() const {
-        void* elements = host_address(dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>);
+        const bool is_u64 = std::is_unsigned_v<T> && sizeof(T) == 8 && dtype() == DType::u64;
+        void* elements = host_address(is_u64 ? DType::u64 : dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>);
         return {static_cast<T*>(elements), static_cast<std::size_t>(numel())};
     }
 
@@ -121,6 +127,7 @@ public:
     Tensor contiguous() const;
     /// With axis 1 innermost in memory, which is how convolution and pooling keep images.
     Tensor channels_last() const;
+    Tensor type_as(const Tensor& other) const { return to(other.dtype()); }
     Tensor clone() const;
     /// The same elements, outside the autograd graph.
     Tensor detach() const;
@@ -137,6 +144,10 @@ public:
     void backward(BackwardOptions options = {}) const;
     /// The same for a tensor of any shape, given the gradient with respect to it.
     void backward(const Tensor& gradient, BackwardOptions options = {}) const;
+    /// Calls `hook` with this tensor's whole gradient in each backward pass, before that goes any further.
+    HookHandle register_hook(GradientHook hook) const;
+    /// Makes a tensor that is no leaf collect its `grad()` too.
+    void retain_grad() const;
     /// Gives a leaf other elements, of any dtype or device, and keeps its identity.
     void set_data(const Tensor& data) const;
 
@@ -164,7 +175,7 @@ public:
     Indexed operator[](const Index& index) const;
     Indexed operator[](std::initializer_list<Index> indices) const;
 
-    // The free functions of the same names, for chaining.
+    // The free functions of the same names, for chaining. Those have the options that are left out here.
 
     Tensor reshape(const Shape& shape) const;
     Tensor view(const Shape& shape) const;
@@ -176,12 +187,28 @@ public:
     Tensor squeeze(const Axes& dims = {}) const;
     Tensor unsqueeze(std::int64_t dim) const;
     Tensor expand(const Shape& shape) const;
+    Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
+    Tensor view_as(const Tensor& other) const { return view(other.shape()); }
     Tensor repeat(const Shape& repeats) const;
     Tensor select(std::int64_t dim, std::int64_t index) const;
     Tensor slice(std::int64_t dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end = {},
                  std::int64_t step = 1) const;
     Tensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const;
     std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+    std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+    std::vector<Tensor> split(const Shape& sizes, std::int64_t dim = 0) const;
+    std::vector<Tensor> split(std::initializer_list<std::int64_t> sizes, std::int64_t dim = 0) const;
+    std::vector<Tensor> unbind(std::int64_t dim = 0) const;
+    Tensor movedim(const Axes& source, const Axes& destination) const;
+    Tensor flip(const Axes& dims) const;
+    Tensor roll(const Shape& shifts, const Axes& dims = {}) const;
+    Tensor rot90(std::int64_t k = 1, const Axes& dims = {0, 1}) const;
+    Tensor tile(const Shape& repeats) const;
+    Tensor repeat_interleave(std::int64_t repeats, std::optional<std::int64_t> dim = {}) const;
+    Tensor repeat_interleave(const Tensor& repeats, std::optional<std::int64_t> dim = {}) const;
+    Tensor tril(std::int64_t diagonal = 0) const;
+    Tensor triu(std::int64_t diagonal = 0) const;
+    Tensor diag(std::int64_t diagonal = 0) const;
 
     Tensor sum(const Axes& dims = {}, Flag keepdim = false) const;
     Tensor mean(const Axes& dims = {}, Flag keepdim = false) const;
@@ -193,6 +220,24 @@ public:
     Tensor min() const;
     ValuesAndIndices max(Axis dim, Flag keepdim = false) const;
     ValuesAndIndices min(Axis dim, Flag keepdim = false) const;
+    Tensor amax(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor amin(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor prod(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor var(const Axes& dims = {}) const;
+    Tensor var(const Axes& dims, const VarianceOptions& options) const;
+    /// `stddev`.
+    Tensor std(const Axes& dims = {}) const;
+    Tensor std(const Axes& dims, const VarianceOptions& options) const;
+    Tensor norm(double p = 2, const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor logsumexp(const Axes& dims = {}, Flag keepdim = false) const;
+    Tensor count_nonzero(const Axes& dims = {}) const;
+    Tensor cumsum(Axis dim) const;
+    ValuesAndIndices sort(Axis dim = -1, Flag descending = false) const;
+    Tensor argsort(Axis dim = -1, Flag descending = false) const;
+    ValuesAndIndices topk(std::int64_t k, Axis dim = -1, Flag largest = true) const;
+    ValuesAndIndices kthvalue(std::int64_t k, Axis dim = -1, Flag keepdim = false) const;
+    Tensor median() const;
+    ValuesAndIndices median(Axis dim, Flag keepdim = false) const;
 
     Tensor abs() const;
     Tensor sqrt() const;
@@ -201,12 +246,70 @@ public:
     Tensor tanh() const;
     Tensor sigmoid() const;
     Tensor relu() const;
+    Tensor neg() const;
+    Tensor sign() const;
+    Tensor rsqrt() const;
+    Tensor exp2() const;
+    Tensor expm1() const;
+    Tensor log2() const;
+    Tensor log10() const;
+    Tensor log1p() const;
+    Tensor sin() const;
+    Tensor cos() const;
+    Tensor tan() const;
+    Tensor asin() const;
+    Tensor acos() const;
+    Tensor atan() const;
+    Tensor sinh() const;
+    Tensor cosh() const;
+    Tensor asinh() const;
+    Tensor acosh() const;
+    Tensor atanh() const;
+    Tensor erf() const;
+    Tensor floor() const;
+    Tensor ceil() const;
+    Tensor round() const;
+    Tensor isnan() const;
+    Tensor isinf() const;
+    Tensor isfinite() const;
+    Tensor logical_not() const;
+    Tensor logical_and(const Tensor& other) const;
+    Tensor logical_or(const Tensor& other) const;
+    Tensor logical_xor(const Tensor& other) const;
+    Tensor bitwise_not() const;
+    Tensor bitwise_and(const Operand& other) const;
+    Tensor bitwise_or(const Operand& other) const;
+    Tensor bitwise_xor(const Operand& other) const;
+    Tensor minimum(const Operand& other) const;
+    Tensor maximum(const Operand& other) const;
+    Tensor remainder(const Operand& other) const;
+    Tensor fmod(const Operand& other) const;
+    Tensor floor_divide(const Operand& other) const;
+    Tensor atan2(const Operand& other) const;
+    Tensor lerp(const Operand& end, const Operand& weight) const;
+    Tensor nan_to_num() const;
+    bool equal(const Tensor& other) const;
+    bool allclose(const Tensor& other) const;
     Tensor pow(const Operand& exponent) const;
     Tensor clamp(const Operand& min, const Operand& max) const;
     Tensor masked_fill(const Tensor& mask, const Operand& value) const;
+    Tensor masked_scatter(const Tensor& mask, const Tensor& source) const;
+    Tensor gather(std::int64_t dim, const Tensor& index) const;
+    Tensor scatter(std::int64_t dim, const Tensor& index, const Operand& src) const;
+    Tensor scatter_add(std::int64_t dim, const Tensor& index, const Tensor& src) const;
+    Tensor index_select(std::int64_t dim, const Tensor& index) const;
+    Tensor index_add(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+    Tensor index_copy(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+    Tensor index_fill(std::int64_t dim, const Tensor& index, const Operand& value) const;
+    Tensor take_along_dim(const Tensor& indices, std::optional<std::int64_t> dim = {}) const;
+    Tensor nonzero() const;
     Tensor softmax(std::int64_t dim) const;
     Tensor log_softmax(std::int64_t dim) const;
     Tensor matmul(const Tensor& other) const;
+    Tensor mm(const Tensor& other) const;
+    Tensor bmm(const Tensor& other) const;
+    Tensor dot(const Tensor& other) const;
+    Tensor outer(const Tensor& other) const;
 
     /// For Tenon's own use.
     const std::shared_ptr<internal::TensorData>& internal_state() const { return data_; }

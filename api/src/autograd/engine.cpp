@@ -75,6 +75,22 @@ void accumulate_into_leaf(const Node& node, Tensor grad) {
     }
 }
 
+/// Shows a node's complete gradients to its hooks, which may replace them.
+void run_hooks(const Node& node, SmallVector<Tensor, 1>& grads) {
+    for (std::size_t at = 0; at < node.hooks.size(); ++at) {  // a hook may add another
+        const std::size_t output = node.hooks[at].first;
+        const auto hook = node.hooks[at].second.get();
+        if (!hook || !grads[output].defined()) continue;
+        // The hook may write to it, and other tensors' gradients may be the same memory.
+        if (!is_private(grads[output])) grads[output] = grads[output].clone();
+        Tensor replacement = (*hook)(grads[output]);
+        if (!replacement.defined()) continue;
+        if (replacement.shape() != grads[output].shape())
+            fail("a hook turned a gradient of shape ", grads[output].shape(), " into one of ", replacement.shape());
+        grads[output] = conform(std::move(replacement), node.outputs[output]);
+    }
+}
+
 /// Makes the results of a rule that cannot be differentiated throw when that is tried.
 void forbid_second_derivative(const Node& node, List<Tensor> incoming, Grads& results) {
     auto barrier = std::make_shared<Node>(node.name);
@@ -108,7 +124,9 @@ public:
     void deliver(const Edge& edge, Tensor grad) {
         Task& task = tasks_.at(edge.node.get());
         if (grad.defined()) add_to(task.grads[edge.output], conform(std::move(grad), edge.node->outputs[edge.output]));
-        if (--task.pending == 0 && edge.node->is_leaf() && targets_ == nullptr) {
+        if (--task.pending > 0) return;
+        run_hooks(*edge.node, task.grads);
+        if (edge.node->is_leaf() && targets_ == nullptr) {
             accumulate_into_leaf(*edge.node, std::move(task.grads[0]));
             if (listener_) listener_->on_complete(edge.node->leaf.lock().get());
         }
@@ -122,6 +140,7 @@ public:
                 run_node(*node, task);
             } catch (Error& error) {
                 error.attribute_to(text_of("backward of ", node->name));
+                if (node->layer) error.locate_in(*node->layer);
                 throw;
             }
         }

@@ -1,5 +1,7 @@
 #include "graph.hpp"
 
+#include <tenon/ops/math.hpp>
+
 #include <unordered_set>
 
 #include "compile/tracer.hpp"
@@ -40,6 +42,7 @@ Array SavedValue::get() const {
 Node::Node(const char* name) : name(name) {
     static std::atomic<std::uint64_t> count = 0;
     sequence = count.fetch_add(1, std::memory_order_relaxed);
+    if (const LayerName* running = running_layer()) layer = *running;
 }
 
 Node::~Node() {
@@ -180,6 +183,26 @@ Tensor& Tensor::grad() const {
     internal::TensorImpl& impl = internal::impl_of(*this);
     internal::TracedGradients::note(internal_state());
     return impl.grad;
+}
+
+HookHandle Tensor::register_hook(GradientHook hook) const {
+    const internal::Edge& edge = internal::edge_of(*this);
+    if (!edge.node) fail("register_hook: this tensor does not require a gradient");
+    auto& hooks = edge.node->hooks;
+    std::erase_if(hooks, [](const auto& each) { return !each.second.get(); });
+    return hooks.emplace_back(edge.output, std::move(hook)).second.handle();
+}
+
+void Tensor::retain_grad() const {
+    if (is_leaf() && requires_grad()) return;
+    if (std::exchange(internal::impl_of(*this).retains_grad, requires_grad())) return;
+    named("retain_grad", [&] {
+        if (!requires_grad()) fail("this tensor does not require a gradient");
+        register_hook([tensor = std::weak_ptr(data_)](const Tensor& grad) {
+            if (const auto impl = std::static_pointer_cast<internal::TensorImpl>(tensor.lock()))
+                impl->grad = impl->grad.defined() ? impl->grad + grad : grad.clone();
+        });
+    });
 }
 
 void Tensor::set_data(const Tensor& data) const {

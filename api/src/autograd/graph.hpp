@@ -3,6 +3,8 @@
 
 #include <tenon/autograd.hpp>
 
+#include "anomaly.hpp"
+
 namespace tenon::internal {
 
 /// One output of a node.
@@ -15,6 +17,7 @@ struct TensorImpl : TensorData {
     /// Where this tensor's gradient goes; no node if it needs none.
     Edge edge;
     Tensor grad;
+    bool retains_grad = false;
     /// For a view, the tensor that is no view whose memory it shares.
     Tensor base;
     /// A base counts the in-place writes that gave it a new history. A view holds the count that its edge is from.
@@ -80,6 +83,9 @@ public:
     bool once_differentiable = false;
     Backward backward;
     std::weak_ptr<TensorData> leaf;
+    /// Each with the output whose gradient it is given.
+    std::vector<std::pair<std::size_t, HookSlot<GradientHook>>> hooks;
+    LayerName layer;
 };
 
 /// The leaves that a backward pass from `tensor` would reach.

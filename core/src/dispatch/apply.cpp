@@ -6,6 +6,7 @@
 
 #include "array/lineage.hpp"
 #include "array/recorder.hpp"
+#include "array/watcher.hpp"
 #include "collectives.hpp"
 #include "execute.hpp"
 
@@ -18,6 +19,12 @@ thread_local int untimed_depth = 0;
 Arrays record_or_dispatch(const Op& op, const Signature& signature) {
     Recorder* recorder = Recorder::active();
     return recorder != nullptr ? recorder->add_op(op, signature) : dispatch(op, signature);
+}
+
+Arrays show_to_watcher(const Op& op, const Signature& signature) {
+    const auto restore = [](Watcher* watcher) { Watcher::active = watcher; };
+    const std::unique_ptr<Watcher, decltype(restore)> watcher(std::exchange(Watcher::active, nullptr));
+    return watcher->apply(op, signature);
 }
 
 void make_ready(List<ArrayRef> operands, Storage::Access access) {
@@ -121,6 +128,7 @@ Arrays dispatch(const Op& op, const Signature& signature) {
 Arrays apply(const Op& op, List<ArrayRef> inputs, const Attributes& attributes, List<ArrayRef> destinations) {
     try {
         const Signature signature{inputs, attributes, destinations};
+        if (internal::Watcher::active != nullptr && !is_decomposing()) return internal::show_to_watcher(op, signature);
         Arrays outputs = internal::record_or_dispatch(op, signature);
         if (internal::Lineage::is_followed() && !is_decomposing()) internal::Lineage::note(op, signature, outputs);
         return outputs;

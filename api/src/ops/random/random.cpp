@@ -130,7 +130,7 @@ const Tensor& Tensor::normal_(double mean, double deviation, Generator* generato
     draw_into(*this, dtype(), generator, mean, deviation, [](Value seed, Value counter, Value centre, Value spread) {
         const Value radius = expression::sqrt(-2 * expression::log(1 - random(seed, counter, working_type())));
         const Value turn = random(seed, counter.as(DType::i64) + 0x1p62, working_type());
-        return centre + spread * radius * sin((turn - 0.5) * std::numbers::pi);
+        return centre + spread * radius * expression::sin((turn - 0.5) * std::numbers::pi);
     });
     return *this;
 }

@@ -11,7 +11,8 @@
 #pragma GCC visibility push(default)
 namespace tenon {
 
-/// The base of everything that Tenon throws. The message reads "op: what went wrong".
+/// The base of everything that Tenon throws. The message reads "op: what went wrong", or within a model "layer: op:
+/// ...".
 class Error : public std::exception {
 public:
     explicit Error(std::string message) : message_(std::move(message)) {}
@@ -22,8 +23,13 @@ public:
     /// Puts `op` at the front of the message, in place of an op that was named before.
     void attribute_to(std::string_view op);
 
+    /// Puts the name of a layer before that. The first one to be given, which is the innermost, stays.
+    void locate_in(std::string_view layer);
+    bool is_located() const { return place_size_ > 0; }
+
 private:
     std::string message_;
+    std::size_t place_size_ = 0;
     std::size_t prefix_size_ = 0;
 };
 
