@@ -41,6 +41,8 @@ tenon_add_tests(api)
 find_package(ZLIB REQUIRED)
 target_link_libraries(api_tests PRIVATE ZLIB::ZLIB)
 
+add_dependencies(api_tests tenon_frozen_device)
+
 # Only where handles are addresses can a replay's results be parts of its arena.
 add_test(NAME toy_with_addresses COMMAND api_tests --gtest_filter=RandomGraphs.*)
 set_tests_properties(toy_with_addresses PROPERTIES ENVIRONMENT TOY_HAS_ADDRESSES=1)
@@ -57,7 +59,7 @@ add_subdirectory(distributed)
 
 tenon_add_tests(fuzz)
 set_source_files_properties(api/data/file_formats_test.cpp api/data/image_folder_test.cpp api/data/image_test.cpp
-                            api/training/released_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
+                            api/nn/pytorch_modules_test.cpp api/training/released_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
 tenon_add_tests(plugins)

@@ -31,6 +31,8 @@
 #include <tenon/nn/moving_average.hpp>
 #include <tenon/nn/recurrent.hpp>
 #include <tenon/nn/sequential.hpp>
+#include <tenon/nn/transformer.hpp>
+#include <tenon/nn/weight_norms.hpp>
 #include <tenon/ops.hpp>
 #include <tenon/optim/algorithms.hpp>
 #include <tenon/optim/clip.hpp>

@@ -6,6 +6,9 @@
 
 #include <cmath>
 
+#include "nn/initial_values.hpp"
+#include "tensor/promotion.hpp"
+
 namespace tenon::models {
 namespace {
 
@@ -28,8 +31,8 @@ const GPT2Config& checked(const GPT2Config& config) {
 }
 
 void check_tokens(const Tensor& tokens, std::int64_t limit) {
-    if (tokens.dim() != 2 || (tokens.dtype() != DType::i64 && tokens.dtype() != DType::i32))
-        fail("the tokens must be i64 or i32 of shape [N, T], but are ", tokens.array().layout());
+    if (tokens.dim() != 2 || !internal::is_index_type(tokens.dtype()))
+        fail("the tokens must be integers of shape [N, T], but are ", tokens.array().layout());
     if (tokens.size(1) > limit) fail("tokens ", tokens.shape(), " are longer than the ", limit, " positions there are");
 }
 
@@ -66,7 +69,7 @@ void KeyValueCache::clear() const {
 
 // In memory the weight is `[out, in]`, the order in which `linear` makes its gradient.
 GPT2::Projection::Projection(std::int64_t inputs, std::int64_t outputs, double deviation)
-    : weight(normal(0, deviation, {outputs, inputs}).t()), bias(zeros(outputs)) {}
+    : weight((internal::initial_normal({outputs, inputs}) * deviation).t()), bias(zeros(outputs)) {}
 
 Tensor GPT2::Projection::operator()(const Tensor& input) const {
     return linear(input, weight.t(), bias);

@@ -1,8 +1,9 @@
 #include <tenon/nn/attention.hpp>
 #include <tenon/ops/create.hpp>
-#include <tenon/ops/random.hpp>
 
 #include <cmath>
+
+#include "initial_values.hpp"
 
 namespace tenon::nn {
 namespace {
@@ -22,16 +23,17 @@ std::int64_t checked_width(std::int64_t embed_dim, std::int64_t num_heads, const
 
 Parameter xavier_matrix(std::int64_t rows, std::int64_t columns) {
     const double bound = std::sqrt(6 / static_cast<double>(rows + columns));
-    return Parameter(uniform(-bound, bound, {rows, columns}));
+    return Parameter(internal::initial_uniform({rows, columns}, bound));
 }
 
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                                        const MultiheadAttentionOptions& options)
-    : out_proj(checked_width(embed_dim, num_heads, options), embed_dim, {.bias = options.bias}),
+    : out_proj(checked_width(embed_dim, num_heads, options), embed_dim, {options.bias, options.dtype, options.device}),
       num_heads_(num_heads),
       options_(options) {
+    const InitScope scope({options.dtype, options.device});
     const std::int64_t kdim = options.kdim.value_or(embed_dim);
     const std::int64_t vdim = options.vdim.value_or(embed_dim);
     if (kdim == embed_dim && vdim == embed_dim) {
@@ -58,8 +60,10 @@ OutputAndWeights MultiheadAttention::operator()(const Tensor& query, const Tenso
                                            .out_proj_bias = out_proj.bias,
                                            .dropout_p = is_training() ? options_.dropout : 0,
                                            .batch_first = options_.batch_first};
-    return named("MultiheadAttention",
-                 [&] { return multi_head_attention_forward(query, key, value, projections, options); });
+    return call(query, [&](const Tensor& x) {
+        return named("MultiheadAttention",
+                     [&] { return multi_head_attention_forward(x, key, value, projections, options); });
+    });
 }
 
 }  // namespace tenon::nn

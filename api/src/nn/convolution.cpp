@@ -31,6 +31,7 @@ Conv<Rank>::Conv(std::int64_t in_channels, std::int64_t out_channels, const Axes
                  const ConvOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups} {
     named(text_of("Conv", Rank, "d"), [&] {
+        const InitScope scope({options.dtype, options.device});
         check_channels(in_channels, out_channels, options.groups);
         weight = initial_filters({out_channels, in_channels / options.groups}, kernel_size, Rank);
         if (options.bias) bias = Parameter(initial_values(out_channels, fan_in(weight.shape())));
@@ -39,8 +40,13 @@ Conv<Rank>::Conv(std::int64_t in_channels, std::int64_t out_channels, const Axes
 
 template <int Rank>
 Tensor Conv<Rank>::operator()(const Tensor& input) const {
+    return call(input, [&](const Tensor& x) { return with_weight(x, weight); });
+}
+
+template <int Rank>
+Tensor Conv<Rank>::with_weight(const Tensor& input, const Tensor& other_weight) const {
     constexpr decltype(&conv1d) by_rank[] = {conv1d, conv2d, conv3d};
-    return by_rank[Rank - 1](input, weight, bias, options_);
+    return by_rank[Rank - 1](input, other_weight, bias, options_);
 }
 
 template class Conv<1>;
@@ -52,6 +58,7 @@ ConvTranspose<Rank>::ConvTranspose(std::int64_t in_channels, std::int64_t out_ch
                                    const ConvTransposeOptions& options)
     : options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
     named(text_of("ConvTranspose", Rank, "d"), [&] {
+        const InitScope scope({options.dtype, options.device});
         check_channels(in_channels, out_channels, options.groups);
         weight = initial_filters({in_channels, out_channels / options.groups}, kernel_size, Rank);
         if (options.bias) bias = Parameter(initial_values(out_channels, fan_in(weight.shape())));
@@ -60,8 +67,13 @@ ConvTranspose<Rank>::ConvTranspose(std::int64_t in_channels, std::int64_t out_ch
 
 template <int Rank>
 Tensor ConvTranspose<Rank>::operator()(const Tensor& input) const {
+    return call(input, [&](const Tensor& x) { return with_weight(x, weight); });
+}
+
+template <int Rank>
+Tensor ConvTranspose<Rank>::with_weight(const Tensor& input, const Tensor& other_weight) const {
     constexpr decltype(&conv_transpose1d) by_rank[] = {conv_transpose1d, conv_transpose2d, conv_transpose3d};
-    return by_rank[Rank - 1](input, weight, bias, options_);
+    return by_rank[Rank - 1](input, other_weight, bias, options_);
 }
 
 template class ConvTranspose<1>;
@@ -72,6 +84,7 @@ LocalShareConv2d::LocalShareConv2d(std::int64_t in_channels, std::int64_t out_ch
                                    const Axes& grid, const LocalShareConvOptions& options)
     : options_{options.stride, options.padding} {
     named("LocalShareConv2d", [&] {
+        const InitScope scope({options.dtype, options.device});
         check_channels(in_channels, out_channels, options.groups);
         Shape filter = in_channels / options.groups;
         filter.append(checked_per_axis("kernel_size", kernel_size, 2, 1));

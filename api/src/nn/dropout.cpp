@@ -9,7 +9,7 @@ Dropout::Dropout(double p) : p_(p) {
 }
 
 Tensor Dropout::operator()(const Tensor& input) const {
-    return dropout(input, p_, is_training());
+    return call(input, [&](const Tensor& x) { return dropout(x, p_, is_training()); });
 }
 
 template <int Rank>
@@ -19,8 +19,8 @@ ChannelDropout<Rank>::ChannelDropout(double p) : p_(p) {
 
 template <int Rank>
 Tensor ChannelDropout<Rank>::operator()(const Tensor& input) const {
-    constexpr decltype(&dropout1d) by_rank[] = {dropout1d, dropout2d, dropout3d};
-    return by_rank[Rank - 1](input, p_, is_training());
+    static constexpr decltype(&dropout1d) by_rank[] = {dropout1d, dropout2d, dropout3d};
+    return call(input, [&](const Tensor& x) { return by_rank[Rank - 1](x, p_, is_training()); });
 }
 
 template class ChannelDropout<1>;

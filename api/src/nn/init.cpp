@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "initial_values.hpp"
 #include "tensor/axes.hpp"
 
 namespace tenon::nn::init {
@@ -96,6 +97,7 @@ const Tensor& xavier_normal_(const Tensor& weight, double gain, Generator* gener
 const Tensor& orthogonal_(const Tensor& weight, double gain, Generator* generator) {
     require_weight("orthogonal_", weight);
     if (weight.numel() == 0) return weight;
+    if (internal::skips_init()) return constant_(weight, NAN);
     const NoGrad no_grad;
     const std::int64_t rows = weight.size(0);
     const std::int64_t columns = weight.numel() / rows;
@@ -107,12 +109,12 @@ const Tensor& orthogonal_(const Tensor& weight, double gain, Generator* generato
 
 const Tensor& normal_(const Tensor& tensor, double mean, double deviation, Generator* generator) {
     const NoGrad no_grad;
-    return tensor.normal_(mean, deviation, generator);
+    return internal::skips_init() ? tensor.fill_(NAN) : tensor.normal_(mean, deviation, generator);
 }
 
 const Tensor& uniform_(const Tensor& tensor, double low, double high, Generator* generator) {
     const NoGrad no_grad;
-    return tensor.uniform_(low, high, generator);
+    return internal::skips_init() ? tensor.fill_(NAN) : tensor.uniform_(low, high, generator);
 }
 
 const Tensor& constant_(const Tensor& tensor, Scalar value) {

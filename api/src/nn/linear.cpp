@@ -8,12 +8,17 @@ namespace tenon::nn {
 using internal::initial_values;
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options) {
+    const InitScope scope({options.dtype, options.device});
     weight = Parameter(named("Linear", [&] { return initial_values({out_features, in_features}, in_features); }));
     if (options.bias) bias = Parameter(initial_values(out_features, in_features));
 }
 
 Tensor Linear::operator()(const Tensor& input) const {
-    return linear(input, weight, bias);
+    return call(input, [&](const Tensor& x) { return with_weight(x, weight); });
+}
+
+Tensor Linear::with_weight(const Tensor& input, const Tensor& other_weight) const {
+    return linear(input, other_weight, bias);
 }
 
 }  // namespace tenon::nn

@@ -2,6 +2,8 @@
 
 #include <unordered_set>
 
+#include "initial_values.hpp"
+#include "module_place.hpp"
 #include "type_name.hpp"
 
 namespace tenon::nn {
@@ -49,12 +51,28 @@ void stand_in_for(const Kind& member, internal::StandIns& stand_ins) {
 
 }  // namespace
 
-Parameter::Parameter(const Tensor& initial) : Tensor(initial.detach().requires_grad_()) {}
+Parameter::Parameter(const Tensor& initial) : Tensor(internal::placed(initial.detach()).requires_grad_()) {}
+
+Buffer::Buffer(const Tensor& initial, BufferOptions options)
+    : Tensor(internal::placed(initial.detach())), options_(options) {}
+
+Module::Module() : place_(internal::ModulePlace::make(*this)) {}
+
+Module::Module(Module&& other) noexcept
+    : Listable(other),
+      is_training_(other.is_training_),
+      listing_(other.listing_),
+      hooks_(other.hooks_),
+      place_(internal::ModulePlace::make(*this)) {
+    internal::ModulePlace::note_move(other, *this);
+}
 
 Module::~Module() = default;
 
 Module& Module::operator=(Module&& other) noexcept {
     is_training_ = other.is_training_;
+    hooks_ = other.hooks_;
+    internal::ModulePlace::note_move(other, *this);
     return *this;
 }
 
@@ -138,6 +156,7 @@ void Module::zero_grad() const {
 
 Members::Members(const Module& root) {
     add("", root);
+    internal::ModulePlace::note_root(root);
     for (const auto& [module, known, accounted] : finished_) {
         const bool holds_one = internal::holds_unlisted(*module, known, accounted);
         const char* container = holds_one ? nullptr : internal::find_unlisted_container(*module, known, accounted);
@@ -147,6 +166,10 @@ Members::Members(const Module& root) {
             " that its TENON_MEMBERS does not list, so it would not be trained, moved or saved. List it, or name it in "
             "TENON_UNLISTED if that is meant");
     }
+}
+
+std::weak_ptr<const Module*> Members::watch(const Module& module) {
+    return std::shared_ptr<const Module*>(module.place_, &module.place_->module);
 }
 
 std::string_view Members::take_name(std::string_view& names) {
@@ -178,6 +201,10 @@ bool Members::claim(std::string_view name, const void* member) {
 }
 
 void Members::add_module(std::string_view name, const Module& module, std::size_t size) {
+    if (std::ranges::count(open_, &module) > 0)
+        fail("TENON_MEMBERS: ", join(prefix_, name), " is a module that it lies in; name it in TENON_UNLISTED");
+    if (!open_.empty()) internal::ModulePlace::note_member(module, *open_.back(), name);
+    open_.push_back(&module);
     std::string outer_prefix = std::exchange(prefix_, join(prefix_, name));
     const std::size_t outer_owner = std::exchange(owner_, modules.size());
     modules.emplace_back(prefix_, &module);
@@ -187,8 +214,11 @@ void Members::add_module(std::string_view name, const Module& module, std::size_
     if (modules.size() > 1) internal::mark_listed(module);
     module.list_members(*this);
     follow(module.listing_.get(), module);
-    module.tenon_list_latest(*this);
-    module.tenon_leave_out_latest(*this);
+    if (!takes_only_enrolled_) {
+        module.tenon_list_latest(*this);
+        module.tenon_leave_out_latest(*this);
+    }
+    open_.pop_back();
     if (!std::string_view(typeid(module).name()).starts_with("N5tenon2nn")) finished_.push_back(std::move(extent_));
     extent_ = std::move(outer_extent);
     claimed_ = std::move(outer_claims);

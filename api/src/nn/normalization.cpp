@@ -25,7 +25,9 @@ constexpr const char* instance_norm_names[] = {"InstanceNorm1d", "InstanceNorm2d
 
 }  // namespace
 
-ChannelNorm::ChannelNorm(const char* name, std::int64_t num_features, bool affine, bool track_running_stats) {
+ChannelNorm::ChannelNorm(const char* name, std::int64_t num_features, bool affine, bool track_running_stats,
+                         const InitOptions& init) {
+    const InitScope scope(init);
     if (num_features < 1) fail(name, ": num_features is ", num_features);
     if (affine) {
         weight = Parameter(ones(num_features));
@@ -40,28 +42,32 @@ ChannelNorm::ChannelNorm(const char* name, std::int64_t num_features, bool affin
 
 template <int Rank>
 BatchNorm<Rank>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
-    : ChannelNorm(batch_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats),
+    : ChannelNorm(batch_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats,
+                  {options.dtype, options.device}),
       num_features_(num_features),
       options_(options) {}
 
 template <int Rank>
 Tensor BatchNorm<Rank>::operator()(const Tensor& input) const {
-    named(batch_norm_names[Rank - 1], [&] {
-        constexpr const char* shapes[] = {"[N, C] or [N, C, L]", "[N, C, H, W]", "[N, C, D, H, W]"};
-        if (input.dim() != Rank + 2 && (Rank != 1 || input.dim() != 2))
-            fail("the input must be ", shapes[Rank - 1], ", but has shape ", input.shape());
-        check_channels(input, num_features_);
+    return call(input, [&](const Tensor& x) {
+        named(batch_norm_names[Rank - 1], [&] {
+            constexpr const char* shapes[] = {"[N, C] or [N, C, L]", "[N, C, H, W]", "[N, C, D, H, W]"};
+            if (x.dim() != Rank + 2 && (Rank != 1 || x.dim() != 2))
+                fail("the input must be ", shapes[Rank - 1], ", but has shape ", x.shape());
+            check_channels(x, num_features_);
+        });
+        Tensor result = batch_norm(x, running_mean, running_var,
+                                   {.weight = weight,
+                                    .bias = bias,
+                                    .training = is_training() || !options_.track_running_stats,
+                                    .momentum = options_.momentum,
+                                    .eps = options_.eps});
+        if (is_training() && options_.track_running_stats && !internal::is_recomputing()) {
+            map_elements(DType::i64, {num_batches_tracked}, [](Value count) { return count + 1; },
+                         {num_batches_tracked});
+        }
+        return result;
     });
-    Tensor result = batch_norm(input, running_mean, running_var,
-                               {.weight = weight,
-                                .bias = bias,
-                                .training = is_training() || !options_.track_running_stats,
-                                .momentum = options_.momentum,
-                                .eps = options_.eps});
-    if (is_training() && options_.track_running_stats && !internal::is_recomputing()) {
-        map_elements(DType::i64, {num_batches_tracked}, [](Value count) { return count + 1; }, {num_batches_tracked});
-    }
-    return result;
 }
 
 template class BatchNorm<1>;
@@ -70,22 +76,25 @@ template class BatchNorm<3>;
 
 template <int Rank>
 InstanceNorm<Rank>::InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options)
-    : ChannelNorm(instance_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats),
+    : ChannelNorm(instance_norm_names[Rank - 1], num_features, options.affine, options.track_running_stats,
+                  {options.dtype, options.device}),
       num_features_(num_features),
       options_(options) {}
 
 template <int Rank>
 Tensor InstanceNorm<Rank>::operator()(const Tensor& input) const {
-    return named(instance_norm_names[Rank - 1], [&] {
-        return internal::with_batch_axis(input, Rank, [&](const Tensor& batch) {
-            check_channels(batch, num_features_);
-            return instance_norm(batch, {.running_mean = running_mean,
-                                         .running_var = running_var,
-                                         .weight = weight,
-                                         .bias = bias,
-                                         .use_input_stats = !options_.track_running_stats || is_training(),
-                                         .momentum = options_.momentum,
-                                         .eps = options_.eps});
+    return call(input, [&](const Tensor& x) {
+        return named(instance_norm_names[Rank - 1], [&] {
+            return internal::with_batch_axis(x, Rank, [&](const Tensor& batch) {
+                check_channels(batch, num_features_);
+                return instance_norm(batch, {.running_mean = running_mean,
+                                             .running_var = running_var,
+                                             .weight = weight,
+                                             .bias = bias,
+                                             .use_input_stats = !options_.track_running_stats || is_training(),
+                                             .momentum = options_.momentum,
+                                             .eps = options_.eps});
+            });
         });
     });
 }
@@ -99,35 +108,40 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const G
     if (num_groups < 1 || num_channels < 1 || num_channels % num_groups != 0)
         fail("GroupNorm: ", num_channels, " channels cannot form ", num_groups, " groups");
     if (!options.affine) return;
+    const InitScope scope({options.dtype, options.device});
     weight = Parameter(ones(num_channels));
     bias = Parameter(zeros(num_channels));
 }
 
 Tensor GroupNorm::operator()(const Tensor& input) const {
-    named("GroupNorm", [&] { check_channels(input, num_channels_); });
-    return group_norm(input, num_groups_, {weight, bias, eps_});
+    return call(input, [&](const Tensor& x) {
+        named("GroupNorm", [&] { check_channels(x, num_channels_); });
+        return group_norm(x, num_groups_, {weight, bias, eps_});
+    });
 }
 
 LayerNorm::LayerNorm(Shape normalized_shape, const LayerNormOptions& options)
     : normalized_shape_(std::move(normalized_shape)), eps_(options.eps) {
     check_normalized_shape("LayerNorm", normalized_shape_);
     if (!options.elementwise_affine) return;
+    const InitScope scope({options.dtype, options.device});
     weight = Parameter(ones(normalized_shape_));
     if (options.bias) bias = Parameter(zeros(normalized_shape_));
 }
 
 Tensor LayerNorm::operator()(const Tensor& input) const {
-    return layer_norm(input, normalized_shape_, {weight, bias, eps_});
+    return call(input, [&](const Tensor& x) { return layer_norm(x, normalized_shape_, {weight, bias, eps_}); });
 }
 
 RMSNorm::RMSNorm(Shape normalized_shape, const RMSNormOptions& options)
     : normalized_shape_(std::move(normalized_shape)), eps_(options.eps) {
     check_normalized_shape("RMSNorm", normalized_shape_);
+    const InitScope scope({options.dtype, options.device});
     if (options.elementwise_affine) weight = Parameter(ones(normalized_shape_));
 }
 
 Tensor RMSNorm::operator()(const Tensor& input) const {
-    return rms_norm(input, normalized_shape_, {weight, eps_});
+    return call(input, [&](const Tensor& x) { return rms_norm(x, normalized_shape_, {weight, eps_}); });
 }
 
 }  // namespace tenon::nn

@@ -28,6 +28,7 @@ RecurrentLayers::RecurrentLayers(const char* name, std::int64_t gates, std::int6
     if (options.num_layers < 1) fail(name, ": num_layers is ", options.num_layers);
     if (!(options.dropout >= 0 && options.dropout <= 1))
         fail(name, ": dropout must be in [0, 1], but is ", options.dropout);
+    const InitScope scope({options.dtype, options.device});
     constexpr const char* kinds[] = {"weight_ih_l", "weight_hh_l", "bias_ih_l", "bias_hh_l"};
     const std::int64_t directions = options.bidirectional ? 2 : 1;
     for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
@@ -58,30 +59,34 @@ Tensors RecurrentLayers::params() const {
 
 RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
     : RecurrentLayers("RNN", 1, input_size, hidden_size,
-                      {options.num_layers, options.bias, options.batch_first, options.dropout, options.bidirectional}),
+                      {options.num_layers, options.bias, options.batch_first, options.dropout, options.bidirectional,
+                       options.dtype, options.device}),
       nonlinearity_(options.nonlinearity) {}
 
 OutputAndState<Tensor> RNN::operator()(const Tensor& input, const Tensor& hx, const Tensor& lengths) const {
-    return (nonlinearity_ == Nonlinearity::tanh ? rnn_tanh : rnn_relu)(input, hx, params(), call_options(lengths));
+    return call(input, [&](const Tensor& x) {
+        return (nonlinearity_ == Nonlinearity::tanh ? rnn_tanh : rnn_relu)(x, hx, params(), call_options(lengths));
+    });
 }
 
 GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
     : RecurrentLayers("GRU", 3, input_size, hidden_size, options) {}
 
 OutputAndState<Tensor> GRU::operator()(const Tensor& input, const Tensor& hx, const Tensor& lengths) const {
-    return gru(input, hx, params(), call_options(lengths));
+    return call(input, [&](const Tensor& x) { return gru(x, hx, params(), call_options(lengths)); });
 }
 
 LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
     : RecurrentLayers("LSTM", 4, input_size, hidden_size, options) {}
 
 OutputAndState<LSTMState> LSTM::operator()(const Tensor& input, const LSTMState& hx, const Tensor& lengths) const {
-    return lstm(input, hx, params(), call_options(lengths));
+    return call(input, [&](const Tensor& x) { return lstm(x, hx, params(), call_options(lengths)); });
 }
 
 RecurrentCell::RecurrentCell(const char* name, std::int64_t gates, std::int64_t input_size, std::int64_t hidden_size,
-                             bool bias) {
-    std::vector<Parameter> parameters = initial_parameters(name, gates, input_size, hidden_size, bias);
+                             const CellOptions& options) {
+    const InitScope scope({options.dtype, options.device});
+    std::vector<Parameter> parameters = initial_parameters(name, gates, input_size, hidden_size, options.bias);
     parameters.resize(4);
     weight_ih = parameters[0];
     weight_hh = parameters[1];
@@ -90,25 +95,26 @@ RecurrentCell::RecurrentCell(const char* name, std::int64_t gates, std::int64_t 
 }
 
 RNNCell::RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options)
-    : RecurrentCell("RNNCell", 1, input_size, hidden_size, options.bias), nonlinearity_(options.nonlinearity) {}
+    : RecurrentCell("RNNCell", 1, input_size, hidden_size, {options.bias, options.dtype, options.device}),
+      nonlinearity_(options.nonlinearity) {}
 
 Tensor RNNCell::operator()(const Tensor& input, const Tensor& hx) const {
     const auto step = nonlinearity_ == Nonlinearity::tanh ? rnn_tanh_cell : rnn_relu_cell;
-    return step(input, hx, weight_ih, weight_hh, bias_ih, bias_hh);
+    return call(input, [&](const Tensor& x) { return step(x, hx, weight_ih, weight_hh, bias_ih, bias_hh); });
 }
 
 GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : RecurrentCell("GRUCell", 3, input_size, hidden_size, options.bias) {}
+    : RecurrentCell("GRUCell", 3, input_size, hidden_size, options) {}
 
 Tensor GRUCell::operator()(const Tensor& input, const Tensor& hx) const {
-    return gru_cell(input, hx, weight_ih, weight_hh, bias_ih, bias_hh);
+    return call(input, [&](const Tensor& x) { return gru_cell(x, hx, weight_ih, weight_hh, bias_ih, bias_hh); });
 }
 
 LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : RecurrentCell("LSTMCell", 4, input_size, hidden_size, options.bias) {}
+    : RecurrentCell("LSTMCell", 4, input_size, hidden_size, options) {}
 
 LSTMState LSTMCell::operator()(const Tensor& input, const LSTMState& hx) const {
-    return lstm_cell(input, hx, weight_ih, weight_hh, bias_ih, bias_hh);
+    return call(input, [&](const Tensor& x) { return lstm_cell(x, hx, weight_ih, weight_hh, bias_ih, bias_hh); });
 }
 
 }  // namespace tenon::nn

@@ -1,11 +1,21 @@
 #include <tenon/nn/sequential.hpp>
 
+#include "module_place.hpp"
+
 namespace tenon::nn {
 
 Tensor Sequential::operator()(const Tensor& input) const {
-    Tensor result = input;
-    for (const Step& step : steps_) result = step.call(*step.module, result);
-    return result;
+    return call(input, [&](Tensor result) {
+        for (const Step& step : steps_) {
+            try {
+                result = step.call(*step.module, result);
+            } catch (Error& error) {  // from a module that cannot name itself
+                if (!error.is_located()) error.locate_in(internal::ModulePlace::path_of(*step.module));
+                throw;
+            }
+        }
+        return result;
+    });
 }
 
 Module& Sequential::layer(std::int64_t index) const {

@@ -4,13 +4,17 @@
 
 namespace tenon::internal {
 
-class TensorCopies : public std::unordered_map<const TensorData*, Tensor> {};
+class Copies {
+public:
+    std::unordered_map<const TensorData*, Tensor> tensors;
+    std::unordered_map<const void*, std::shared_ptr<void>> modules;
+};
 
 StandIns::StandIns(const void* object, std::size_t size)
-    : object_(static_cast<const std::byte*>(object)), size_(size), tensors_(std::make_shared<TensorCopies>()) {}
+    : object_(static_cast<const std::byte*>(object)), size_(size), copies_(std::make_shared<Copies>()) {}
 
 StandIns::StandIns(const void* object, std::size_t size, const StandIns& outer)
-    : object_(static_cast<const std::byte*>(object)), size_(size), tensors_(outer.tensors_) {}
+    : object_(static_cast<const std::byte*>(object)), size_(size), copies_(outer.copies_) {}
 
 StandIns::~StandIns() {
     if (before_.empty()) return;
@@ -28,9 +32,13 @@ void StandIns::add(StandIn stand_in) {
 }
 
 Tensor StandIns::copy_of(const Tensor& tensor) const {
-    Tensor& copy = (*tensors_)[tensor.internal_state().get()];
+    Tensor& copy = copies_->tensors[tensor.internal_state().get()];
     if (!copy.defined()) copy = tensor.detach().clone().requires_grad_(tensor.requires_grad());
     return copy;
+}
+
+std::shared_ptr<void>& StandIns::shared_copy_of(const void* original) const {
+    return copies_->modules[original];
 }
 
 void StandIns::swap_in() {

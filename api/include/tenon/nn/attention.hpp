@@ -17,10 +17,12 @@ struct MultiheadAttentionOptions {
     std::optional<std::int64_t> vdim = {};
     /// Whether a batch is `[N, L, E]` instead of `[L, N, E]`.
     bool batch_first = false;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// `multi_head_attention_forward` with its parameters.
-class MultiheadAttention : public Module {
+class MultiheadAttention : public Hookable {
 public:
     MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads, const MultiheadAttentionOptions& options = {});
     OutputAndWeights operator()(const Tensor& query, const Tensor& key, const Tensor& value,

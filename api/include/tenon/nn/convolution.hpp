@@ -1,7 +1,7 @@
 // The layers of convolution and its kin.
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/nn/hooks.hpp>
 #include <tenon/ops/convolution.hpp>
 
 #pragma GCC visibility push(default)
@@ -14,14 +14,19 @@ struct ConvOptions {
     Axes dilation = 1;
     std::int64_t groups = 1;
     bool bias = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// A convolution over `Rank` spatial axes. Its weight is channels-last in memory.
 template <int Rank>
-class Conv : public Module {
+class Conv : public Hookable {
 public:
     Conv(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size, const ConvOptions& options = {});
     Tensor operator()(const Tensor& input) const;
+
+    /// The same with another weight, and without the hooks.
+    Tensor with_weight(const Tensor& input, const Tensor& other_weight) const;
 
     Parameter weight;
     Parameter bias;
@@ -43,15 +48,23 @@ struct ConvTransposeOptions {
     std::int64_t groups = 1;
     bool bias = true;
     Axes dilation = 1;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// A transposed convolution over `Rank` spatial axes. Its weight is channels-last in memory.
 template <int Rank>
-class ConvTranspose : public Module {
+class ConvTranspose : public Hookable {
 public:
+    /// Its weight has the outputs along axis 1.
+    static constexpr bool is_transposed = true;
+
     ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size,
                   const ConvTransposeOptions& options = {});
     Tensor operator()(const Tensor& input) const;
+
+    /// The same with another weight, and without the hooks.
+    Tensor with_weight(const Tensor& input, const Tensor& other_weight) const;
 
     Parameter weight;
     Parameter bias;
@@ -71,14 +84,18 @@ struct LocalShareConvOptions {
     Axes padding = 0;
     std::int64_t groups = 1;
     bool bias = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// `local_share_conv2d` as a layer, with `grid` rows and columns of regions. Each one's filters start as Conv2d's do.
-class LocalShareConv2d : public Module {
+class LocalShareConv2d : public Hookable {
 public:
     LocalShareConv2d(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size, const Axes& grid,
                      const LocalShareConvOptions& options = {});
-    Tensor operator()(const Tensor& input) const { return local_share_conv2d(input, weight, bias, options_); }
+    Tensor operator()(const Tensor& input) const {
+        return call(input, [&](const Tensor& x) { return local_share_conv2d(x, weight, bias, options_); });
+    }
 
     Parameter weight;
     Parameter bias;
@@ -89,12 +106,14 @@ private:
 };
 
 /// `unfold` as a layer.
-class Unfold : public Module {
+class Unfold : public Hookable {
 public:
     explicit Unfold(Axes kernel_size, UnfoldOptions options = {})
         : kernel_size_(std::move(kernel_size)), options_(std::move(options)) {}
 
-    Tensor operator()(const Tensor& input) const { return unfold(input, kernel_size_, options_); }
+    Tensor operator()(const Tensor& input) const {
+        return call(input, [&](const Tensor& x) { return unfold(x, kernel_size_, options_); });
+    }
 
 private:
     Axes kernel_size_;
@@ -102,12 +121,14 @@ private:
 };
 
 /// `fold` as a layer.
-class Fold : public Module {
+class Fold : public Hookable {
 public:
     Fold(Axes output_size, Axes kernel_size, UnfoldOptions options = {})
         : output_size_(std::move(output_size)), kernel_size_(std::move(kernel_size)), options_(std::move(options)) {}
 
-    Tensor operator()(const Tensor& input) const { return fold(input, output_size_, kernel_size_, options_); }
+    Tensor operator()(const Tensor& input) const {
+        return call(input, [&](const Tensor& x) { return fold(x, output_size_, kernel_size_, options_); });
+    }
 
 private:
     Axes output_size_;

@@ -1,13 +1,13 @@
 // The dropout layers, which do nothing in evaluation.
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/nn/hooks.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// `dropout` as a layer.
-class Dropout : public Module {
+class Dropout : public Hookable {
 public:
     explicit Dropout(double p = 0.5);
     Tensor operator()(const Tensor& input) const;
@@ -18,7 +18,7 @@ private:
 
 /// `dropout1d`, `dropout2d` or `dropout3d` as a layer.
 template <int Rank>
-class ChannelDropout : public Module {
+class ChannelDropout : public Hookable {
 public:
     explicit ChannelDropout(double p = 0.5);
     Tensor operator()(const Tensor& input) const;

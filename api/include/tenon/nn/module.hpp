@@ -7,6 +7,11 @@
 
 #include <typeinfo>
 
+namespace tenon::internal {
+struct ModuleHooks;
+class ModulePlace;
+}  // namespace tenon::internal
+
 #pragma GCC visibility push(default)
 namespace tenon::nn {
 
@@ -18,7 +23,7 @@ class Parameter : public Tensor, internal::Listable {
 public:
     Parameter() = default;
 
-    /// A new leaf over the elements of `initial`, which requires a gradient.
+    /// A new leaf over the elements of `initial`, which requires a gradient. An InitScope may convert or move them.
     explicit Parameter(const Tensor& initial);
 };
 
@@ -34,7 +39,7 @@ class Buffer : public Tensor, internal::Listable {
 
 public:
     Buffer() = default;
-    explicit Buffer(const Tensor& initial, BufferOptions options = {}) : Tensor(initial.detach()), options_(options) {}
+    explicit Buffer(const Tensor& initial, BufferOptions options = {});
 
     bool is_persistent() const { return options_.persistent; }
 
@@ -47,11 +52,15 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 class Members;
 
+/// Given a layer's first argument, and for the latter its result too.
+using ForwardPreHook = Hook<Tensor, Tensor>;
+using ForwardHook = Hook<Tensor, Tensor, Tensor>;
+
 /// The base of every layer and model. Modules move but do not copy, so weights are never tied by accident.
 class Module : internal::Listable {
 public:
-    Module() = default;
-    Module(Module&& other) noexcept : Listable(other), is_training_(other.is_training_), listing_(other.listing_) {}
+    Module();
+    Module(Module&& other) noexcept;
     Module& operator=(Module&& other) noexcept;
     virtual ~Module();
 
@@ -92,8 +101,14 @@ public:
     /// Drops every parameter's gradient.
     void zero_grad() const;
 
+    /// Calls `hook` before or after each call. It throws unless this is one of Tenon's layers or a WithHooks.
+    HookHandle register_forward_pre_hook(ForwardPreHook hook);
+    HookHandle register_forward_hook(ForwardHook hook);
+
 private:
+    friend class Hookable;
     friend class Members;
+    friend class internal::ModulePlace;
 
     /// Override it, and call `Members::add`, for names that are made at run time. They come before TENON_MEMBERS' own.
     virtual void list_members(Members& /*members*/) const {}
@@ -111,9 +126,10 @@ private:
 
     bool is_training_ = true;
     std::shared_ptr<const Listing> listing_;
+    std::shared_ptr<const internal::ModuleHooks> hooks_;
 
     /// It does not move with the module.
-    std::shared_ptr<const Module*> self_ = std::make_shared<const Module*>(this);
+    std::shared_ptr<internal::ModulePlace> place_;
 };
 
 /// A table of the modules with their types and tensors, and the number of parameters.
@@ -123,8 +139,8 @@ std::ostream& operator<<(std::ostream& stream, const Module& module);
 /// Walks over everything inside a module, in the order in which it is listed.
 class Members {
 public:
-    /// Lists a module, Parameter or Buffer, or an optional, array, vector or map of them. Elements are named by their
-    /// position, or by their key if they are pairs. An empty name adds nothing to the names inside.
+    /// Lists a module, Parameter or Buffer, or an optional, smart pointer, array, vector or map of them. Elements are
+    /// named by their position, or by their key if they are pairs. An empty name adds nothing to the names inside.
     template <class Member>
     void add(std::string_view name, const Member& member) {
         leave_out(member);
@@ -134,6 +150,11 @@ public:
             add_tensor(name, member);
         } else if constexpr (requires { member.has_value(); }) {
             if (member.has_value()) add(name, *member);
+        } else if constexpr (requires {
+                                 typename Member::element_type;
+                                 member.get();
+                             }) {
+            if (member) add_pointee(name, member);
         } else if constexpr (requires { member.list_content(name, *this); }) {
             member.list_content(name, *this);
         } else if constexpr (requires { std::begin(member); }) {
@@ -184,7 +205,7 @@ public:
     explicit Members(const Module& root);
 
     /// Leads to `module` for as long as that object lives.
-    static std::weak_ptr<const Module*> watch(const Module& module) { return module.self_; }
+    static std::weak_ptr<const Module*> watch(const Module& module);
 
     /// A deep copy of anything that can be listed.
     template <class T>
@@ -199,6 +220,9 @@ public:
     std::vector<Entry> tensors;
 
 private:
+    friend class internal::ModulePlace;
+
+    Members() = default;
     explicit Members(internal::StandIns& copies) : stand_ins(&copies) {}
 
     static std::string_view take_name(std::string_view& names);
@@ -214,6 +238,29 @@ private:
     void add_module(std::string_view name, const Module& module, std::size_t size);
     void add_tensor(std::string_view name, const Parameter& parameter);
     void add_tensor(std::string_view name, const Buffer& buffer);
+
+    template <class Pointer>
+    void add_pointee(std::string_view name, const Pointer& pointer) {
+        using Pointee = std::remove_const_t<typename Pointer::element_type>;
+        if (stand_ins == nullptr) return add(name, *pointer);
+        auto& original = const_cast<Pointee&>(*pointer);
+        if constexpr (std::is_move_constructible_v<Pointee>) {
+            const auto copy = [&] {
+                return new Pointee(duplicate(original, {&original, sizeof original, *stand_ins}));
+            };
+            if (typeid(original) != typeid(Pointee))
+                fail("clone: a pointer holds a module of another type than its own");
+            if constexpr (std::is_copy_constructible_v<Pointer>) {
+                std::shared_ptr<void>& shared = stand_ins->shared_copy_of(&original);
+                if (!shared) shared.reset(copy());
+                stand_ins->add(const_cast<Pointer&>(pointer), Pointer(std::static_pointer_cast<Pointee>(shared)));
+            } else {
+                stand_ins->add(const_cast<Pointer&>(pointer), Pointer(copy()));
+            }
+        } else {
+            fail("clone: a pointer holds a module that cannot be moved");
+        }
+    }
 
     template <class Container>
     void add_container(std::string_view name, const Container& container) {
@@ -263,6 +310,12 @@ private:
     /// Of the module that is being listed, and of those of the user's own types that have been.
     Extent extent_;
     std::vector<Extent> finished_;
+
+    /// The module that is being listed, and those around it.
+    std::vector<const Module*> open_;
+
+    /// Whether to leave out what a module that is still being made has not yet enrolled.
+    bool takes_only_enrolled_ = false;
 };
 
 /// A deep copy, in which tied weights are tied to each other, and frozen ones frozen. No other thread may use `module`

@@ -1,13 +1,14 @@
 // The normalising layers. Weights start as ones and biases as zeros.
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/nn/hooks.hpp>
+#include <tenon/nn/init_scope.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon::nn {
 
 /// What BatchNorm and InstanceNorm hold: one number for each channel. What their options switch off is undefined.
-class ChannelNorm : public Module {
+class ChannelNorm : public Hookable {
 public:
     Parameter weight;
     Parameter bias;
@@ -18,7 +19,8 @@ public:
     TENON_MEMBERS(weight, bias, running_mean, running_var, num_batches_tracked)
 
 protected:
-    ChannelNorm(const char* name, std::int64_t num_features, bool affine, bool track_running_stats);
+    ChannelNorm(const char* name, std::int64_t num_features, bool affine, bool track_running_stats,
+                const InitOptions& init);
 };
 
 /// Options of BatchNorm.
@@ -29,6 +31,8 @@ struct BatchNormOptions {
     bool affine = true;
     /// Without running statistics, evaluation uses the batch's too.
     bool track_running_stats = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// Normalises each channel of `[N, C]` and `Rank` spatial axes, which BatchNorm1d may lack: by the batch's statistics
@@ -54,6 +58,8 @@ struct InstanceNormOptions {
     double momentum = 0.1;
     bool affine = false;
     bool track_running_stats = false;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// Normalises each channel of each sample over its `Rank` spatial axes. The batch axis may be left out.
@@ -77,10 +83,12 @@ struct GroupNormOptions {
     double eps = 1e-5;
     /// Whether there are a weight and a bias.
     bool affine = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// `group_norm` as a layer.
-class GroupNorm : public Module {
+class GroupNorm : public Hookable {
 public:
     GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options = {});
     Tensor operator()(const Tensor& input) const;
@@ -101,10 +109,12 @@ struct LayerNormOptions {
     /// Whether there is a weight, and whether a bias goes with it.
     bool elementwise_affine = true;
     bool bias = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// `layer_norm` as a layer.
-class LayerNorm : public Module {
+class LayerNorm : public Hookable {
 public:
     explicit LayerNorm(Shape normalized_shape, const LayerNormOptions& options = {});
 
@@ -129,10 +139,12 @@ struct RMSNormOptions {
     std::optional<double> eps = {};
     /// Whether there is a weight.
     bool elementwise_affine = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// `rms_norm` as a layer.
-class RMSNorm : public Module {
+class RMSNorm : public Hookable {
 public:
     explicit RMSNorm(Shape normalized_shape, const RMSNormOptions& options = {});
 

@@ -1,7 +1,7 @@
 // The pooling functions as layers, over `Rank` spatial axes.
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/nn/hooks.hpp>
 #include <tenon/ops/pooling.hpp>
 
 #pragma GCC visibility push(default)
@@ -9,14 +9,14 @@ namespace tenon::nn {
 
 /// `max_pool1d`, `max_pool2d` or `max_pool3d`.
 template <int Rank>
-class MaxPool : public Module {
+class MaxPool : public Hookable {
 public:
     explicit MaxPool(Axes kernel_size, MaxPoolOptions options = {})
         : kernel_size_(std::move(kernel_size)), options_(std::move(options)) {}
 
     Tensor operator()(const Tensor& input) const {
-        constexpr decltype(&max_pool1d) by_rank[] = {max_pool1d, max_pool2d, max_pool3d};
-        return by_rank[Rank - 1](input, kernel_size_, options_);
+        static constexpr decltype(&max_pool1d) by_rank[] = {max_pool1d, max_pool2d, max_pool3d};
+        return call(input, [&](const Tensor& x) { return by_rank[Rank - 1](x, kernel_size_, options_); });
     }
 
 private:
@@ -30,14 +30,14 @@ using MaxPool3d = MaxPool<3>;
 
 /// `avg_pool1d`, `avg_pool2d` or `avg_pool3d`.
 template <int Rank>
-class AvgPool : public Module {
+class AvgPool : public Hookable {
 public:
     explicit AvgPool(Axes kernel_size, AvgPoolOptions options = {})
         : kernel_size_(std::move(kernel_size)), options_(std::move(options)) {}
 
     Tensor operator()(const Tensor& input) const {
-        constexpr decltype(&avg_pool1d) by_rank[] = {avg_pool1d, avg_pool2d, avg_pool3d};
-        return by_rank[Rank - 1](input, kernel_size_, options_);
+        static constexpr decltype(&avg_pool1d) by_rank[] = {avg_pool1d, avg_pool2d, avg_pool3d};
+        return call(input, [&](const Tensor& x) { return by_rank[Rank - 1](x, kernel_size_, options_); });
     }
 
 private:
@@ -51,14 +51,14 @@ using AvgPool3d = AvgPool<3>;
 
 /// `adaptive_avg_pool1d`, `adaptive_avg_pool2d` or `adaptive_avg_pool3d`.
 template <int Rank>
-class AdaptiveAvgPool : public Module {
+class AdaptiveAvgPool : public Hookable {
 public:
     explicit AdaptiveAvgPool(Axes output_size) : output_size_(std::move(output_size)) {}
 
     Tensor operator()(const Tensor& input) const {
-        constexpr decltype(&adaptive_avg_pool1d) by_rank[] = {adaptive_avg_pool1d, adaptive_avg_pool2d,
-                                                              adaptive_avg_pool3d};
-        return by_rank[Rank - 1](input, output_size_);
+        static constexpr decltype(&adaptive_avg_pool1d) by_rank[] = {adaptive_avg_pool1d, adaptive_avg_pool2d,
+                                                                     adaptive_avg_pool3d};
+        return call(input, [&](const Tensor& x) { return by_rank[Rank - 1](x, output_size_); });
     }
 
 private:

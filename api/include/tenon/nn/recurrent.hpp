@@ -1,7 +1,7 @@
 // Recurrent layers and cells as modules, with PyTorch's parameter names and initialisation.
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/nn/hooks.hpp>
 #include <tenon/ops/recurrent.hpp>
 
 #pragma GCC visibility push(default)
@@ -18,6 +18,8 @@ struct RecurrentOptions {
     /// Applied between layers, in training.
     double dropout = 0;
     bool bidirectional = false;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// Options of RNN: those of LSTM, and the nonlinearity.
@@ -28,11 +30,13 @@ struct RNNOptions {
     bool batch_first = false;
     double dropout = 0;
     bool bidirectional = false;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// The base of RNN, GRU and LSTM. Each takes `[T, N, input_size]`, a state that is zero if left out, and optional
 /// lengths, `[N]`, after which a sequence is padding.
-class RecurrentLayers : public Module {
+class RecurrentLayers : public Hookable {
 public:
     /// `weight_ih_l0`, `weight_hh_l0`, `bias_ih_l0`, `bias_hh_l0`, the same with `_reverse`, and so on for each layer.
     std::vector<std::pair<std::string, Parameter>> all_weights;
@@ -78,16 +82,20 @@ public:
 /// Options of LSTMCell and GRUCell.
 struct CellOptions {
     bool bias = true;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// Options of RNNCell.
 struct RNNCellOptions {
     bool bias = true;
     Nonlinearity nonlinearity = Nonlinearity::tanh;
+    std::optional<DType> dtype = {};
+    std::optional<Device> device = {};
 };
 
 /// The base of the cells, each of which takes one step from `[N, input_size]` and a state that is zero if left out.
-class RecurrentCell : public Module {
+class RecurrentCell : public Hookable {
 public:
     Parameter weight_ih;
     Parameter weight_hh;
@@ -96,7 +104,8 @@ public:
     TENON_MEMBERS(weight_ih, weight_hh, bias_ih, bias_hh)
 
 protected:
-    RecurrentCell(const char* name, std::int64_t gates, std::int64_t input_size, std::int64_t hidden_size, bool bias);
+    RecurrentCell(const char* name, std::int64_t gates, std::int64_t input_size, std::int64_t hidden_size,
+                  const CellOptions& options);
 };
 
 /// One step of an RNN.

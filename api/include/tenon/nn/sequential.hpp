@@ -3,7 +3,7 @@
 //     nn::Sequential mlp{nn::Linear(4, 8), nn::ReLU(), nn::Linear(8, 2)};
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/nn/hooks.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon::nn {
@@ -13,7 +13,7 @@ template <class T>
 concept Layer = std::derived_from<T, Module> && std::is_invocable_r_v<Tensor, T&, const Tensor&>;
 
 /// Feeds each layer's result to the next. The layers are named "0", "1" and so on.
-class Sequential : public Module {
+class Sequential : public Hookable {
 public:
     Sequential() = default;
 

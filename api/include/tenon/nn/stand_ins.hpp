@@ -9,8 +9,8 @@
 #pragma GCC visibility push(default)
 namespace tenon::internal {
 
-/// The tensors that one clone has copied so far, so that what is tied stays tied.
-class TensorCopies;
+/// The tensors and shared modules that one clone has copied so far, so that what is tied stays tied.
+class Copies;
 
 /// Copies of the members of one object, which take their places for a while.
 class StandIns {
@@ -33,6 +33,9 @@ public:
 
     /// A leaf with a copy of the tensor's elements; the same one each time.
     Tensor copy_of(const Tensor& tensor) const;
+
+    /// Where the one copy of a shared module is kept; null at first.
+    std::shared_ptr<void>& shared_copy_of(const void* original) const;
 
     /// Swaps the copies in, and moves them out again with the rest of the object.
     template <class T>
@@ -60,7 +63,7 @@ private:
 
     const std::byte* object_;
     std::size_t size_;
-    std::shared_ptr<TensorCopies> tensors_;
+    std::shared_ptr<Copies> copies_;
     std::vector<StandIn> stand_ins_;
     /// The object as it was before the move; empty until the copies are swapped in.
     std::vector<std::byte> before_;

@@ -1,0 +1,49 @@
+#!/usr/bin/env python3
+"""Rewrites tests/samples/modules/ with small PyTorch modules: each one's state, a call, and what that gives."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+FOLDER = Path(__file__).resolve().parent.parent / "tests/samples/modules"
+
+
+def write(name: str, module: nn.Module, *inputs: Tensor, **masks: Any) -> None:
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.uniform_(-1, 1)
+    tensors = {f"state.{key}": value.clone() for key, value in module.state_dict().items()}
+    tensors |= {f"input.{at}": value for at, value in enumerate(inputs)} | masks
+    module(*inputs, **masks)  # a spectral norm changes with each call
+    output = module(*inputs, **masks)
+    output.sin().sum().backward()
+    tensors |= {"output": output.detach()} | {f"grad.{key}": value.grad for key, value in module.named_parameters()}
+    save_file({key: value.contiguous() for key, value in tensors.items()}, FOLDER / f"{name}.safetensors")
+
+
+def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float64)
+    padding = torch.tensor([[False, False, False], [False, False, True]])
+    write(
+        "transformer",
+        nn.Transformer(4, 2, 1, 2, dim_feedforward=3, dropout=0),
+        torch.randn(3, 2, 4),
+        torch.randn(2, 2, 4),
+        tgt_mask=nn.Transformer.generate_square_subsequent_mask(2),
+        src_key_padding_mask=padding,
+        memory_key_padding_mask=padding.clone(),
+    )
+    layer = nn.TransformerEncoderLayer(4, 1, 5, 0, "gelu", 1e-3, batch_first=True, norm_first=True, bias=False)
+    write("encoder_layer", layer, torch.randn(2, 3, 4), src_key_padding_mask=padding)
+    write("weight_norm", nn.utils.weight_norm(nn.Conv1d(2, 3, 2)), torch.randn(2, 2, 4))
+    write("spectral_norm", nn.utils.spectral_norm(nn.ConvTranspose2d(2, 3, 2)), torch.randn(1, 2, 2, 2))
+    write("embedding_bag", nn.EmbeddingBag(5, 2, padding_idx=1), torch.tensor([4, 1, 0, 4]), torch.tensor([0, 3, 3]))
+
+
+if __name__ == "__main__":
+    main()
