@@ -31,7 +31,7 @@ target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functi
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 
 # These only call ops, whose time is spent elsewhere, and inlining would double their size.
-file(GLOB_RECURSE callers src/distributed/*.cpp src/models/*.cpp src/nn/*.cpp)
+file(GLOB_RECURSE callers src/distributed/*.cpp src/models/*.cpp src/nn/*.cpp src/ops/linalg/*.cpp src/ops/signal/*.cpp)
 list(APPEND callers src/ops/elementwise/compound_functions.cpp src/ops/indexing/slices.cpp src/ops/indexing/statistics.cpp
      src/ops/loss/loss.cpp src/ops/matmul/einsum.cpp src/ops/matmul/products.cpp src/ops/shape/patterns.cpp)
 set_source_files_properties(${callers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
@@ -42,9 +42,11 @@ tenon_load_on_demand(tenon exif libexif/exif-data.h src/data/image/exif.cpp)
 tenon_load_on_demand(tenon webpdemux webp/demux.h src/data/image/webp.cpp)
 tenon_load_on_demand(tenon tiff tiffio.h src/data/image/tiff.cpp src/data/image/tiff_file.cpp)
 
+set_source_files_properties(src/testing/normwise_errors.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # The oracle takes most of the tests' time, so it is optimised under sanitizers too.
 if(TENON_SANITIZE)
   set_source_files_properties(
     src/testing/comparison.cpp src/testing/error_rules.cpp src/testing/host_array.cpp src/testing/map_errors.cpp
-    src/testing/oracle.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+    src/testing/normwise_errors.cpp src/testing/oracle.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()

@@ -11,12 +11,14 @@ from fixtures import (
     images,
     integers,
     layers,
+    linalg,
     norms,
     patterns,
     positions,
     products,
     reductions,
     sequences,
+    signals,
     statistics,
     structure,
 )
@@ -37,6 +39,8 @@ MODULES = (
     products,
     integers,
     positions,
+    linalg,
+    signals,
 )
 
 # An op's cases lie in a folder of its name, under the name of the first module with one unless it is listed here.

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::uint32_t f32_only = dtype_mask({DType::f32});
 constexpr std::uint32_t bf16_only = dtype_mask({DType::bf16});
+constexpr std::uint32_t f32_or_f64 = dtype_mask({DType::f32, DType::f64});
 
 /// A kernel for a class of problems on which it beats the general one is asked first. One that is asked last runs
 /// only where it has been timed and has won.
@@ -107,6 +108,14 @@ constexpr Entry entries[] = {
     {"packed_layer", "direct", prepare_packed<0>},
     {"packed_layer", "winograd2", prepare_packed<2>},
     {"packed_layer", "winograd4", prepare_packed<4>},
+    {"solve", "lapack", prepare_elimination, f32_or_f64},
+    {"solve_triangular", "lapack", prepare_elimination, f32_or_f64},
+    {"determinant", "lapack", prepare_elimination, f32_or_f64},
+    {"cholesky", "lapack", prepare_elimination, f32_or_f64},
+    {"qr", "lapack", prepare_orthogonal, f32_or_f64},
+    {"eigh", "lapack", prepare_orthogonal, f32_or_f64},
+    {"svd", "lapack", prepare_orthogonal, f32_or_f64},
+    {"fft", "kissfft", prepare_fourier, f32_or_f64},
 };
 
 std::string environment(const char* name) {

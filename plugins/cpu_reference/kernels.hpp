@@ -18,6 +18,9 @@ std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_scan(const Problem& problem);
 std::unique_ptr<Plan> prepare_sort(const Problem& problem);
+std::unique_ptr<Plan> prepare_elimination(const Problem& problem);
+std::unique_ptr<Plan> prepare_orthogonal(const Problem& problem);
+std::unique_ptr<Plan> prepare_fourier(const Problem& problem);
 
 /// Sums and products of integers wrap, so they are taken in an unsigned type.
 using Wrapping = std::uint64_t;

@@ -15,4 +15,14 @@ TENON_PLUGIN("cpu_reference", TENON_VERSION, plugin) {
         const bool knows_1_1 = prepare == prepare_map || prepare == prepare_gather || prepare == prepare_scatter;
         plugin.add(Kernel{.op = op, .priority = 0, .prepare = prepare, .knows_minor = knows_1_1 ? 1 : 0});
     }
+
+    const std::pair<const char*, Prepare> wide_kernels[] = {
+        {"solve", prepare_elimination},       {"solve_triangular", prepare_elimination},
+        {"determinant", prepare_elimination}, {"cholesky", prepare_elimination},
+        {"qr", prepare_orthogonal},           {"eigh", prepare_orthogonal},
+        {"svd", prepare_orthogonal},          {"fft", prepare_fourier},
+    };
+    constexpr std::uint32_t wide = dtype_mask({tenon::DType::f32, tenon::DType::f64});
+    for (const auto& [op, prepare] : wide_kernels)
+        plugin.add(Kernel{.op = op, .dtypes = wide, .priority = 0, .prepare = prepare});
 }

@@ -10,9 +10,10 @@ Outputs::~Outputs() = default;
 const std::vector<Row>& table() {
     static const std::vector<Row> rows = [] {
         std::vector<Row> all;
-        for (const auto family : {creation_rows, shape_rows, pattern_rows, indexing_rows, statistics_rows,
-                                  in_place_rows, math_rows, reduction_rows, product_rows, loss_rows, image_rows,
-                                  normalization_rows, sequence_rows, random_rows, internal_rows}) {
+        for (const auto family :
+             {creation_rows, shape_rows, pattern_rows, indexing_rows, statistics_rows, in_place_rows, math_rows,
+              reduction_rows, product_rows, loss_rows, image_rows, normalization_rows, sequence_rows, linalg_rows,
+              signal_rows, random_rows, internal_rows}) {
             all.insert(all.end(), family().begin(), family().end());
         }
         return all;

@@ -57,6 +57,8 @@ List<Row> in_place_rows();
 List<Row> math_rows();
 List<Row> reduction_rows();
 List<Row> product_rows();
+List<Row> linalg_rows();
+List<Row> signal_rows();
 List<Row> sequence_rows();
 List<Row> loss_rows();
 List<Row> image_rows();

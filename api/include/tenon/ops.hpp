@@ -19,4 +19,5 @@
 #include <tenon/ops/recurrent.hpp>
 #include <tenon/ops/reduce.hpp>
 #include <tenon/ops/shape.hpp>
+#include <tenon/ops/signal.hpp>
 #include <tenon/ops/statistics.hpp>

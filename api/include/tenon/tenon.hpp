@@ -20,8 +20,10 @@
 #include <tenon/data/transforms.hpp>
 #include <tenon/distributed.hpp>
 #include <tenon/dlpack.hpp>
+#include <tenon/fft.hpp>
 #include <tenon/io/checkpoint.hpp>
 #include <tenon/io/safetensors.hpp>
+#include <tenon/linalg.hpp>
 #include <tenon/models/gpt2.hpp>
 #include <tenon/models/resnet.hpp>
 #include <tenon/nn/activations.hpp>

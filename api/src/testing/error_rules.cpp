@@ -253,8 +253,6 @@ void bound_scatter_add(const Attributes& attributes, const Estimates& inputs, Es
     }
 }
 
-using Rule = void (*)(const Attributes&, const Estimates& inputs, Estimates& outputs);
-
 Rule rule_of(std::string_view op) {
     constexpr std::pair<std::string_view, Rule> rules[] = {
         {"reduce", bound_reduce}, {"matmul", bound_matmul},           {"gather", bound_gather},  {"scan", bound_scan},
@@ -262,7 +260,7 @@ Rule rule_of(std::string_view op) {
     for (const auto& [name, rule] : rules) {
         if (name == op) return rule;
     }
-    fail("the oracle has no rule for the error of ", op);
+    return normwise_rule_of(op);
 }
 
 }  // namespace

@@ -15,6 +15,12 @@ Estimate blank_estimate(const Array& output);
 
 Estimates estimate_map(const Call& call, const Estimates& inputs);
 
+/// Sets the bounds of outputs whose values are there.
+using Rule = void (*)(const Attributes&, const Estimates& inputs, Estimates& outputs);
+
+/// For an op whose error goes with the norm of a whole matrix or line. Throws for any other.
+Rule normwise_rule_of(std::string_view op);
+
 /// Any op but `map`. Throws if there is no rule for it.
 Estimates estimate_kernel(const Op& op, const Call& call, const Estimates& inputs);
 

@@ -49,5 +49,8 @@ std::unique_ptr<Plan> prepare_attention(const Problem& problem);
 std::unique_ptr<Plan> prepare_softmax(const Problem& problem);
 std::unique_ptr<Plan> prepare_cross_entropy(const Problem& problem);
 std::unique_ptr<Plan> prepare_cross_entropy_backward(const Problem& problem);
+std::unique_ptr<Plan> prepare_elimination(const Problem& problem);
+std::unique_ptr<Plan> prepare_orthogonal(const Problem& problem);
+std::unique_ptr<Plan> prepare_fourier(const Problem& problem);
 
 }  // namespace tenon::onednn
