@@ -68,16 +68,16 @@ public:
 
     void run(const Launch& launch) const override {
         for (std::int64_t line = 0; line < lines_.count(); ++line) {
-            Signal x = load(launch.input(0), lines_.offset(0, line));
+            Signal x = read_line(launch.input(0), lines_.offset(0, line));
             // The inverse transform is the forward one, read backwards.
             x = transform(std::move(x));
             if (is_inverse_) std::reverse(x.begin() + 1, x.end());
-            store(x, launch.output(0), lines_.offset(1, line));
+            write_line(x, launch.output(0), lines_.offset(1, line));
         }
     }
 
 private:
-    Signal load(const std::byte* data, std::int64_t start) const {
+    Signal read_line(const std::byte* data, std::int64_t start) const {
         Signal x(size_);
         const bool is_half = output_.rank() < input_.rank();
         for (std::int64_t at = 0; at < input_.shape[axis_]; ++at) {
@@ -90,7 +90,7 @@ private:
         return x;
     }
 
-    void store(const Signal& x, std::byte* data, std::int64_t start) const {
+    void write_line(const Signal& x, std::byte* data, std::int64_t start) const {
         for (std::int64_t at = 0; at < output_.shape[axis_]; ++at) {
             const std::int64_t offset = start + at * output_.strides[axis_];
             store_element(output_.dtype, data, offset, x[at].real() * scale_);

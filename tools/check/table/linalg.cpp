@@ -2,6 +2,8 @@
 #include <tenon/linalg.hpp>
 #include <tenon/plugin/element.hpp>
 
+#include <cmath>
+
 #include "../table.hpp"
 #include "testing/host_array.hpp"
 
