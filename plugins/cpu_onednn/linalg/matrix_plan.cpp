@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "runtime/neighbours.hpp"
 #include "runtime/threads.hpp"
 
 namespace tenon::onednn {
@@ -9,14 +10,16 @@ namespace {
 
 constexpr int most_operands = 4;
 
-/// What a call costs besides its arithmetic, and what one matrix must cost for OpenBLAS's threads to pay, in
-/// operations.
+/// What a call costs besides its arithmetic, in operations.
 constexpr double call_cost = 2000;
-constexpr double least_shared_cost = 4e6;
+
+/// OpenBLAS's threads spin for each other at every step. Where other work wants the cores too, that makes a matrix of
+/// half this side a hundred times slower than one thread does.
+constexpr lapack::Int least_shared_side = 1024;
 
 }  // namespace
 
-MatrixPlan::MatrixPlan(const Problem& problem, double passes) {
+MatrixPlan::MatrixPlan(const Problem& problem, double passes) : is_repeatable_(problem.requires_determinism()) {
     const std::vector<TensorInfo> operands = problem.operands();
     const int batch_rank = operands[0].rank() - 2;
     batch_.shape.assign(operands[0].shape.begin(), operands[0].shape.end() - 2);
@@ -42,7 +45,7 @@ MatrixPlan::MatrixPlan(const Problem& problem, double passes) {
 
     const double cost = call_cost + passes * static_cast<double>(widest) * std::min(rows_, columns_);
     const int threads = threads_for(cost * static_cast<double>(batch_.count()), problem.thread_count());
-    if (cost >= least_shared_cost && 2 * batch_.count() <= threads) {
+    if (std::min(rows_, columns_) >= least_shared_side && 2 * batch_.count() <= threads) {
         library_threads_ = threads;
     } else if (batch_.count() > 1) {
         parts_ = threads;
@@ -50,8 +53,10 @@ MatrixPlan::MatrixPlan(const Problem& problem, double passes) {
 }
 
 void MatrixPlan::run(const Launch& launch) const {
+    if (library_threads_ > 1) yield_if_crowded();
+    const bool works_alone = library_threads_ == 1 || (!is_repeatable_ && is_crowded());
     parallel(parts_, [&](int part) {
-        const LibraryThreads threads(library_threads_);
+        const LibraryThreads threads(works_alone ? 1 : library_threads_);
         const Range range = share(batch_.count(), part, parts_);
         Part operands[most_operands];
         std::copy(operands_.begin(), operands_.end(), operands);

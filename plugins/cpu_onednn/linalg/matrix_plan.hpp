@@ -1,5 +1,5 @@
 // The frame of the kernels on LAPACK. Each matrix is copied to its thread's part of the workspace, which LAPACK may
-// overwrite, so operands can have any strides. Threads share out a batch, or else work together inside OpenBLAS.
+// overwrite, so operands can have any strides. Threads share out a batch, or work together on a large matrix.
 #pragma once
 
 #include <cmath>
@@ -71,6 +71,8 @@ private:
     Loop batch_;
     int parts_ = 1;
     int library_threads_ = 1;
+    /// Rounding must not depend on the load of the machine.
+    bool is_repeatable_;
     std::size_t scratch_bytes_ = 0;
 };
 

@@ -54,6 +54,10 @@ void yield_if_crowded() {
     }
 }
 
+bool is_crowded() {
+    return Clock::now() < crowded_until.load();
+}
+
 void prepare_for_forks() {
     // Only the thread that forks lives on in the child, so only its pool has to be ended. It starts again when needed.
     pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, [] { has_sleepers = false; });
