@@ -1,7 +1,7 @@
 // Differentiable forms of the indexed base ops, for operands that already have matching shapes.
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include <tenon/ops/indexing.hpp>
 
 namespace tenon::internal {
 
@@ -14,6 +14,10 @@ struct IndexedAxis {
 Tensor take_along(const Tensor& source, const Tensor& index, IndexedAxis along);
 Tensor add_along(const Tensor& base, const Tensor& index, const Tensor& source, IndexedAxis along);
 Tensor put_along(const Tensor& base, const Tensor& index, const Tensor& source, IndexedAxis along);
+
+/// `scatter_reduce`.
+Tensor reduce_along(const Tensor& base, const Tensor& index, const Tensor& source, std::int64_t axis,
+                    ScatterReduction reduce, bool include_self);
 
 /// Whether `scatter_add` takes this dtype as it is.
 inline bool can_accumulate_in(DType dtype) {

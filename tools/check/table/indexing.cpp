@@ -95,6 +95,23 @@ Outputs call_scatter(Arguments& a) {
     return scatter(a.input(), a.integer("dim"), a.tensor("index"), a.operand(a.has("value") ? "value" : "src"));
 }
 
+Outputs call_scatter_reduce(Arguments& a) {
+    const auto kind = static_cast<ScatterReduction>(a.choice("reduce", {"sum", "prod", "mean", "amax", "amin"}));
+    return scatter_reduce(a.input(), a.integer("dim"), a.tensor("index"), a.tensor("src"), kind,
+                          {a.flag("include_self", true)});
+}
+
+/// A long product stays in range only if its factors are near 1.
+void sample_scatter_reduce(Sampler& s) {
+    const std::string kind = s.pick({"sum", "prod", "mean", "amax", "amin"});
+    const Shape shape = add_index(s, s.numeric());
+    const double spread = 8.0 / static_cast<double>(shape.numel() + 1);
+    s.input("src", s.numeric(), shape,
+            kind == "prod" && spread < 0.5 ? Fill{.low = 1 - spread, .high = 1 + spread} : Fill{});
+    s.set("reduce", kind);
+    s.maybe("include_self", false);
+}
+
 Outputs call_embedding(Arguments& a) {
     return embedding(a.input(), a.tensor("weight"), {a.optional_integer("padding_idx")});
 }
@@ -179,6 +196,7 @@ constexpr Row rows[] = {
          return scatter_add(a.input(), a.integer("dim"), a.tensor("index"), a.tensor("src"));
      },
      [](Sampler& s) { s.input("src", s.numeric(), add_index(s, s.numeric())); }, heavy},
+    {"scatter_reduce", call_scatter_reduce, sample_scatter_reduce},
     {"masked_fill",
      [](Arguments& a) -> Outputs { return masked_fill(a.input(), a.tensor("mask"), a.operand("value")); },
      [](Sampler& s) {

@@ -132,6 +132,27 @@ void sample_triplet(Sampler& s) {
     add_reduction(s);
 }
 
+Outputs call_ctc(Arguments& a) {
+    return ctc_loss(a.tensor("log_probs"), a.tensor("targets"), a.tensor("input_lengths"), a.tensor("target_lengths"),
+                    {a.integer("blank", 0), reduction(a), a.flag("zero_infinity")});
+}
+
+void sample_ctc(Sampler& s) {
+    const std::int64_t steps = s.between(2, s.by_size(7, 20, 20)), count = s.between(1, 4), classes = s.between(3, 6);
+    const std::int64_t width = s.between(1, steps / 2);
+    const auto integers = [&](const Shape& shape, std::int64_t least, std::int64_t most) {
+        return s.tensor(s.pick({DType::i64, DType::i32}), shape,
+                        {.low = static_cast<double>(least) - 0.25, .high = static_cast<double>(most) + 0.25});
+    };
+    s.input("log_probs", s.floating(), {steps, count, classes}, {.low = -4, .high = 0, .specials = Specials::none});
+    const std::int64_t first = s.maybe("blank", classes - 1) ? 0 : 1;
+    const bool is_padded = s.chance(0.7);
+    s.set("targets", integers(is_padded ? Shape(count, width) : Shape(count * width), first, first + classes - 2));
+    s.set("input_lengths", integers(count, s.maybe("zero_infinity", true) ? 0 : 2 * width - 1, steps));
+    s.set("target_lengths", integers(count, is_padded ? 0 : width, width));
+    add_reduction(s);
+}
+
 constexpr Row rows[] = {
     {"cross_entropy", call_cross_entropy, sample_cross_entropy, layer},
     {"nll_loss", call_nll, [](Sampler& s) { add_classes(s, false, false); }},
@@ -156,6 +177,7 @@ constexpr Row rows[] = {
          s.maybe("beta", s.pick({0.0, 0.3, 2.5}));
      }},
     {"kl_div", call_kl_div, sample_kl_div},
+    {"ctc_loss", call_ctc, sample_ctc, once_differentiable},
     {"cosine_similarity", call_cosine_similarity, sample_cosine_similarity},
     {"cosine_embedding_loss", call_cosine_embedding, sample_cosine_embedding},
     {"triplet_margin_loss", call_triplet, sample_triplet},

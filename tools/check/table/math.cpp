@@ -60,6 +60,12 @@ void within_one(Sampler& s) {
     real_function(s, -0.98, 0.98);
 }
 
+/// The gamma function has one at 0 and at each negative integer.
+void between_poles(Sampler& s) {
+    const double pole = -static_cast<double>(s.between(1, 5));
+    s.chance(0.3) ? real_function(s, pole + 0.05, pole + 0.95) : real_function(s, 0.05, 14);
+}
+
 void any_element(Sampler& s) {
     s.set("input", s.tensor(s.any_dtype(), s.shape(), {.wide = true}));
 }
@@ -233,6 +239,9 @@ constexpr Row rows[] = {
     {"cosh", unary<cosh>, anywhere},
     {"tanh", unary<tanh>, anywhere},
     {"erf", unary<erf>, anywhere},
+    {"erfinv", unary<erfinv>, within_one},
+    {"lgamma", unary<lgamma>, between_poles},
+    {"digamma", unary<digamma>, between_poles},
     {"exp2", unary<exp2>, anywhere},
     {"log2", unary<log2>, positive},
     {"log10", unary<log10>, positive},

@@ -103,6 +103,36 @@ Outputs call_norm(Arguments& a) {
     return norm(a.input(), p, a.integers("dim", {}), a.flag("keepdim"));
 }
 
+void sample_cumprod(Sampler& s) {
+    const Shape shape = s.shape(1, 3);
+    const std::int64_t axis = s.axis(shape);
+    const double spread = std::min(0.5, 8.0 / static_cast<double>(shape[axis] + 1));
+    const bool is_long = shape[axis] > 8 && is_floating(s.any_dtype());
+    s.input("input", s.any_dtype(), shape, is_long ? Fill{.low = 1 - spread, .high = 1 + spread} : Fill{});
+    s.set("dim", s.spell(axis, shape));
+}
+
+void along_any_axis(Sampler& s) {
+    add_axis(s, s.any_dtype(), s.shape(1, 3));
+}
+
+Outputs call_cdist(Arguments& a) {
+    const int mode = a.choice("compute_mode", {"use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist",
+                                               "donot_use_mm_for_euclid_dist"});
+    return cdist(a.tensor("x1"), a.tensor("x2"), a.real("p", 2), static_cast<CdistMode>(mode));
+}
+
+void sample_cdist(Sampler& s) {
+    const Shape batch = s.sizes(s.between(0, 2), 3);
+    const std::int64_t width = s.between(2, s.by_size(4, 9, 9));
+    for (const char* name : {"x1", "x2"}) {
+        Shape shape = s.broadcastable(batch);
+        shape.append(Shape(s.between(0, s.by_size(4, 30, 30)), width));
+        s.input(name, s.floating(), shape);
+    }
+    if (!s.maybe("p", s.pick({0.0, 1.0, 3.0, HUGE_VAL}))) s.maybe("compute_mode", "use_mm_for_euclid_dist");
+}
+
 constexpr Row rows[] = {
     {"sum", accumulation<sum>, any_elements, layer},
     {"prod", accumulation<prod>, sample_prod},
@@ -126,7 +156,7 @@ constexpr Row rows[] = {
     {"norm", call_norm,
      [](Sampler& s) {
          add_reduced(s, s.floating(), s.nonempty_shape());
-         s.maybe("p", s.pick({1.0, 1.0, HUGE_VAL}));
+         if (s.chance(0.8)) s.set("p", s.pick({1.0, 1.0, HUGE_VAL, -HUGE_VAL, 0.0, 3.0, 2.5}));
      }},
     {"logsumexp", reduction<logsumexp>, reals},
     {"cumsum",
@@ -134,7 +164,12 @@ constexpr Row rows[] = {
          const Tensor result = cumsum(converted_input(a), a.integer("dim"));
          return result.to(a.dtype().value_or(result.dtype()));
      },
-     [](Sampler& s) { add_axis(s, s.any_dtype(), s.shape(1, 3)); }, heavy},
+     along_any_axis, heavy},
+    {"cumprod", [](Arguments& a) -> Outputs { return cumprod(a.input(), a.integer("dim")); }, sample_cumprod},
+    {"cummax", [](Arguments& a) -> Outputs { return cummax(a.input(), a.integer("dim")); }, along_any_axis},
+    {"cummin", [](Arguments& a) -> Outputs { return cummin(a.input(), a.integer("dim")); }, along_any_axis},
+    {"logcumsumexp", [](Arguments& a) -> Outputs { return logcumsumexp(a.input(), a.integer("dim")); }, sample_softmax},
+    {"cdist", call_cdist, sample_cdist},
     {"sort", [](Arguments& a) -> Outputs { return sort(a.input(), a.integer("dim", -1), a.flag("descending")); },
      sample_sort, heavy},
     {"argsort", [](Arguments& a) -> Outputs { return argsort(a.input(), a.integer("dim", -1), a.flag("descending")); },

@@ -72,23 +72,23 @@ void sample_join(Sampler& s, bool is_cat) {
 }
 
 Outputs call_pad(Arguments& a) {
-    const auto mode = static_cast<PadMode>(a.choice("mode", {"constant", "reflect"}));
+    const auto mode = static_cast<PadMode>(a.choice("mode", {"constant", "reflect", "replicate", "circular"}));
     return pad(a.input(), a.integers("pad"), {.mode = mode, .value = a.scalar("value", 0)});
 }
 
 void sample_pad(Sampler& s) {
-    const bool reflects = s.chance(0.4);
-    const Shape shape = add_input(s, reflects ? s.nonempty_shape(3, 3) : s.shape(1, 3));
+    const bool copies = s.chance(0.6);
+    const Shape shape = add_input(s, copies ? s.nonempty_shape(3, 3) : s.shape(1, 3));
     Shape amounts;
-    for (std::int64_t axes = s.between(1, reflects ? 2 : static_cast<std::int64_t>(shape.size())); axes > 0; --axes) {
+    for (std::int64_t axes = s.between(1, copies ? 2 : static_cast<std::int64_t>(shape.size())); axes > 0; --axes) {
         const std::int64_t length = shape[shape.size() - 1 - amounts.size() / 2];
-        const std::int64_t most = reflects ? std::min<std::int64_t>(3, length - 1) : 3;
+        const std::int64_t most = copies ? std::min<std::int64_t>(3, length - 1) : 3;
         amounts.push_back(s.between(length > 4 ? -1 : 0, most));
         amounts.push_back(s.between(length > 4 ? -1 : 0, most));
     }
     s.set("pad", amounts);
-    if (reflects) s.set("mode", "reflect");
-    if (!reflects) s.maybe("value", s.number(s.any_dtype()));
+    if (copies) s.set("mode", s.pick({"reflect", "replicate", "circular"}));
+    if (!copies) s.maybe("value", s.number(s.any_dtype()));
 }
 
 void sample_triangle(Sampler& s) {

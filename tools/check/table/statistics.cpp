@@ -89,6 +89,18 @@ constexpr Row rows[] = {
          s.maybe("dim", s.axes(shape));
      }},
     {"bincount", call_bincount, sample_bincount},
+    {"histc",
+     [](Arguments& a) -> Outputs {
+         return histc(a.input(), a.integer("bins", 100), a.real("min", 0), a.real("max", 0));
+     },
+     [](Sampler& s) {
+         // No ties, since those lie on the edges of bins, where rounding may choose either side.
+         const bool has_range = s.maybe("min", s.real(-3, 0));
+         if (has_range) s.set("max", s.real(0.5, 3));
+         s.set("input", s.tensor(s.floating(), s.shape(),
+                                 {.low = -3, .high = 3, .specials = has_range ? Specials::all : Specials::none}));
+         s.maybe("bins", s.between(1, 20));
+     }},
     {"unique", distinct<unique>, sample_unique},
     {"unique_consecutive", distinct<unique_consecutive>, sample_unique},
     {"kthvalue",

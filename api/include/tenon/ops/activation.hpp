@@ -50,5 +50,17 @@ Tensor softplus(const Tensor& input, const SoftplusOptions& options = {});
 Tensor softmax(const Tensor& input, std::int64_t dim);
 Tensor log_softmax(const Tensor& input, std::int64_t dim);
 
+/// Options of `gumbel_softmax`.
+struct GumbelSoftmaxOptions {
+    /// The temperature. The lower it is, the nearer a draw is to one-hot.
+    double tau = 1;
+    /// Gives one-hot draws, with the gradient of the soft ones.
+    bool hard = false;
+    std::int64_t dim = -1;
+};
+
+/// A random draw from the categories of `logits` that can be differentiated.
+Tensor gumbel_softmax(const Tensor& logits, const GumbelSoftmaxOptions& options = {});
+
 }  // namespace tenon
 #pragma GCC visibility pop

@@ -96,6 +96,18 @@ Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const
 /// As `scatter`, but adding.
 Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src);
 
+/// How `scatter_reduce` combines the elements that meet. A mean of integers is rounded down.
+enum class ScatterReduction { sum, prod, mean, amax, amin };
+
+/// Without `include_self`, an element of the input counts only where none of the source arrives.
+struct ScatterReduceOptions {
+    bool include_self = true;
+};
+
+/// As `scatter`, but combining. NaN wins an extreme, and tied elements share its gradient evenly.
+Tensor scatter_reduce(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src,
+                      ScatterReduction reduce, const ScatterReduceOptions& options = {});
+
 /// A copy of `input` with `value` wherever the bool `mask` is true.
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value);
 

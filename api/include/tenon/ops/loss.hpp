@@ -92,6 +92,20 @@ struct BinaryCrossEntropyWithLogitsOptions {
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyWithLogitsOptions& options = {});
 
+/// Options of `ctc_loss`.
+struct CTCLossOptions {
+    std::int64_t blank = 0;
+    /// `mean` first divides each loss by its target's length.
+    Reduction reduction = Reduction::mean;
+    /// A target that its input is too short for then has a loss and a gradient of 0.
+    bool zero_infinity = false;
+};
+
+/// Connectionist temporal classification of `log_probs`, `[T, N, C]` or `[T, C]`. The `targets` are padded to
+/// `[N, S]`, or lie end to end in one vector, in which case their lengths are read from the device.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const CTCLossOptions& options = {});
+
 /// The cosine of the angle between vectors along an axis. The operands broadcast, and a norm counts as at least `eps`.
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, Axis dim = 1, double eps = 1e-8);
 

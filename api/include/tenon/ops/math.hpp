@@ -54,6 +54,13 @@ Tensor atanh(const Tensor& input);
 Tensor atan2(const Operand& y, const Operand& x);
 Tensor hypot(const Operand& a, const Operand& b);
 
+/// The logarithm of the gamma function's magnitude, and its derivative.
+Tensor lgamma(const Tensor& input);
+Tensor digamma(const Tensor& input);
+
+/// The inverse of `erf`.
+Tensor erfinv(const Tensor& input);
+
 /// `log(exp(a) + exp(b))`, without overflow.
 Tensor logaddexp(const Operand& a, const Operand& b);
 

@@ -51,14 +51,30 @@ ValuesAndIndices min(const Tensor& input, Axis dim, Flag keepdim = false);
 Tensor any(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 Tensor all(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
-/// The vector norm, for `p` of 1, 2 or infinity.
+/// `sum(|input|^p)^(1/p)`. An infinite `p` gives the largest or smallest magnitude, and 0 counts what is not zero.
 Tensor norm(const Tensor& input, double p = 2, const Axes& dims = {}, Flag keepdim = false);
+
+/// When `cdist` takes Euclidean distances from a matrix product, which is fast but loses the digits of close points.
+/// By default it does if either side has more than 25.
+enum class CdistMode { use_mm_for_euclid_dist_if_necessary, use_mm_for_euclid_dist, donot_use_mm_for_euclid_dist };
+
+/// The `p`-norm of the difference between each row of `[..., P, M]` and each of `[..., R, M]`, as `[..., P, R]`.
+Tensor cdist(const Tensor& x1, const Tensor& x2, double p = 2,
+             CdistMode compute_mode = CdistMode::use_mm_for_euclid_dist_if_necessary);
 
 /// `log(sum(exp(input)))`, without overflow.
 Tensor logsumexp(const Tensor& input, const Axes& dims = {}, Flag keepdim = false);
 
-/// The running sum along an axis. Integers and bools give i64.
+/// The running sum and product along an axis. Integers and bools give i64.
 Tensor cumsum(const Tensor& input, Axis dim);
+Tensor cumprod(const Tensor& input, Axis dim);
+
+/// The running extreme along an axis, with the last position that held it; NaN wins.
+ValuesAndIndices cummax(const Tensor& input, Axis dim);
+ValuesAndIndices cummin(const Tensor& input, Axis dim);
+
+/// `log(cumsum(exp(input), dim))`, without overflow.
+Tensor logcumsumexp(const Tensor& input, Axis dim);
 
 /// A stable sort, in which NaN is the largest value.
 ValuesAndIndices sort(const Tensor& input, Axis dim = -1, Flag descending = false);

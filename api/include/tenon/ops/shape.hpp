@@ -63,7 +63,8 @@ Tensor stack(const Tensors& tensors, std::int64_t dim = 0);
 /// Tiles the input `repeats[i]` times along each axis.
 Tensor repeat(const Tensor& input, const Shape& repeats);
 
-enum class PadMode { constant, reflect };
+/// What fills the padding: a value, the mirror image, the element at the edge, or those of the other end.
+enum class PadMode { constant, reflect, replicate, circular };
 
 /// Options of `pad`.
 struct PadOptions {

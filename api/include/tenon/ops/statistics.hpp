@@ -28,6 +28,10 @@ struct BincountOptions {
 /// How often each of 0, 1, 2... occurs in a vector of integers. It waits for the device.
 Tensor bincount(const Tensor& input, const BincountOptions& options = {});
 
+/// How many elements fall in each of `bins` equal parts of [min, max], in the input's dtype. If the ends are equal,
+/// those of the elements are taken, which waits for the device.
+Tensor histc(const Tensor& input, std::int64_t bins = 100, double min = 0, double max = 0);
+
 /// What else `unique` is to find.
 struct UniqueOptions {
     bool return_inverse = false;

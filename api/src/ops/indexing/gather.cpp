@@ -109,8 +109,8 @@ Tensor corner(Tensor tensor, const Tensor& index, std::int64_t whole_axis) {
     return tensor;
 }
 
-Tensor scatter_with(const char* name, decltype(internal::put_along)* combine, const Tensor& input, std::int64_t dim,
-                    const Tensor& index, const Operand& src) {
+Tensor scatter_with(const char* name, const std::function<decltype(internal::put_along)>& combine, const Tensor& input,
+                    std::int64_t dim, const Tensor& index, const Operand& src) {
     const std::int64_t axis = internal::wrap_axis(name, dim, input.shape());
     return named(name, [&] {
         const Tensor whole = at_least_1d(input);
@@ -155,6 +155,15 @@ Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const
 
 Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src) {
     return scatter_with("scatter_add", internal::add_along, input, dim, index, src);
+}
+
+Tensor scatter_reduce(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src,
+                      ScatterReduction reduce, const ScatterReduceOptions& options) {
+    const auto combine = [&](const Tensor& base, const Tensor& places, const Tensor& source,
+                             internal::IndexedAxis along) {
+        return internal::reduce_along(base, places, source, along.axis, reduce, options.include_self);
+    };
+    return scatter_with("scatter_reduce", combine, input, dim, index, src);
 }
 
 }  // namespace tenon

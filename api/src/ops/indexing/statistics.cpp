@@ -1,5 +1,6 @@
 // Searching, counting and order statistics, on `sort`, `gather` and `scatter_add`.
 #include <tenon/ops.hpp>
+#include <tenon/pointwise.hpp>
 
 #include <bit>
 #include <cmath>
@@ -144,6 +145,30 @@ Tensor bincount(const Tensor& input, const BincountOptions& options) {
         const Tensor shares = weights.defined() ? weights.to(weights.dtype() == DType::f32 ? DType::f32 : DType::f64)
                                                 : scalar_like(1, bins).expand(bins.shape());
         return add_along(scalar_like(0, shares).expand(length), bins, shares, {0});
+    });
+}
+
+Tensor histc(const Tensor& input, std::int64_t bins, double min, double max) {
+    return named("histc", [&] {
+        if (bins < 1) fail("bins must be positive, but is ", bins);
+        const Tensor x = flat(input.detach()).to(is_floating(input.dtype()) ? input.dtype() : DType::f64);
+        if (min == max && x.numel() > 0) {
+            const auto ends = stack({amin(x), amax(x)}).to_vector<double>();
+            std::tie(min, max) = std::pair(ends[0], ends[1]);
+        }
+        if (min == max) std::tie(min, max) = std::pair(min - 1, max + 1);
+        if (!(min <= max) || !std::isfinite(max - min)) fail("[", min, ", ", max, "] is not a finite range");
+        // What is in no bin goes to one more. The ends may be equal again once they are rounded.
+        const auto bin_of = [](Value value, Value low, Value high, Value count) {
+            const Value place = where(high == low, count / 2, (value - low) * count / (high - low));
+            const Value last = count.as(DType::i64) - 1, is_inside = (value >= low) & (value <= high);
+            const Value bin = minimum(where(is_inside, minimum(place, count - 0.5), 0).as(DType::i64), last);
+            return where(is_inside, bin, last + 1);
+        };
+        const Tensor places(map_elements(
+            x.dtype(), {x, Array::immediate(min), Array::immediate(max), Array::immediate(bins)}, bin_of)[0]);
+        const Tensor counts = spread_along(scalar_like(1, places).expand(places.shape()), places, bins + 1, {0});
+        return counts.slice(0, 0, bins).to(input.dtype());
     });
 }
 

@@ -100,6 +100,17 @@ Tensor root(const char* name, const Tensor& input) {
         [](auto grad, auto y, auto) { return where(y == 0, 0, grad / (2 * where(y == 0, 1, y))); });
 }
 
+/// The norm for a finite `p` other than 0. Where a power has no derivative at zero, PyTorch takes that to be zero.
+Tensor power_norm(const Tensor& input, double p, const Axes& axes, bool keepdim) {
+    const auto power = [](const Tensor& base, double exponent) {
+        return pointwise(
+            "norm", compute_type(base.dtype()), {base, Operand(exponent)},
+            [](Value x, Value e) { return pow(abs(x), e); },
+            [](auto grad, auto y, auto x, auto e) { return where(x == 0, 0, grad * e * y / where(x == 0, 1, x)); });
+    };
+    return power(sum(power(input, p), axes, keepdim), 1 / p);
+}
+
 Tensor wide_variance(const char* name, const Tensor& input, const Axes& dims, const VarianceOptions& options) {
     internal::require_floating(name, input);
     const Reducing reducing(name, input, dims, options.keepdim);
@@ -207,8 +218,11 @@ Tensor norm(const Tensor& input, double p, const Axes& dims, Flag keepdim) {
     const Axes axes = Reducing("norm", input, dims, keepdim).axes();
     if (p == 1) return sum(abs(input), axes, keepdim);
     if (p == 2) return root("norm", sum(pow(widened(input), 2), axes, keepdim)).to(autocast_up(input.dtype()));
-    if (p != INFINITY) fail("norm: p must be 1, 2 or infinity, but is ", p);
-    return extreme("norm", "max", abs(autocast_up(input)), axes, keepdim);
+    if (std::isinf(p)) return extreme("norm", p > 0 ? "max" : "min", abs(autocast_up(input)), axes, keepdim);
+    if (std::isnan(p)) fail("norm: p is NaN");
+    // For a count, `sign` keeps the result in the graph, with a gradient of zero.
+    if (p == 0) return sum(where(isnan(input), 1, abs(sign(input))), axes, keepdim);
+    return power_norm(input, p, axes, keepdim).to(autocast_up(input.dtype()));
 }
 
 Tensor logsumexp(const Tensor& input, const Axes& dims, Flag keepdim) {

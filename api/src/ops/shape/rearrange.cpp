@@ -43,22 +43,34 @@ Tensor pad_with_constant(const Tensor& input, const Shape& padding, Scalar value
                   [opposite](const Saved&, const Tensor& grad) { return Grads{pad_with_constant(grad, opposite, 0)}; });
 }
 
-/// The position along `axis` that each padded one mirrors.
-Tensor reflected_positions(const Tensor& input, const Shape& padding, std::int64_t axis) {
+/// The position along `axis` that each padded one copies.
+Tensor copied_positions(const Tensor& input, const Shape& padding, std::int64_t axis, PadMode mode) {
     const std::int64_t size = input.size(axis), before = padding[-2 * axis - 2], after = padding[-2 * axis - 1];
-    if (std::max(before, after) >= size || before + size + after < 1)
-        fail("padding ", padding, " cannot be reflected within shape ", input.shape());
-    return (size - 1) - abs((size - 1) - abs(arange(-before, size + after, {.device = input.device()})));
+    // A circle is made of what cropping leaves.
+    const std::int64_t first = std::max<std::int64_t>(-before, 0),
+                       kept = size - first + std::min<std::int64_t>(after, 0);
+    const std::int64_t most = mode == PadMode::reflect ? size - 1 : mode == PadMode::circular ? kept : INT64_MAX;
+    if (std::max(before, after) > most || size == 0 || before + size + after < 1) {
+        const char* verb = mode == PadMode::reflect    ? "reflected"
+                           : mode == PadMode::circular ? "wrapped"
+                                                       : "replicated";
+        fail("padding ", padding, " cannot be ", verb, " within shape ", input.shape());
+    }
+    const Tensor positions = arange(-before, size + after, {.device = input.device()});
+    if (mode == PadMode::replicate) return clamp(positions, 0, size - 1);
+    if (mode == PadMode::circular) return first + remainder(positions - first, kept);
+    return (size - 1) - abs((size - 1) - abs(positions));
 }
 
-Tensor pad_by_reflection(const Tensor& input, const Shape& padding) {
+Tensor pad_with_copies(const Tensor& input, const Shape& padding, PadMode mode) {
     Tensor result = input;
     std::int64_t axis = -1;
     // Many small planes take one pass, with an index for a whole plane.
     constexpr std::int64_t least_planes = 16;
     if (padding.size() >= 4 && input.array().layout().is_contiguous() &&
         input.shape().part(0, input.dim() - 2).numel() >= least_planes) {
-        const Tensor rows = reflected_positions(input, padding, -2), columns = reflected_positions(input, padding, -1);
+        const Tensor rows = copied_positions(input, padding, -2, mode);
+        const Tensor columns = copied_positions(input, padding, -1, mode);
         Shape shape = input.shape();
         shape[-2] = rows.numel();
         shape[-1] = columns.numel();
@@ -67,7 +79,7 @@ Tensor pad_by_reflection(const Tensor& input, const Shape& padding) {
         axis = -3;
     }
     for (; -2 * axis <= std::ssize(padding); --axis)
-        result = index_select(result, axis, reflected_positions(input, padding, axis));
+        result = index_select(result, axis, copied_positions(input, padding, axis, mode));
     return padding.empty() ? input.clone() : result;
 }
 
@@ -150,8 +162,8 @@ Tensor pad(const Tensor& input, const Shape& padding, const PadOptions& options)
             fail("padding ", padding, " is not a pair for each of the last axes of shape ", input.shape());
         }
         if (options.mode == PadMode::constant) return pad_with_constant(input, padding, options.value);
-        if (options.value.as<double>() != 0) fail("reflection takes no value, but got ", options.value);
-        return pad_by_reflection(input, padding);
+        if (options.value.as<double>() != 0) fail("only the mode constant takes a value, but got ", options.value);
+        return pad_with_copies(input, padding, options.mode);
     });
 }
 
