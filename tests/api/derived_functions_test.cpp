@@ -106,5 +106,70 @@ TEST_P(DerivedFunctions, SearchesTakeNanForTheLargestValue) {
     EXPECT_CLOSE(searchsorted(sorted, values, {.right = true}), {0, 1, 3, 3, 4});
 }
 
+TEST_P(DerivedFunctions, SpecialFunctionsKeepTheirDigitsAtRootsAndEnds) {
+    // Near 1 and 2, lgamma's slope is digamma's value: minus Euler's constant, and 1 less that.
+    constexpr double step = 0x1p-23, euler = 0.5772156649015329;
+    EXPECT_CLOSE(lgamma(floats({1 + step, 2 - step, 1, 2})), {-euler * step, (euler - 1) * step, 0, 0},
+                 {.absolute = 0});
+    for (const double x : {1e-300, 0.5, 3.0, 5.5}) {
+        const double y = erfinv(tensor(std::erf(x), {.dtype = DType::f64})).item();
+        EXPECT_NEAR(std::erfc(y) / (1 - std::erf(x)), 1, 1e-13) << x;
+        EXPECT_NEAR(std::erf(y) / std::erf(x), 1, 1e-15) << x;
+    }
+}
+
+TEST_P(DerivedFunctions, ProductsWithZerosHaveSecondDerivatives) {
+    const Tensor x = leaf({2, 0, 3, 0, -1}, DType::f64), places = tensor({0, 0, 0, 0, 1});
+    const auto slopes = [&](const Tensors& inputs) {
+        const Tensor scattered = scatter_reduce(inputs[0].slice(0, 0, 2), 0, places, inputs[0], ScatterReduction::prod);
+        return grad(sum(cumprod(inputs[0], 0)) + sum(scattered), inputs[0], {.create_graph = true});
+    };
+    EXPECT_TRUE(gradcheck(slopes, {x}));
+}
+
+TEST_P(DerivedFunctions, AnElementThatIsLeftOutOfAnExtremeTakesNoShareOfItsGradient) {
+    const Tensor source = leaf({0, -1});
+    const Tensor best =
+        scatter_reduce(zeros(1), 0, tensor({0, 0}), source, ScatterReduction::amax, {.include_self = false});
+    EXPECT_CLOSE(grad(sum(best), source), {1, 0});
+}
+
+TEST_P(DerivedFunctions, CompiledTheLongerOnesGiveTheSameValuesAndGradients) {
+    const Tensor image = randn({2, 3, 4, 5}).requires_grad_(), theta = randn({2, 2, 3}).requires_grad_();
+    const Tensor targets = tensor({{1, 2}, {2, 2}}), boxes = floats({{0, 0, 1, 3, 3}, {1, 1, 0, 4, 2}});
+    const auto step = [&](const Tensor& lengths) {
+        const Tensor warped = grid_sample(pad(image, {1, 0}, {PadMode::circular}), affine_grid(theta, {2, 3, 3, 3}));
+        const Tensor x = roi_align(warped, boxes, 2, {.sampling_ratio = 2}).flatten(2);
+        const Tensor y = logcumsumexp(x, 2) + cumprod(x, 1) + cummax(x, 2).values + lgamma(abs(x) + 1);
+        const Tensor z = scatter_reduce(y, 0, lengths.view({2, 1, 1}) - 1, x, ScatterReduction::amax);
+        const Tensor loss = ctc_loss(log_softmax(z.permute({2, 0, 1}), 2), targets, lengths + 2, lengths) +
+                            sum(cdist(x, y, 3)) + sum(histc(x, 3, -1, 1) * arange(3));
+        return cat({loss.view(1), grad(loss, image, {.retain_graph = true}).flatten(), grad(loss, theta).flatten()});
+    };
+    const auto compiled = compile(step);
+    for (const Tensor& lengths : {tensor({1, 2}), tensor({2, 1}), tensor({2, 2})})
+        EXPECT_CLOSE(compiled(lengths), step(lengths), {.relative = 1e-3, .absolute = 1e-3});
+    EXPECT_LACKS(compiled.plan(), "then ");
+    EXPECT_EQ(compiled.stats().recordings, 1);
+}
+
+TEST(Cdist, TakesManyDifferencesInParts) {
+    const Tensor a = randn({3, 1 << 14}).requires_grad_(), b = randn({33, 1 << 14});
+    const Tensor parts = cdist(a, b, 1), last = cdist(a.slice(0, 2), b, 1);
+    EXPECT_CLOSE(parts.slice(0, 2), last);
+    EXPECT_CLOSE(grad(sum(parts), a)[2], grad(sum(last), a)[2]);
+}
+
+TEST(Vision, SaysWhatIsWrong) {
+    const Tensor image = ones({1, 1, 2, 2});
+    EXPECT_ERROR(grid_sample(image, ones({1, 2, 2, 3})), "grid_sample", "[1, 1, 2, 2]", "[1, 2, 2, 3]");
+    EXPECT_ERROR(affine_grid(ones({2, 2, 3}), {1, 1, 2, 2}), "affine_grid", "[2, 2, 3]");
+    EXPECT_ERROR(nms(ones({3, 4}), ones(2), 0.5), "nms", "[3, 4]", "[2]");
+    EXPECT_ERROR(roi_align(image, floats({{1, 0, 0, 1, 1}}), 1), "out of range");
+    EXPECT_ERROR(roi_align(image, floats({{0, 0, 0, NAN, 1}}), 1), "roi_align", "not finite");
+    EXPECT_ERROR(roi_align(image, {ones({1, 5})}, 1), "roi_align", "[L, 4]", "[1, 5]");
+    EXPECT_CLOSE(grid_sample(image, floats({{{{NAN, NAN}, {INFINITY, 0}}}})), {{{{0.25, 0}}}});
+}
+
 }  // namespace
 }  // namespace tenon::test
