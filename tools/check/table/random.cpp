@@ -1,4 +1,6 @@
 // Random tensors. Each takes one argument that PyTorch lacks, "seed", and must give the same draws on every backend.
+// Also what distributions compute, which is not random.
+#include <tenon/distributions.hpp>
 #include <tenon/ops/channel_dropout.hpp>
 
 #include "with_seed.hpp"
@@ -104,6 +106,81 @@ void sample_dropout(Sampler& s) {
     s.maybe("p", s.pick({0.1, 0.3, 0.9, 0.0, 1.0}));
 }
 
+Tensor call_gumbel_softmax(Arguments& a) {
+    return gumbel_softmax(a.tensor("logits"), {a.real("tau", 1), a.flag("hard"), a.integer("dim", -1)});
+}
+
+/// The gradient of a hard draw is not its derivative, so finite differences do without one.
+void sample_gumbel_softmax(Sampler& s) {
+    add_seed(s);
+    const Shape shape = s.shape(1, 3);
+    s.input("logits", s.floating(), shape, {.specials = Specials::none});
+    s.maybe("tau", s.real(0.5, 2));
+    if (!s.is_smooth()) s.maybe("hard", true);
+    s.maybe("dim", s.axis(shape));
+}
+
+/// The member of a family whose parameters are the list `name`.
+template <class Family>
+Family member(Arguments& a, const char* name) {
+    const Tensors given = a.tensors(name);
+    if constexpr (std::is_same_v<Family, distributions::Dirichlet>) {
+        return Family(given.at(0), {.validate_args = false});  // so that the value may be any positive numbers
+    } else if constexpr (std::is_constructible_v<Family, Tensor, Tensor>) {
+        return Family(given.at(0), given.at(1));
+    } else {
+        using distributions::ProbsOrLogits;
+        return Family(a.flag("logits") ? ProbsOrLogits{.logits = given.at(0)} : ProbsOrLogits{.probs = given.at(0)});
+    }
+}
+
+/// Of the member "p": `log_prob(value)`, the entropy, the divergence from "q", and the moments if it has any.
+template <class Family>
+Outputs facts(Arguments& a) {
+    const Family p = member<Family>(a, "p"), q = member<Family>(a, "q");
+    Tensors results{p.log_prob(a.tensor("value")), p.entropy(), kl_divergence(p, q)};
+    if (!std::is_same_v<Family, distributions::Categorical>) results.insert(results.end(), {p.mean(), p.variance()});
+    return results;
+}
+
+constexpr Fill within(double low, double high) {
+    return {.low = low, .high = high, .specials = Specials::none};
+}
+
+/// Adds the parameters of a member, one for each of `fills`. All but the first may broadcast.
+void add_member(Sampler& s, const char* name, const Shape& shape, std::initializer_list<Fill> fills) {
+    std::vector<Argument> parameters;
+    for (const Fill& fill : fills)
+        parameters.emplace_back(s.tensor(s.floating(), parameters.empty() ? shape : s.broadcastable(shape), fill));
+    s.input(name, parameters);
+}
+
+Shape add_members(Sampler& s, std::initializer_list<Fill> fills) {
+    const Shape shape = s.sizes(s.between(1, 3), s.by_size(8, 200, 200));
+    for (const char* name : {"p", "q"}) add_member(s, name, shape, fills);
+    return shape;
+}
+
+void sample_positive_pair(Sampler& s) {
+    s.input("value", s.floating(), add_members(s, {within(0.3, 6), within(0.3, 6)}), within(0.05, 0.95));
+}
+
+void sample_uniform(Sampler& s) {
+    const Shape shape = s.sizes(s.between(0, 2), s.by_size(8, 200, 200));
+    add_member(s, "p", shape, {within(-2, -1), within(1, 2)});
+    add_member(s, "q", shape, {within(-4, -3), within(3, 4)});
+    s.set("value", s.tensor(s.floating(), s.broadcastable(shape), within(-0.9, 0.9)));
+}
+
+Shape add_discrete(Sampler& s) {
+    return add_members(s, {s.maybe("logits", true) ? within(-3, 3) : within(0.1, 0.9)});
+}
+
+void sample_categorical(Sampler& s) {
+    const Shape shape = add_discrete(s);
+    s.set("value", s.positions(shape.part(0, shape.size() - 1), shape.back()));
+}
+
 constexpr Row rows[] = {
     {"rand", with_seed<call_rand>, sample_size, seeded | heavy},
     {"randn", with_seed<call_randn>, sample_size, seeded},
@@ -154,6 +231,16 @@ constexpr Row rows[] = {
      },
      seeded},
     {"multinomial", with_seed<call_multinomial>, sample_multinomial, seeded},
+    {"gumbel_softmax", with_seed<call_gumbel_softmax>, sample_gumbel_softmax, seeded},
+    {"Normal", facts<distributions::Normal>, sample_positive_pair},
+    {"Uniform", facts<distributions::Uniform>, sample_uniform},
+    {"Gamma", facts<distributions::Gamma>, sample_positive_pair},
+    {"Beta", facts<distributions::Beta>, sample_positive_pair},
+    {"Dirichlet", facts<distributions::Dirichlet>,
+     [](Sampler& s) { s.input("value", s.floating(), add_members(s, {within(0.3, 6)}), within(0.05, 0.95)); }},
+    {"Bernoulli", facts<distributions::Bernoulli>,
+     [](Sampler& s) { s.set("value", s.tensor(DType::boolean, add_discrete(s))); }},
+    {"Categorical", facts<distributions::Categorical>, sample_categorical},
     {"dropout", call_dropout_with_any_seed<dropout>, sample_dropout<0>},
     {"dropout1d", call_dropout_with_any_seed<dropout1d>, sample_dropout<1>},
     {"dropout2d", call_dropout_with_any_seed<dropout2d>, sample_dropout<2>},
