@@ -51,6 +51,48 @@ def warm_cosine(optimizer: Any) -> Any:
     return lr_scheduler.SequentialLR(optimizer, [warm_up, lr_scheduler.CosineAnnealingLR(optimizer, 7, 0.01)], [3])
 
 
+def in_turn(optimizer: Any) -> Any:
+    stages = [
+        lr_scheduler.LinearLR(optimizer, start_factor=0.2, total_iters=4),
+        lr_scheduler.StepLR(optimizer, 2, 0.5),
+        lr_scheduler.OneCycleLR(optimizer, 0.2, total_steps=STEPS),
+    ]
+    return lr_scheduler.SequentialLR(optimizer, stages, [2, 7])
+
+
+def muon_moves(**options: Any) -> list[float]:
+    """How far three steps on the sum of x sin(x) move a tall and a wide matrix."""
+    starts = [torch.arange(6.0, dtype=torch.float64).square().cos().reshape(shape) for shape in ((3, 2), (2, 3))]
+    tensors = [start.clone().requires_grad_() for start in starts]
+    optimizer = optim.Muon(tensors, lr=0.05, **options)
+    for _ in range(3):
+        optimizer.zero_grad()
+        torch.stack([(x * x.sin()).sum() for x in tensors]).sum().backward()
+        optimizer.step()
+    return [value for x, start in zip(tensors, starts, strict=True) for value in (x - start).flatten().tolist()]
+
+
+def lbfgs_path(**options: Any) -> list[float]:
+    """The point and the number of evaluations so far, after each of four steps in Rosenbrock's valley."""
+    x, y = (torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in ([-1.2, 0.5], 1.0))
+    optimizer = optim.LBFGS([x, y], **options)
+    calls = 0
+
+    def closure() -> Any:
+        nonlocal calls
+        calls += 1
+        optimizer.zero_grad()
+        loss = (100 * (y - x * x) ** 2 + (1 - x) ** 2).sum()
+        loss.backward()
+        return loss
+
+    path: list[float] = []
+    for _ in range(4):
+        optimizer.step(closure)
+        path += [*x.tolist(), y.item(), calls]
+    return path
+
+
 def plateau_rates(sign: int, **options: Any) -> list[float]:
     optimizer = optim.SGD(parameters(), lr=1)
     scheduler = lr_scheduler.ReduceLROnPlateau(optimizer, **options)
@@ -110,6 +152,7 @@ def cases() -> dict[str, list[float]]:
         "lambda": partial(lr_scheduler.LambdaLR, lr_lambda=lambda steps: 1 / (1 + steps)),
         "cosine": partial(lr_scheduler.CosineAnnealingLR, T_max=7, eta_min=0.01),
         "warm_cosine": warm_cosine,
+        "in_turn": in_turn,
         "one_cycle": partial(lr_scheduler.OneCycleLR, max_lr=0.2, total_steps=STEPS),
         "one_cycle_three_lines": partial(
             lr_scheduler.OneCycleLR,
@@ -130,6 +173,19 @@ def cases() -> dict[str, list[float]]:
     results["chained_rates"] = chained_rates()
     results["plateau_min"] = plateau_rates(1, factor=0.5, patience=1, threshold=0.05, cooldown=1, min_lr=0.1)
     results["plateau_max"] = plateau_rates(-1, mode="max", patience=2, threshold=0.05, threshold_mode="abs")
+    results["muon"] = muon_moves()
+    results["muon_all"] = muon_moves(
+        weight_decay=0.3,
+        momentum=0.5,
+        nesterov=False,
+        ns_coefficients=(2, -1.5, 0.5),
+        ns_steps=2,
+        adjust_lr_fn="match_rms_adamw",
+    )
+    results["lbfgs"] = lbfgs_path(lr=0.5, max_iter=4, history_size=2)
+    results["lbfgs_wolfe"] = lbfgs_path(line_search_fn="strong_wolfe")
+    results["lbfgs_wolfe_short"] = lbfgs_path(lr=0.01, max_iter=3, max_eval=6, line_search_fn="strong_wolfe")
+    results["lbfgs_wolfe_long"] = lbfgs_path(lr=30, max_iter=3, max_eval=9, line_search_fn="strong_wolfe")
     return results
 
 

@@ -15,12 +15,12 @@ void DeviceNumber::set(double value) {
     for (const Tensor& copy : copies_) copy.fill_(value);
 }
 
-const Array& DeviceNumber::on(Device device) {
+Tensor DeviceNumber::on(Device device) {
     for (const Tensor& copy : copies_) {
-        if (copy.device() == device) return copy.array();
+        if (copy.device() == device) return copy;
     }
     const Recorder::Pause for_real;
-    return copies_.emplace_back(full({}, value_, {.dtype = DType::f64, .device = device})).array();
+    return copies_.emplace_back(full({}, value_, {.dtype = DType::f64, .device = device}));
 }
 
 }  // namespace tenon::internal
@@ -30,7 +30,18 @@ namespace {
 
 /// The places of an update's arguments. The parameter and its moments come last, in the order of the results.
 namespace argument {
-enum : std::size_t { lr, weight_decay, momentum, one_minus_momentum, step, condition, grad, parameter, moments };
+enum : std::size_t {
+    lr,
+    weight_decay,
+    momentum,
+    one_minus_momentum,
+    step,
+    condition,
+    grad,
+    direction,
+    parameter,
+    moments
+};
 }
 
 void require_gradient_fits(std::size_t index, const Tensor& parameter, const Tensor& grad) {
@@ -125,6 +136,10 @@ void Optimizer::set_momentum(double momentum) {
     state_->one_minus_momentum.set(1 - momentum);
 }
 
+Tensor Optimizer::direction(const Tensor& /*grad*/, const Tensors& /*moments*/, const Tensor& /*momentum*/) const {
+    return {};
+}
+
 double Optimizer::option(const std::string& name) const {
     const auto found = state_->algorithm.options.find(name);
     if (found == state_->algorithm.options.end()) fail(state_->algorithm.name, ": it has no option ", name);
@@ -153,6 +168,7 @@ void Optimizer::step_if(const Tensor& condition) {
             fail("the condition must be a 0-d bool, but is ", condition.array().layout());
         }
         Tensors conditions;
+        Tensors directions;
         internal::MapBatch counts;
         internal::MapBatch updates;
         for (std::size_t index = 0; index < state.parameters.size(); ++index) {
@@ -171,9 +187,10 @@ void Optimizer::step_if(const Tensor& condition) {
             } else if (slot.step.defined()) {
                 counts.add(DType::i64, {slot.step}, [](Value n) { return n + 1; }, {slot.step});
             }
+            const Tensor& way = directions.emplace_back(direction(grad, slot.moments, state.momentum.on(device)));
             SmallVector<ArrayRef, 12> arguments{group.lr.on(device), group.weight_decay.on(device),
                                                 state.momentum.on(device), state.one_minus_momentum.on(device)};
-            arguments.append(std::initializer_list<ArrayRef>{slot.step, is_wanted, grad, parameter});
+            arguments.append(std::initializer_list<ArrayRef>{slot.step, is_wanted, grad, way, parameter});
             arguments.append(slot.moments);
             updates.add(state.program(*this, parameter.dtype(), condition.defined()), arguments,
                         List<ArrayRef>(arguments).part(argument::parameter, 1 + slot.moments.size()));
@@ -197,6 +214,7 @@ const expression::Program& Optimizer::State::program(const Optimizer& optimizer,
             .momentum = given[argument::momentum],
             .one_minus_momentum = given[argument::one_minus_momentum],
             .step = given[argument::step],
+            .direction = given[argument::direction],
         });
         if (results.size() != 1 + moment_count) {
             fail("its update gives ", results.size(), " values for a parameter and ", moment_count, " moments");

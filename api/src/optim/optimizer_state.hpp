@@ -15,8 +15,8 @@ public:
     double value() const { return value_; }
     void set(double value);
 
-    /// Its 0-d f64 copy on `device`, which stays where it is when other copies are made.
-    const Array& on(Device device);
+    /// Its 0-d f64 copy on `device`, whose array stays where it is when other copies are made.
+    Tensor on(Device device);
 
 private:
     double value_;

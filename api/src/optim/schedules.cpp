@@ -149,10 +149,34 @@ Schedule::Schedule(Floor floor, Optimizer& optimizer, Rate rate)
     go_to(0, next_rates(0));
 }
 
+Schedule::Schedule(std::vector<Schedule> stages, std::vector<std::int64_t> milestones, Optimizer& optimizer)
+    : optimizer_(&optimizer),
+      initial_(optimizer.initial_rates()),
+      stages_(std::move(stages)),
+      milestones_(std::move(milestones)) {
+    if (stages_.size() != milestones_.size() + 1)
+        fail("SequentialLR: ", stages_.size(), " schedules need one milestone fewer, but there are ",
+             milestones_.size());
+    if (!std::ranges::is_sorted(milestones_) || (!milestones_.empty() && milestones_[0] < 0))
+        fail("SequentialLR: the milestones ", Shape(milestones_), " must ascend from 0 or more");
+    for (const Schedule& stage : stages_) {
+        if (stage.optimizer_ != optimizer_) fail("SequentialLR: one of its schedules is for another optimizer");
+    }
+    // Making each stage has set or scaled the rates.
+    for (std::size_t group = 0; group < initial_.size(); ++group) optimizer.set_learning_rate(initial_[group], group);
+    go_to(0, next_rates(0));
+}
+
 Schedule::~Schedule() = default;
 
 void Schedule::step() {
     go_to(step_count_ + 1, next_rates(step_count_ + 1));
+}
+
+std::pair<const Schedule*, std::int64_t> Schedule::stage_at(std::int64_t steps) const {
+    if (stages_.empty()) return {this, steps};
+    const auto passed = std::ranges::upper_bound(milestones_, steps) - milestones_.begin();
+    return stages_[passed].stage_at(passed > 0 ? steps - milestones_[passed - 1] : steps);
 }
 
 std::vector<double> Schedule::rates_on_curve(std::int64_t steps, const std::vector<double>& initial) const {
@@ -162,6 +186,8 @@ std::vector<double> Schedule::rates_on_curve(std::int64_t steps, const std::vect
 }
 
 std::vector<double> Schedule::next_rates(std::int64_t steps) const {
+    if (const auto [stage, own_steps] = stage_at(steps); stage != this)
+        return own_steps == 0 && steps > 0 ? stage->rates_on_curve(0, stage->initial_) : stage->next_rates(own_steps);
     std::vector<double> rates = rates_on_curve(steps, initial_);
     if (!floor_) return rates;
     const double floor = floor_(steps);
@@ -186,28 +212,40 @@ std::vector<double> Schedule::next_rates(std::int64_t steps) const {
 void Schedule::go_to(std::int64_t steps, const std::vector<double>& rates) {
     if (steps < 0 || steps == INT64_MAX) fail("a schedule cannot be at step ", steps);
     for (const double rate : rates) require_range("schedule", "the learning rate", rate);
-    if (momentum_) optimizer_->set_momentum(momentum_(steps));
+    if (const auto [stage, own_steps] = stage_at(steps); stage->momentum_)
+        optimizer_->set_momentum(stage->momentum_(own_steps));
     for (std::size_t group = 0; group < rates.size(); ++group) optimizer_->set_learning_rate(rates[group], group);
     step_count_ = steps;
+}
+
+void Schedule::list_initial(const std::string& prefix, StateDict& state) const {
+    state[prefix + "initial_lr"] = tensor(initial_, {.device = Device::cpu()});
+    for (std::size_t at = 0; at < stages_.size(); ++at) stages_[at].list_initial(text_of(prefix, at, "."), state);
+}
+
+void Schedule::read_initial(const std::string& prefix, const StateDict& state) {
+    initial_ = state.at(prefix + "initial_lr").to_vector<double>();
+    for (std::size_t at = 0; at < stages_.size(); ++at) stages_[at].read_initial(text_of(prefix, at, "."), state);
 }
 
 StateDict Schedule::state_dict() const {
     std::vector<double> rates;
     while (rates.size() < initial_.size()) rates.push_back(optimizer_->learning_rate(rates.size()));
-    const TensorOptions cpu{.device = Device::cpu()};
-    return {{"step_count", on_host(step_count_)}, {"initial_lr", tensor(initial_, cpu)}, {"lr", tensor(rates, cpu)}};
+    StateDict state{{"step_count", on_host(step_count_)}, {"lr", tensor(rates, {.device = Device::cpu()})}};
+    list_initial("", state);
+    return state;
 }
 
 void Schedule::load_state_dict(const StateDict& state) {
     named("schedule", [&] {
         StateDict loaded = state_dict();
-        const bool has_rates = state.contains("lr");  // in release 1.0 they followed from the count
+        const bool has_rates = state.contains("lr") || !stages_.empty();  // in release 1.0 they followed from the count
         if (!has_rates) loaded.erase("lr");
         copy_state(state, loaded);
         const auto steps = loaded.at("step_count").item<std::int64_t>();
-        std::vector<double> initial = loaded.at("initial_lr").to_vector<double>();
+        const std::vector<double> initial = loaded.at("initial_lr").to_vector<double>();
         go_to(steps, has_rates ? loaded.at("lr").to_vector<double>() : rates_on_curve(steps, initial));
-        initial_ = std::move(initial);
+        read_initial("", loaded);
     });
 }
 
@@ -244,6 +282,9 @@ OneCycleLR::OneCycleLR(Optimizer& optimizer, const std::vector<double>& max_lr, 
                        const OneCycleLROptions& options)
     : Schedule(optimizer, one_cycle_rate(total_steps, options), one_cycle_momentum(optimizer, total_steps, options),
                checked_peaks(optimizer, max_lr)) {}
+
+SequentialLR::SequentialLR(Optimizer& optimizer, std::vector<Schedule> schedulers, std::vector<std::int64_t> milestones)
+    : Schedule(std::move(schedulers), std::move(milestones), optimizer) {}
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const ReduceLROnPlateauOptions& options)
     : optimizer_(&optimizer), options_(options), best_(options.mode == PlateauMode::min ? INFINITY : -INFINITY) {

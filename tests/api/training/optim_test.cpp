@@ -57,6 +57,10 @@ std::vector<Descent> descents() {
         {"cosine", heavy_ball, [](Optimizer& o) { return CosineAnnealingLR(o, 7, {.eta_min = 0.01}); }},
         {"warm_cosine", heavy_ball, [](Optimizer& o) { return CosineAnnealingLR(o, 7, {0.01, 3}); }},
         {"one_cycle", heavy_ball, one_cycle},
+        {"in_turn", heavy_ball,
+         [](Optimizer& o) {
+             return SequentialLR(o, {LinearLR(o, {0.2, 1, 4}), StepLR(o, 2, 0.5), OneCycleLR(o, 0.2, 10)}, {2, 7});
+         }},
         {"one_cycle_three_lines", heavy_ball,
          [](Optimizer& o) {
              return OneCycleLR(o, {0.2, 0.1}, 10,

@@ -115,5 +115,33 @@ private:
     Values update(const Element& element) const override;
 };
 
+/// How Muon scales the rate for a matrix: by `sqrt(max(1, rows / columns))`, or by `0.2 * sqrt(max(rows, columns))`,
+/// with which AdamW's rate and decay carry over.
+enum class MuonAdjustment { original, match_rms_adamw };
+
+/// Options of Muon.
+struct MuonOptions {
+    double lr = 1e-3;
+    double weight_decay = 0.1;
+    double momentum = 0.95;
+    bool nesterov = true;
+    /// Each of `ns_steps` Newton-Schulz steps takes a singular value s to `a s + b s^3 + c s^5`.
+    std::array<double, 3> ns_coefficients = {3.4445, -4.7750, 2.0315};
+    double eps = 1e-7;
+    std::int64_t ns_steps = 5;
+    MuonAdjustment adjust_lr_fn = MuonAdjustment::original;
+};
+
+/// Steps along the momentum once that has been made nearly orthogonal, in bf16. All parameters must be matrices.
+class Muon : public Optimizer {
+public:
+    explicit Muon(const ParameterGroups& parameters, const MuonOptions& options = {});
+
+private:
+    static void configure(Algorithm& algorithm);
+    Tensor direction(const Tensor& grad, const Tensors& moments, const Tensor& momentum) const override;
+    Values update(const Element& element) const override;
+};
+
 }  // namespace tenon::optim
 #pragma GCC visibility pop

@@ -59,11 +59,11 @@ public:
     void set_momentum(double momentum);
 
     /// All options, and the state of each parameter that has been stepped, which is not copied.
-    StateDict state_dict() const;
+    virtual StateDict state_dict() const;
 
     /// Takes over the options and state of an optimizer of the same kind over the same shapes, or throws and changes
     /// nothing.
-    void load_state_dict(const StateDict& state);
+    virtual void load_state_dict(const StateDict& state);
 
 protected:
     /// What the base class has to know of an algorithm.
@@ -96,6 +96,8 @@ protected:
         Value one_minus_momentum;
         /// 1 in the parameter's first update, if steps are counted.
         Value step;
+        /// Its element of what `direction` returned.
+        Value direction;
     };
 
     /// The parameters must be leaves. One that is listed twice in a group is updated once.
@@ -103,6 +105,10 @@ protected:
 
     /// The new parameter, followed by its new moments. It is traced once, and becomes one kernel for all parameters.
     virtual Values update(const Element& element) const = 0;
+
+    /// The part of a rule that is not elementwise: a tensor like `grad`, made before `update` and without writing to
+    /// the moments. `momentum` is 0-d. By default there is none.
+    virtual Tensor direction(const Tensor& grad, const Tensors& moments, const Tensor& momentum) const;
 
     /// One of `Algorithm::options`.
     double option(const std::string& name) const;

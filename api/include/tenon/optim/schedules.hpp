@@ -14,6 +14,8 @@ namespace tenon::optim {
 class Schedule {
 public:
     virtual ~Schedule();
+    Schedule(const Schedule&) = default;
+    Schedule& operator=(const Schedule&) = default;
     Schedule(Schedule&&) = default;
     Schedule& operator=(Schedule&&) = default;
 
@@ -36,7 +38,17 @@ protected:
     using Floor = std::function<double(std::int64_t steps)>;
     Schedule(Floor floor, Optimizer& optimizer, Rate rate);
 
+    /// Follows each of `stages` in turn, as SequentialLR says.
+    Schedule(std::vector<Schedule> stages, std::vector<std::int64_t> milestones, Optimizer& optimizer);
+
 private:
+    /// The stage that is in force after `steps`, or else this schedule, with the steps since that began.
+    std::pair<const Schedule*, std::int64_t> stage_at(std::int64_t steps) const;
+
+    /// The first rates, and those of the stages, to and from a state.
+    void list_initial(const std::string& prefix, StateDict& state) const;
+    void read_initial(const std::string& prefix, const StateDict& state);
+
     std::vector<double> rates_on_curve(std::int64_t steps, const std::vector<double>& initial) const;
     std::vector<double> next_rates(std::int64_t steps) const;
     void go_to(std::int64_t steps, const std::vector<double>& rates);
@@ -47,6 +59,8 @@ private:
     Floor floor_;
     std::vector<double> initial_;
     std::int64_t step_count_ = 0;
+    std::vector<Schedule> stages_;
+    std::vector<std::int64_t> milestones_;
 };
 
 /// Multiplies each group's first rate by `factor(steps)`.
@@ -138,6 +152,13 @@ public:
     OneCycleLR(Optimizer& optimizer, double max_lr, std::int64_t total_steps, const OneCycleLROptions& options = {});
     OneCycleLR(Optimizer& optimizer, const std::vector<double>& max_lr, std::int64_t total_steps,
                const OneCycleLROptions& options = {});
+};
+
+/// Follows one schedule after another. At each of the ascending `milestones`, of which there is one fewer, the next
+/// starts from its own first rate: `SequentialLR(optimizer, {LinearLR(optimizer), StepLR(optimizer, 30)}, {5})`.
+class SequentialLR : public Schedule {
+public:
+    SequentialLR(Optimizer& optimizer, std::vector<Schedule> schedulers, std::vector<std::int64_t> milestones);
 };
 
 /// Whether a lower or a higher metric is better.
