@@ -6,6 +6,9 @@ import shutil
 from pathlib import Path
 
 from fixtures import (
+    distributions,
+    special,
+    vision,
     elementwise,
     formulas,
     images,
@@ -41,19 +44,23 @@ MODULES = (
     positions,
     linalg,
     signals,
+    special,
+    vision,
+    distributions,
 )
 
 # An op's cases lie in a folder of its name, under the name of the first module with one unless it is listed here.
 FAMILIES = {
     "activations": f"{elementwise.ACTIVATIONS} {formulas.ACTIVATIONS}",
-    "losses": formulas.LOSSES,
+    "losses": f"{formulas.LOSSES} ctc_loss",
     "functions": f"{elementwise.ANYWHERE} sqrt rsqrt log log1p tan asin acos",
     "logic": f"{elementwise.COMPARISONS} allclose equal isclose isfinite isinf isnan where "
     "logical_and logical_not logical_or logical_xor",
     "integers": "bitwise_and bitwise_not bitwise_or bitwise_xor",
     "sequences": "rotary_embedding",
     "creation": "arange eye full full_like linspace one_hot ones ones_like tensor zeros zeros_like",
-    "indexing": f"gather index index_put_ index_select masked_fill nonzero scatter scatter_add {patterns.SLICES}",
+    "indexing": f"gather index index_put_ index_select masked_fill nonzero scatter scatter_add scatter_reduce "
+    f"{patterns.SLICES}",
 }
 
 

@@ -12,8 +12,8 @@ const std::vector<Row>& table() {
         std::vector<Row> all;
         for (const auto family :
              {creation_rows, shape_rows, pattern_rows, indexing_rows, statistics_rows, in_place_rows, math_rows,
-              reduction_rows, product_rows, loss_rows, image_rows, normalization_rows, sequence_rows, linalg_rows,
-              signal_rows, random_rows, internal_rows}) {
+              reduction_rows, product_rows, loss_rows, image_rows, vision_rows, normalization_rows, sequence_rows,
+              linalg_rows, signal_rows, random_rows, internal_rows}) {
             all.insert(all.end(), family().begin(), family().end());
         }
         return all;

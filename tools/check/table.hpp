@@ -62,6 +62,7 @@ List<Row> signal_rows();
 List<Row> sequence_rows();
 List<Row> loss_rows();
 List<Row> image_rows();
+List<Row> vision_rows();
 List<Row> normalization_rows();
 List<Row> random_rows();
 List<Row> internal_rows();

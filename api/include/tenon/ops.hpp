@@ -21,3 +21,4 @@
 #include <tenon/ops/shape.hpp>
 #include <tenon/ops/signal.hpp>
 #include <tenon/ops/statistics.hpp>
+#include <tenon/ops/vision.hpp>

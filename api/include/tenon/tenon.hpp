@@ -19,6 +19,7 @@
 #include <tenon/data/standard_sets.hpp>
 #include <tenon/data/transforms.hpp>
 #include <tenon/distributed.hpp>
+#include <tenon/distributions.hpp>
 #include <tenon/dlpack.hpp>
 #include <tenon/fft.hpp>
 #include <tenon/io/checkpoint.hpp>
@@ -38,6 +39,7 @@
 #include <tenon/ops.hpp>
 #include <tenon/optim/algorithms.hpp>
 #include <tenon/optim/clip.hpp>
+#include <tenon/optim/lbfgs.hpp>
 #include <tenon/optim/loss_scaler.hpp>
 #include <tenon/optim/schedules.hpp>
 #include <tenon/pointwise.hpp>
