@@ -1,5 +1,5 @@
 # tenon_load_on_demand(TARGET LIBRARY HEADER SOURCES...) lets these sources call a system library without linking it:
-# they see its headers, and its soname as TENON_<LIBRARY>_SONAME. api/src/data/files/system_library.hpp loads it.
+# they see its headers, and its soname as TENON_<LIBRARY>_SONAME. api/src/io/system_library.hpp loads it.
 function(tenon_load_on_demand target library header)
   string(TOUPPER TENON_${library} prefix)
   find_path(${prefix}_INCLUDE_DIR ${header} REQUIRED)

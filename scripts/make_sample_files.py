@@ -1,16 +1,20 @@
 #!/usr/bin/env python3
 """Writes tests/samples: tiny files from other programs, which the readers' tests check and the fuzzers start from.
 
-Needs NumPy, Pillow, safetensors and tifffile.
+Needs NumPy, Pillow, PyTorch, safetensors, soundfile and tifffile.
 """
 
 import gzip
+import json
 import struct
+import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import tifffile
+import torch
 from PIL import Image
 from safetensors.numpy import save_file
 
@@ -124,6 +128,59 @@ def write_arrays() -> None:
     place("cifar/one.bin").write_bytes(bytes([7] + [1] * 1024 + [2] * 1024 + [3] * 1024))
 
 
+def write_archives() -> None:
+    values = np.array([[1, -2, 3], [4, 5, -6]])
+    arrays = {"x": values.astype("f4"), "turned": np.asfortranarray(values.astype(">i2")), "none": np.zeros((0, 3))}
+    np.savez(place("npz/stored.npz"), **arrays)
+    np.savez_compressed(place("npz/compressed.npz"), **arrays)
+    np.savez(place("npz/with_text.npz"), values, classes=np.array(["cat", "dog"]))
+
+
+def write_torch_files() -> None:
+    """The same training checkpoint in each form that torch.save has, and files that must be refused."""
+    linear = torch.nn.Linear(3, 2)
+    linear.load_state_dict({"weight": torch.tensor([[1.0, -2, 3], [4, 5, -6]]), "bias": torch.tensor([7.0, 8])})
+    ramp = torch.arange(12.0)
+    checkpoint = {
+        "model": linear.state_dict(),
+        "views": [ramp, ramp.view(3, 4).t()[1:3], ramp[5].expand(2), ramp[12:]],
+        "parameter": torch.nn.Parameter(torch.tensor([1.5, -2], dtype=torch.bfloat16)),
+        "types": {bits: torch.tensor([1, 0, 100]).to(getattr(torch, bits)) for bits in ["float16", "int8", "uint16"]},
+        "state": {0: {"mask": torch.tensor([True, False]), "betas": (0.9, -3), "fused": None, "on": True}},
+        "seed": 2**40,
+        "name": "run",
+    }
+    torch.save(checkpoint, place("torch/checkpoint.pt"))
+    torch.save(checkpoint, place("torch/protocol_5.pt"), pickle_protocol=5)
+    torch.save(checkpoint, place("torch/legacy.bin"), _use_new_zipfile_serialization=False)
+    with (
+        zipfile.ZipFile(place("torch/checkpoint.pt")) as source,
+        zipfile.ZipFile(place("torch/deflated.pt"), "w") as target,
+    ):
+        for name in source.namelist():
+            target.writestr(zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED)
+    torch.save(linear, place("torch/whole_model.pt"))
+    with zipfile.ZipFile(place("torch/script.pt"), "w") as script:  # the members by which TorchScript is known
+        for name in ["script/data.pkl", "script/constants.pkl"]:
+            script.writestr(zipfile.ZipInfo(name), b"\x80\x02).")
+    # Without checksums, so that a change reaches the pickle's parser.
+    torch.serialization.set_crc32_options(False)
+    torch.save(linear.state_dict(), place("torch/linear.pth"))
+    torch.serialization.set_crc32_options(True)
+
+    index = {"metadata": {"total_size": 32}, "weight_map": {"bias": "1.safetensors", "weight": "2.safetensors"}}
+    place("shards/model.safetensors.index.json").write_text(json.dumps(index, indent=2) + "\n")
+
+
+def write_sounds() -> None:
+    """Three frames of two channels, which every width of sample holds exactly."""
+    frames = np.array([[0, -128], [64, 1], [-32, 127]], np.int32) << 24
+    for name, subtype in [("8.wav", "PCM_U8"), ("16.wav", "PCM_16"), ("16.flac", "PCM_16"), ("24.flac", "PCM_24")]:
+        soundfile.write(place(f"audio/{name}"), frames, 8000, subtype)
+    soundfile.write(place("audio/24.wav"), frames, 8000, "PCM_24", format="WAVEX")
+    soundfile.write(place("audio/float.wav"), frames / 2**31, 8000, "FLOAT", format="RF64")
+
+
 def write_text() -> None:
     place("csv/plain.csv").write_bytes(b'# note\n"a",b\n1,"2.5"\n-3e-1,4\n')
     place("csv/spreadsheet.csv").write_bytes("Größen;\r\n;\r\na;b\r\n1;1.234,5\r\n-0,3;4\r\n".encode("cp1252"))
@@ -141,4 +198,7 @@ if __name__ == "__main__":
     write_tiff()
     write_turned_and_animated()
     write_arrays()
+    write_archives()
+    write_torch_files()
+    write_sounds()
     write_text()

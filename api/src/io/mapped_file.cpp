@@ -32,4 +32,10 @@ MappedFile::~MappedFile() {
     if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
+void MappedFile::release(std::string_view part) const {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const std::size_t start = part.data() - bytes_.data();
+    if (part.size() >= page) madvise(&bytes_[start - start % page], part.size(), MADV_DONTNEED);
+}
+
 }  // namespace tenon::internal

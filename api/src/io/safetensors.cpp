@@ -1,16 +1,15 @@
 // A file is the length of its header in 8 bytes, the header, and then the tensors' row-major elements, without gaps.
 #include <tenon/io/safetensors.hpp>
-#include <tenon/ops/create.hpp>
 
 #include <bit>
 #include <cstring>
 
 #include "atomic_file.hpp"
 #include "compile/tracer.hpp"
-#include "mapped_file.hpp"
 #include "nn/ties.hpp"
 #include "nn/type_name.hpp"
 #include "safetensors_header.hpp"
+#include "weight_readers.hpp"
 
 namespace tenon {
 namespace {
@@ -19,53 +18,34 @@ static_assert(std::endian::native == std::endian::little, "files are little-endi
 
 using internal::StoredTensor;
 
-/// Copies integers of a type that Tenon lacks, at any alignment, into a wider one.
-template <class Stored, class Wide>
-void widen(const char* bytes, const Tensor& target) {
-    for (Wide& element : target.span<Wide>()) {
-        Stored stored;
-        std::memcpy(&stored, std::exchange(bytes, bytes + sizeof stored), sizeof stored);
-        element = stored;
-    }
-}
-
-struct StoredType {
-    std::string_view name;
-    DType dtype;
-    std::size_t bytes = size_of(dtype);
-    void (*convert)(const char*, const Tensor&) = nullptr;
+/// The format's name for each type, and NumPy's.
+constexpr std::pair<std::string_view, std::string_view> type_names[] = {
+    {"F32", "float32"}, {"F64", "float64"}, {"BF16", "bfloat16"}, {"F16", "float16"}, {"I64", "int64"},
+    {"I32", "int32"},   {"I16", "int16"},   {"I8", "int8"},       {"U64", "uint64"},  {"U32", "uint32"},
+    {"U16", "uint16"},  {"U8", "uint8"},    {"BOOL", "bool"},
 };
 
-constexpr StoredType stored_types[] = {
-    {"F32", DType::f32},
-    {"F64", DType::f64},
-    {"BF16", DType::bf16},
-    {"F16", DType::f16},
-    {"I64", DType::i64},
-    {"I32", DType::i32},
-    {"U8", DType::u8},
-    {"BOOL", DType::boolean},
-    {"I8", DType::i32, 1, widen<std::int8_t, std::int32_t>},
-    {"I16", DType::i32, 2, widen<std::int16_t, std::int32_t>},
-    {"U16", DType::i32, 2, widen<std::uint16_t, std::int32_t>},
-    {"U32", DType::i64, 4, widen<std::uint32_t, std::int64_t>},
-};
-
-const StoredType& type_of(const StoredTensor& tensor) {
-    for (const StoredType& type : stored_types) {
-        if (type.name == tensor.dtype) return type;
+internal::StoredType type_of(const StoredTensor& tensor) {
+    for (const auto& [name, long_name] : type_names) {
+        if (name == tensor.dtype) return internal::stored_type(long_name).value();
     }
     fail(tensor.name, " has dtype ", tensor.dtype, ", which Tenon does not read");
 }
 
 std::string stored_name_of(DType dtype) {
-    return std::string(std::ranges::find(stored_types, dtype, &StoredType::dtype)->name);
+    for (const auto& [name, long_name] : type_names) {
+        if (long_name == traits_of(dtype).long_name) return std::string(name);
+    }
+    fail("safetensors has no name for ", dtype);
 }
 
 /// What a file that is often taken for a safetensors file really is.
 std::string_view mistaken_format(std::string_view file) {
     if (file.starts_with("version https://git-lfs")) return "a Git LFS pointer, whose content was never downloaded";
-    if (file.starts_with("PK\x03\x04")) return "a zip archive, as torch.save writes";
+    if (file.starts_with('\x80') && file.ends_with('.')) return "a pickle that torch.save did not write";
+    if (file.starts_with("\x93NUMPY")) return "a .npy file, for data::read_npy";
+    if (file.size() > 262 && file.substr(257, 5) == "ustar")
+        return "a tar archive. If an early PyTorch wrote it, load it in Python and save it again";
     if (file.starts_with("\x1F\x8B\x08")) return "packed with gzip";
     if (file.starts_with("<!") || file.starts_with("<html")) return "a web page";
     return {};
@@ -117,20 +97,11 @@ void require_consistent(std::vector<StoredTensor>& tensors, std::uint64_t data_b
     if (end < data_bytes) fail("it has ", data_bytes - end, " bytes after its last tensor");
 }
 
-Tensor read_tensor(const StoredTensor& stored, char* bytes, const std::shared_ptr<internal::MappedFile>& file) {
-    const StoredType& type = type_of(stored);
-    const std::size_t count = stored.end - stored.begin;
-    const auto is_bool = [](char byte) { return byte == 0 || byte == 1; };
-    if (type.dtype == DType::boolean && !std::all_of(bytes, bytes + count, is_bool)) {
+Tensor read_tensor(const StoredTensor& stored, const internal::FileBytes& source, internal::Memory memory) {
+    const internal::StoredType type = type_of(stored);
+    if (type.dtype == DType::boolean && !std::ranges::all_of(source.bytes, [](char byte) { return (byte & ~1) == 0; }))
         fail(stored.name, " is BOOL, but holds other bytes than 0 and 1");
-    }
-    const bool is_aligned = reinterpret_cast<std::uintptr_t>(bytes) % type.bytes == 0;
-    if (is_aligned && type.convert == nullptr && count > 0) {
-        return from_blob(bytes, type.dtype, stored.shape, {.owner = file});
-    }
-    Tensor copy = empty(stored.shape, {.dtype = type.dtype, .device = Device::cpu()});
-    type.convert != nullptr ? type.convert(bytes, copy) : copy.array().upload(bytes);
-    return copy;
+    return internal::take_elements(source, type, stored.shape, memory);
 }
 
 /// The widest dtypes come first, so that every tensor is aligned although there are no gaps.
@@ -148,25 +119,21 @@ internal::SafetensorsHeader lay_out(const StateDict& tensors, const Metadata& me
     return header;
 }
 
-/// Tensors that still read the file, for a caller that copies them at once.
-TensorFile map_tensors(const std::string& path) {
-    internal::forbid_while_tracing("loading");
-    return named(path, [&] {
-        const auto file = std::make_shared<internal::MappedFile>(path);
-        const std::string_view text = header_of({file->bytes().data(), file->bytes().size()});
-        const std::span<char> data = file->bytes().subspan(sizeof(std::uint64_t) + text.size());
-        internal::SafetensorsHeader header = internal::parse_safetensors_header(text);
-        require_consistent(header.tensors, data.size());
-
-        TensorFile result{{}, std::move(header.metadata)};
-        for (const StoredTensor& stored : header.tensors) {
-            result.tensors.emplace(stored.name, read_tensor(stored, data.data() + stored.begin, file));
-        }
-        return result;
-    });
-}
-
 }  // namespace
+
+TensorFile internal::read_safetensors(const FileBytes& file, Memory memory) {
+    const std::string_view text = header_of(file.bytes);
+    const FileBytes data = file.part(sizeof(std::uint64_t) + text.size());
+    SafetensorsHeader header = parse_safetensors_header(text);
+    require_consistent(header.tensors, data.bytes.size());
+
+    TensorFile result{{}, std::move(header.metadata)};
+    for (const StoredTensor& stored : header.tensors) {
+        const FileBytes elements = data.part(stored.begin, stored.end - stored.begin);
+        result.tensors.emplace(stored.name, read_tensor(stored, elements, memory));
+    }
+    return result;
+}
 
 void save(const StateDict& tensors, const std::string& path, const Metadata& metadata) {
     internal::forbid_while_tracing("saving");
@@ -194,19 +161,6 @@ void save(const nn::Module& module, const std::string& path, const Metadata& met
     if (state.empty())
         fail(path, ": ", internal::type_name(module), " has no tensors to save; does it list them in TENON_MEMBERS?");
     save(state, path, metadata);
-}
-
-LoadReport load(nn::Module& module, const std::string& path, const LoadOptions& options) {
-    const TensorFile file = map_tensors(path);
-    return named(path, [&] { return module.load_state_dict(file.tensors, options); });
-}
-
-TensorFile load_tensors(const std::string& path) {
-    TensorFile file = map_tensors(path);
-    for (auto& [name, tensor] : file.tensors) {
-        if (tensor.array().storage()->is_borrowed()) tensor = tensor.clone();
-    }
-    return file;
 }
 
 }  // namespace tenon

@@ -1,3 +1,4 @@
+#include <tenon/data/audio.hpp>
 #include <tenon/data/image.hpp>
 #include <tenon/data/json.hpp>
 #include <tenon/data/npy.hpp>
@@ -69,6 +70,95 @@ TEST_F(Files, NpyRefusesWhatItCannotReadFaithfully) {
     const std::string good = content_of(sample("npy/f4.npy"));
     for (const auto& [from, to, message] : edits)
         EXPECT_ERROR(data::read_npy(folder.write("bad.npy", replaced(good, from, to))), "bad.npy", message);
+}
+
+TEST_F(Files, NpzReadsStoredAndCompressedArrays) {
+    for (const char* name : {"npz/stored.npz", "npz/compressed.npz"}) {
+        const auto arrays = data::read_npz(sample(name));
+        EXPECT_EQ(arrays.size(), 3);
+        EXPECT_CLOSE(arrays.at("x"), {{1, -2, 3}, {4, 5, -6}});
+        EXPECT_CLOSE(arrays.at("turned"), {{1, -2, 3}, {4, 5, -6}});
+        EXPECT_EQ(arrays.at("none").shape(), (Shape{0, 3}));
+    }
+    const std::string mixed = sample("npz/with_text.npz");
+    EXPECT_ERROR(data::read_npz(mixed), "with_text.npz: classes: ", "'<U3'");
+    EXPECT_CLOSE(data::read_npz(mixed, {"arr_0"}).at("arr_0"), {{1, -2, 3}, {4, 5, -6}});
+    EXPECT_ERROR(data::read_npz(mixed, {"y"}), "no member named y.npy");
+    EXPECT_ERROR(data::read_npz(sample("npy/f4.npy")), "read_npy");
+    EXPECT_ERROR(data::read_npz(sample("torch/linear.pth")), "without .npy files");
+}
+
+TEST_F(Files, NpzRefusesMembersThatAreNotWhatTheyClaim) {
+    const std::string good = content_of(sample("npz/compressed.npz"));
+    // Fields of the first member's entry in the archive's directory.
+    const std::tuple<int, std::string, const char*> edits[] = {{8, "\1", "encrypted"},
+                                                               {10, "\14", "only deflate"},
+                                                               {16, "\1\2", "CRC"},
+                                                               {22, "\1", "claim more than its"},
+                                                               {24, "\1", "x.npy is damaged"},
+                                                               {27, "\x7F", "cannot hold"}};
+    for (const auto& edit : edits) {
+        std::string bad = good;
+        bad.replace(good.find("PK\1\2") + std::get<0>(edit), std::get<1>(edit).size(), std::get<1>(edit));
+        EXPECT_ERROR(data::read_npz(folder.write("bad.npz", bad)), "bad.npz: ", std::get<2>(edit));
+    }
+}
+
+const NestedList sound = {{0, 0.5, -0.25}, {-1, 1 / 128.0, 127 / 128.0}};
+
+TEST_F(Files, AudioIsScaledAndHasItsChannelsFirst) {
+    for (const char* name : {"8.wav", "16.wav", "24.wav", "float.wav", "16.flac", "24.flac"}) {
+        SCOPED_TRACE(name);
+        const std::string path = sample("audio/"s + name);
+        const auto [waveform, sample_rate] = data::read_audio(path);
+        EXPECT_EQ(sample_rate, 8000);
+        EXPECT_EQ(waveform.dtype(), DType::f32);
+        EXPECT_CLOSE(waveform, sound, {0, 0});
+        EXPECT_CLOSE(data::read_audio(path, {.frame_offset = 1, .num_frames = 1}).waveform, waveform.slice(1, 1, 2));
+        EXPECT_CLOSE(data::read_audio(path, {.num_frames = 9, .channels_first = false}).waveform, waveform.t());
+        EXPECT_EQ(data::read_audio(path, {.frame_offset = 4}).waveform.shape(), (Shape{2, 0}));
+    }
+    const auto stored = [](const char* name) { return data::read_audio(sample(name), {.normalize = false}).waveform; };
+    EXPECT_CLOSE(stored("audio/8.wav"), {{128, 192, 96}, {0, 129, 255}});
+    EXPECT_CLOSE(stored("audio/16.wav"), {{0, 16384, -8192}, {-32768, 256, 32512}});
+    EXPECT_EQ(stored("audio/24.wav").get<std::int64_t>({1, 1}), 1 << 24);
+    EXPECT_CLOSE(stored("audio/16.flac"), sound);
+}
+
+TEST_F(Files, AudioRefusesWhatIsCutButNotWhatWasStreamed) {
+    const std::string wav = content_of(sample("audio/16.wav"));
+    const std::string streamed = replaced(wav, "data\14\0\0\0"s, "data\xFF\xFF\xFF\xFF");
+    EXPECT_CLOSE(data::read_audio(folder.write("streamed", streamed)).waveform, sound);
+    // The number of frames is in bytes 21 to 25, and 0 if it is not known.
+    const std::string flac = content_of(sample("audio/16.flac"));
+    const auto claiming = [&](const std::string& frames) { return std::string(flac).replace(22, 4, frames); };
+    EXPECT_CLOSE(data::read_audio(folder.write("streamed", claiming("\0\0\0\0"s))).waveform, sound);
+
+    const std::string cases[][2] = {{wav.substr(0, wav.size() - 1), "truncated"},
+                                    {content_of(sample("audio/float.wav")).substr(0, 127), "truncated"},
+                                    {std::string(wav).replace(4, 1, "\44").replace(40, 1, 1, '\0'), "never finished"},
+                                    {flac.substr(0, flac.size() - 3), "truncated"},
+                                    {claiming("\x10\0\0\0"s), "ends after 3 of 268435456 frames"},
+                                    {claiming("\x7F\0\0\0"s), "the limit"},
+                                    {wav.substr(0, 20), "cannot open it"},
+                                    {"OggS and more", "not a WAV or FLAC file"}};
+    for (const auto& each : cases) EXPECT_ERROR(data::read_audio(folder.write("bad", each[0])), "bad: ", each[1]);
+    EXPECT_ERROR(data::read_audio(sample("audio/16.wav"), {.frame_offset = -1}), "frame_offset is -1");
+}
+
+TEST_F(Files, AudioIsWrittenAsItIsReadAndClipped) {
+    data::write_audio(floats(sound), 8000, output + ".wav", {.bits_per_sample = 16});
+    EXPECT_EQ(content_of(output + ".wav"), content_of(sample("audio/16.wav")));
+    const Tensor loud = floats({{2, -2, 0.25}});
+    data::write_audio(loud, 16000, output + ".wav");
+    EXPECT_CLOSE(data::read_audio(output + ".wav").waveform, loud);
+    data::write_audio(loud.t(), 16000, output + ".flac", {.channels_first = false});
+    EXPECT_CLOSE(data::read_audio(output + ".flac").waveform, {{32767 / 32768.0, -1, 0.25}}, {0, 0});
+
+    EXPECT_ERROR(data::write_audio(loud, 8000, output + ".mp3"), ".wav or .flac");
+    EXPECT_ERROR(data::write_audio(ones(3), 8000, output + ".wav"), "two axes", "[3]");
+    EXPECT_ERROR(data::write_audio(ones({9, 1}), 8000, output + ".flac"), "9 channels");
+    EXPECT_ERROR(data::write_audio(loud * NAN, 8000, output + ".flac"), "NaN");
 }
 
 TEST_F(Files, JsonFollowsStridesAndNamesTheFieldAtFault) {

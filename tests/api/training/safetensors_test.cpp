@@ -107,7 +107,7 @@ TEST(Safetensors, RefuseDamagedFilesAndLeaveTheModel) {
         {file_of("[]", ""), "not a JSON object"},
         {std::string(100, '\xFF'), "the limit is 100000000"},
         {"version https://git-lfs.github.com/spec/v1\n", "Git LFS"},
-        {"PK\x03\x04 and more", "torch.save"},
+        {"PK\x03\x04 and more", "damaged zip archive"},
     };
     for (const auto& each : cases) EXPECT_ERROR(load(model, folder.write("bad", each.first)), "/bad: ", each.second);
     EXPECT_ERROR(load(model, folder.path()), "not a regular file");

@@ -1,4 +1,5 @@
-// Weights in safetensors files, which Python's package reads and writes too. docs/saving.md has the limits.
+// Weights in files. Saving writes safetensors; loading also takes what `torch.save` wrote, and the index of a model in
+// shards. docs/saving.md has the limits.
 #pragma once
 
 #include <tenon/nn/module.hpp>
@@ -19,13 +20,13 @@ void save(const nn::Module& module, const std::string& path, const Metadata& met
 /// name that does not fit, and then nothing has changed.
 LoadReport load(nn::Module& module, const std::string& path, const LoadOptions& options = {});
 
-/// What a safetensors file holds.
+/// What a file of weights holds. Of nested dicts and lists, the keys are joined by dots, and numbers become metadata.
 struct TensorFile {
     StateDict tensors;
     Metadata metadata;
 };
 
-/// Reads a file into CPU tensors, which do not depend on it afterwards.
+/// Reads a file into CPU tensors, which do not depend on it afterwards. Those that shared memory in PyTorch still do.
 TensorFile load_tensors(const std::string& path);
 
 }  // namespace tenon

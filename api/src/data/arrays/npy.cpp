@@ -1,9 +1,11 @@
 #include <tenon/data/npy.hpp>
 
 #include <charconv>
+#include <utility>
 
 #include "data/files/stored_elements.hpp"
 #include "io/atomic_file.hpp"
+#include "io/zip_archive.hpp"
 
 namespace tenon::data {
 namespace {
@@ -11,6 +13,7 @@ namespace {
 using internal::StoredType;
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::string_view ending = ".npy";
 constexpr std::size_t longest_header = 65535;
 constexpr std::size_t most_axes = 64;
 
@@ -88,15 +91,10 @@ private:
     }
 
     static StoredType type_named(std::string_view name) {
-        using enum StoredType::Kind;
         if (name.size() == 3 && std::string_view("<>|=").find(name[0]) != std::string_view::npos) {
-            const std::size_t bytes = name[2] - '0';
-            const bool is_wide = bytes == 2 || bytes == 4 || bytes == 8;
-            const bool is_big_endian = name[0] == '>';
-            if (name[1] == 'b' && bytes == 1) return {boolean, bytes, is_big_endian};
-            if (name[1] == 'f' && is_wide) return {real, bytes, is_big_endian};
-            if (name[1] == 'i' && (is_wide || bytes == 1)) return {signed_integer, bytes, is_big_endian};
-            if (name[1] == 'u' && (is_wide || bytes == 1)) return {unsigned_integer, bytes, is_big_endian};
+            const char* kind = name[1] == 'f' ? "float" : name[1] == 'i' ? "int" : name[1] == 'u' ? "uint" : "";
+            const std::string long_name = name.ends_with("b1") ? "bool" : text_of(kind, 8 * (name[2] - '0'));
+            if (const auto type = internal::stored_type(long_name, name[0] == '>')) return *type;
         }
         fail("it holds ", name == "|O" ? "pickled Python objects" : text_of("'", name.substr(0, 40), "'"),
              ", but only floats, integers and bools of up to 64 bits are read");
@@ -105,17 +103,44 @@ private:
     std::string_view rest_;
 };
 
-std::string read_header_text(internal::InputFile& file) {
-    const std::string start = file.read_exactly(magic.size() + 2, "the header");
-    if (start.starts_with("PK")) fail("it is a zip archive, as .npz files are; unzip it to get its .npy files");
+/// `next` gives so many more bytes of the file.
+std::string read_header_text(const std::function<std::string(std::size_t)>& next) {
+    const std::string start = next(magic.size() + 2);
+    if (start.starts_with("PK")) fail("it is a zip archive, as .npz files are; read_npz reads those");
     if (!start.starts_with(magic)) fail("it is not a .npy file");
     const int version = start[magic.size()] & 255;
     if (version < 1 || version > 3) fail("it has format version ", version, ", but only 1 to 3 are known");
-    const std::string length_bytes = file.read_exactly(version == 1 ? 2 : 4, "the header");
+    const std::string length_bytes = next(version == 1 ? 2 : 4);
     std::uint32_t length = 0;
     std::memcpy(&length, length_bytes.data(), length_bytes.size());
     if (length > longest_header) fail("its header claims ", length, " bytes, and the limit is ", longest_header);
-    return file.read_exactly(length, "the header");
+    return next(length);
+}
+
+/// `read` gives the elements in the order in which they are stored, as a row-major tensor of the shape it is told.
+Tensor read_in_order(const Header& header, const std::function<Tensor(const Shape&)>& read) {
+    if (!*header.is_fortran) return read(*header.shape);
+    Shape reversed;
+    Axes axes;
+    for (std::size_t axis = header.shape->size(); axis-- > 0;) {
+        reversed.push_back((*header.shape)[axis]);
+        axes.push_back(static_cast<std::int64_t>(axis));
+    }
+    return read(reversed).permute(axes).contiguous();
+}
+
+Tensor read_member(internal::FileBytes rest) {
+    const std::string text = read_header_text([&](std::size_t count) {
+        if (count > rest.bytes.size()) fail("it is truncated: its header ends early");
+        return std::string(std::exchange(rest.bytes, rest.bytes.substr(count)).substr(0, count));
+    });
+    const Header header(text);
+    return read_in_order(header, [&](const Shape& shape) {
+        const std::size_t needed = Layout::contiguous(header.type->dtype, shape)->numel() * header.type->bytes;
+        if (needed != rest.bytes.size())
+            fail("shape ", *header.shape, " needs ", needed, " bytes, but there are ", rest.bytes.size());
+        return internal::take_elements(rest, *header.type, shape);
+    });
 }
 
 std::string header_of(const Tensor& tensor) {
@@ -136,17 +161,33 @@ std::string header_of(const Tensor& tensor) {
 Tensor read_npy(const std::string& path) {
     return named(path, [&] {
         internal::InputFile file(path);
-        const std::string text = read_header_text(file);
+        const std::string text =
+            read_header_text([&](std::size_t count) { return file.read_exactly(count, "the header"); });
         const Header header(text);
-        if (!*header.is_fortran) return internal::read_elements(file, *header.type, *header.shape);
-        Shape reversed;
-        Axes axes;
-        for (std::size_t axis = header.shape->size(); axis-- > 0;) {
-            reversed.push_back((*header.shape)[axis]);
-            axes.push_back(static_cast<std::int64_t>(axis));
-        }
-        return internal::read_elements(file, *header.type, reversed).permute(axes).contiguous();
+        return read_in_order(header,
+                             [&](const Shape& shape) { return internal::read_elements(file, *header.type, shape); });
     });
+}
+
+std::map<std::string, Tensor> read_npz(const std::string& path, const std::vector<std::string>& names) {
+    const internal::ZipArchive archive = named(path, [&] {
+        const internal::FileBytes file = internal::map_file(path);
+        if (file.bytes.starts_with(magic)) fail("it is a .npy file; read_npy reads those");
+        return internal::ZipArchive(file);
+    });
+    std::map<std::string, Tensor> arrays;
+    for (const std::string& name : names) arrays[name] = Tensor();
+    if (names.empty()) {
+        for (const auto& [member, place] : archive.members()) {
+            if (member.ends_with(ending)) arrays[member.substr(0, member.size() - ending.size())] = Tensor();
+        }
+        if (arrays.empty() && !archive.members().empty()) fail(path, ": it is a zip archive without .npy files");
+    }
+    for (auto& entry : arrays) {
+        const internal::FileBytes member = named(path, [&] { return archive.read(text_of(entry.first, ending)); });
+        entry.second = named(text_of(path, ": ", entry.first), [&] { return read_member(member); });
+    }
+    return arrays;
 }
 
 void write_npy(const Tensor& tensor, const std::string& path) {

@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "data/files/system_library.hpp"
+#include "io/system_library.hpp"
 
 #define UCHARDET(function) TENON_SYSTEM_FUNCTION(TENON_UCHARDET_SONAME, function)
 

@@ -1,22 +1,12 @@
-// Arrays of numbers as binary files hold them.
+// The elements of a file that holds one array.
 #pragma once
 
-#include <tenon/tensor.hpp>
-
 #include "input_file.hpp"
+#include "io/stored_type.hpp"
 
 namespace tenon::internal {
 
-/// The type of a file's elements.
-struct StoredType {
-    enum class Kind { boolean, signed_integer, unsigned_integer, real };
-
-    Kind kind;
-    std::size_t bytes;
-    bool is_big_endian;
-};
-
-/// Reads row-major elements, with which the file must end, into a CPU tensor of the smallest dtype that holds them.
+/// Reads row-major elements, with which the file must end, into a CPU tensor.
 Tensor read_elements(InputFile& file, StoredType type, const Shape& shape);
 
 }  // namespace tenon::internal

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "codecs.hpp"
-#include "data/files/system_library.hpp"
+#include "io/system_library.hpp"
 
 #define EXIF(function) TENON_SYSTEM_FUNCTION(TENON_EXIF_SONAME, function)
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/files/system_library.hpp"
+#include "io/system_library.hpp"
 
 #define LIBTIFF(function) TENON_SYSTEM_FUNCTION(TENON_TIFF_SONAME, function)
 

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "codecs.hpp"
-#include "data/files/system_library.hpp"
+#include "io/system_library.hpp"
 
 // libwebpdemux brings libwebp along.
 #define WEBP(function) TENON_SYSTEM_FUNCTION(TENON_WEBPDEMUX_SONAME, function)
