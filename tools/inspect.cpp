@@ -1,6 +1,7 @@
 #include "inspect.hpp"
 
 #include <tenon/core/backend.hpp>
+#include <tenon/data/audio.hpp>
 #include <tenon/data/csv.hpp>
 #include <tenon/data/idx.hpp>
 #include <tenon/data/image.hpp>
@@ -15,28 +16,42 @@
 #include "data/files/input_file.hpp"
 #include "data/files/letter_case.hpp"
 #include "data/image/formats.hpp"
+#include "io/weight_format.hpp"
 
 namespace tenon::tools {
 namespace {
 
 using TensorsByName = std::map<std::string, Tensor>;
 
-enum class Format { safetensors, npy, image, idx, cifar, json, csv };
+enum class Format { weights, npy, npz, audio, image, idx, cifar, json, csv };
 
 /// By the content, or by the name where that is too short or too damaged to tell, so that the right reader complains.
 Format format_of(const std::string& path) {
     const std::string start = internal::InputFile(path).read(4096);
     const std::string name = internal::folded(path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path);
-    if (start.starts_with("PK\3\4") && !name.ends_with(".npz") && !name.ends_with(".xlsx"))
-        fail("it is a zip archive. If torch.save wrote it, save the tensors with safetensors instead");
+    using enum internal::WeightFormat;
+    const internal::WeightFormat weights = internal::weight_format_of(start);
+    // A zip archive starts with its first member's name.
+    const bool is_npz = weights == zip && (name.ends_with(".npz") || start.find(".npy") < start.find("data.pkl"));
+    const bool is_index = weights == json && start.find("\"weight_map\"") != start.npos;
 
     const std::pair<Format, bool> by_content[] = {
-        {Format::safetensors, start.size() > 8 && start.compare(4, 5, std::string_view("\0\0\0\0{", 5)) == 0},
+        {Format::npz, is_npz},
+        {Format::weights,
+         weights == safetensors || weights == legacy_torch || is_index || (weights == zip && !name.ends_with(".xlsx"))},
         {Format::npy, start.starts_with("\x93NUMPY")},
+        {Format::audio, start.starts_with("fLaC") || (start.starts_with('R') && start.find("WAVE") == 8)},
         {Format::image, internal::image_format_of_content(start) != nullptr}};
-    const std::pair<const char*, Format> by_name[] = {{".safetensors", Format::safetensors},
+    const std::pair<const char*, Format> by_name[] = {{".safetensors", Format::weights},
+                                                      {".index.json", Format::weights},
+                                                      {".pt", Format::weights},
+                                                      {".pth", Format::weights},
+                                                      {".ckpt", Format::weights},
+                                                      {"model.bin", Format::weights},
                                                       {".npy", Format::npy},
-                                                      {".npz", Format::npy},
+                                                      {".npz", Format::npz},
+                                                      {".wav", Format::audio},
+                                                      {".flac", Format::audio},
                                                       {"ubyte", Format::idx},
                                                       {".idx", Format::idx},
                                                       {".bin", Format::cifar},
@@ -81,7 +96,9 @@ TensorsByName read_any_json(const std::string& path) {
 /// A tensor that has no name in its file has an empty one.
 TensorsByName read_any(const std::string& path, Format format) {
     switch (format) {
-        case Format::safetensors: return load_tensors(path).tensors;
+        case Format::weights: return load_tensors(path).tensors;
+        case Format::npz: return data::read_npz(path);
+        case Format::audio: return {{"", data::read_audio(path).waveform}};
         case Format::npy: return {{"", data::read_npy(path)}};
         case Format::image: return {{"", data::read_image(path)}};
         case Format::idx: return {{"", data::read_idx(path)}};
@@ -91,6 +108,12 @@ TensorsByName read_any(const std::string& path, Format format) {
     }
     const auto [images, labels] = data::read_cifar10_batch(path);
     return {{"images", images}, {"labels", labels}};
+}
+
+Metadata metadata_of(const std::string& path, Format format) {
+    if (format == Format::weights) return load_tensors(path).metadata;
+    if (format != Format::audio) fail(path, ": only files of weights and of sound have metadata");
+    return {{"sample_rate", text_of(data::read_audio(path, {.num_frames = 0}).sample_rate)}};
 }
 
 /// In a plain loop, which needs no converted copy of a large tensor, and cannot wrap around.
@@ -118,8 +141,7 @@ int inspect(const std::string& path, bool shows_metadata) {
     set_default_backend("cpu");
     const Format format = named(path, [&] { return format_of(path); });
     if (shows_metadata) {
-        if (format != Format::safetensors) fail(path, ": only safetensors files have metadata");
-        for (const auto& [key, value] : load_tensors(path).metadata) std::puts(printable(key + ": " + value).c_str());
+        for (const auto& [key, value] : metadata_of(path, format)) std::puts(printable(key + ": " + value).c_str());
         return 0;
     }
     const TensorsByName tensors = read_any(path, format);

@@ -73,9 +73,12 @@ int main(int argc, char** argv) try {
     std::string file;
     bool shows_metadata = false;
     CLI::App* inspect = app.add_subcommand("inspect", "Print the name, dtype, shape and sum of each tensor in a file");
-    inspect->add_option("file", file, "safetensors, a checkpoint, .npy, JSON, IDX, CIFAR-10, an image or CSV")
+    inspect
+        ->add_option("file", file,
+                     "safetensors, torch.save's files, an index of shards, .npy, .npz, JSON, IDX, CIFAR-10, an image, "
+                     "WAV, FLAC or CSV")
         ->required();
-    inspect->add_flag("--metadata", shows_metadata, "Print a safetensors file's metadata instead");
+    inspect->add_flag("--metadata", shows_metadata, "Print the metadata of weights, or a sound's sample rate, instead");
 
     CLI11_PARSE(app, argc, argv);
     if (*fetch) return tools::run_fetch(fetching);

@@ -1,6 +1,7 @@
 // The readers as fuzzers see them. Each has its first inputs in the folder of its name under tests/samples.
 #pragma once
 
+#include <tenon/data/audio.hpp>
 #include <tenon/data/csv.hpp>
 #include <tenon/data/idx.hpp>
 #include <tenon/data/image.hpp>
@@ -8,10 +9,12 @@
 #include <tenon/data/npy.hpp>
 #include <tenon/data/standard_sets.hpp>
 #include <tenon/io/safetensors.hpp>
+#include <tenon/ops/create.hpp>
 
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <stdexcept>
 
 namespace tenon::fuzz {
@@ -42,7 +45,36 @@ inline Tensors read_image(const std::string& path, std::size_t choice) {
     return {data::read_image(path, static_cast<data::ImageMode>(choice % 3))};
 }
 
+inline Tensors read_audio(const std::string& path, std::size_t choice) {
+    const data::ReadAudioOptions options[] = {{}, {.normalize = false}, {.frame_offset = 1, .num_frames = 5}};
+    return {data::read_audio(path, options[choice % std::size(options)]).waveform};
+}
+
+inline Tensors read_weights(const std::string& path, std::size_t /*choice*/) {
+    return values_of(load_tensors(path).tensors);
+}
+
+/// Reads an index in a folder that has the sample's shards, and nothing else.
+inline Tensors read_shards(const std::string& path, std::size_t choice) {
+    struct Folder {
+        std::string path = std::filesystem::temp_directory_path() / "tenon-shards-XXXXXX";
+
+        Folder() {
+            if (mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot make a folder");
+            save({{"bias", ones(2)}}, path + "/1.safetensors");
+            save({{"weight", ones({2, 3})}}, path + "/2.safetensors");
+        }
+        ~Folder() { std::filesystem::remove_all(path); }
+    };
+    static const Folder folder;
+    const std::string index = folder.path + "/index";
+    std::filesystem::remove(index);
+    std::filesystem::create_symlink(path, index);
+    return named(path, [&] { return read_weights(index, choice); });
+}
+
 inline constexpr Target targets[] = {
+    {"audio", read_audio},
     {"bmp", read_image},
     {"cifar", [](const std::string& path, std::size_t) { return Tensors{data::read_cifar10_batch(path).images}; }},
     {"csv", read_csv},
@@ -50,8 +82,11 @@ inline constexpr Target targets[] = {
     {"image", read_image},
     {"json", [](const std::string& path, std::size_t) { return values_of(data::read_json(path)); }},
     {"npy", [](const std::string& path, std::size_t) { return Tensors{data::read_npy(path)}; }},
-    {"safetensors", [](const std::string& path, std::size_t) { return values_of(load_tensors(path).tensors); }},
+    {"npz", [](const std::string& path, std::size_t) { return values_of(data::read_npz(path)); }},
+    {"safetensors", read_weights},
+    {"shards", read_shards},
     {"tiff", read_image},
+    {"torch", read_weights},
     {"webp", read_image},
 };
 

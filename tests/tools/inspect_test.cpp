@@ -7,6 +7,8 @@ TEST(Inspect, PrintsALineForEachTensorOfAnyFormatWhateverTheFileIsCalled) {
     const char* expected[][2] = {{"safetensors/three.safetensors",
                                   "count   i64   []      7\nnone    u8    [0, 3]  0\nweight  f32   [2, 3]  5\n"},
                                  {"npy/fortran_big_endian.npy", "file  f64   [2, 3]  5\n"},
+                                 {"torch/linear.pth", "bias    f32   [2]     15\nweight  f32   [2, 3]  5\n"},
+                                 {"audio/16.flac", "file  f32   [2, 3]  0.25\n"},
                                  {"idx/shorts.idx.gz", "file  i32   [2, 3]  5\n"},
                                  {"image/deep.png", "file  i32   [1, 1, 3]  65793\n"},
                                  {"bmp/grey.bmp", "file  u8    [1, 2, 3]  21\n"},
@@ -27,11 +29,27 @@ TEST(Inspect, PrintsALineForEachTensorOfAnyFormatWhateverTheFileIsCalled) {
               "format: np\n");
 }
 
+TEST(Inspect, TellsArchivesAndIndexesByTheirContent) {
+    const TemporaryFolder folder;
+    save({{"bias", ones(2)}}, folder.path() + "/1.safetensors");
+    save({{"weight", ones(3)}}, folder.path() + "/2.safetensors");
+    const char* expected[][3] = {{"npz/compressed.npz", "", "x       f32   [2, 3]  5\n"},
+                                 {"shards/model.safetensors.index.json", "", "[2]  2\nweight  f32   [3]  3\n"},
+                                 {"torch/legacy.bin", "--metadata ", "name: run\n"},
+                                 {"audio/16.wav", "--metadata ", "sample_rate: 8000\n"}};
+    for (const auto& [name, option, lines] : expected) {
+        const std::string copy = folder.path() + "/file.bin";
+        EXPECT_HOLDS(
+            shell(text_of("cp '" TENON_SAMPLES "/", name, "' ", copy, " && ./tenon inspect ", option, copy)).output,
+            lines);
+    }
+}
+
 TEST(Inspect, NamesAFileThatItCannotRead) {
     const TemporaryFolder folder;
     expect_failure("./tenon inspect " + folder.path() + "/absent", "absent: cannot open it");
     expect_failure("./tenon inspect " + folder.write("cut.safetensors", "\x40"), "cut.safetensors: ");
-    expect_failure("./tenon inspect " + folder.write("model.pt", "PK\3\4"), "torch.save");
+    expect_failure("./tenon inspect " + folder.write("model.pt", "PK\3\4"), "damaged zip archive");
     expect_failure("./tenon inspect " + folder.write("table", "1,2\n3,x"), "table: line 2, column 2");
 }
 
