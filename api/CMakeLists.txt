@@ -30,17 +30,27 @@ target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_intern
 target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 
-# These only call ops, whose time is spent elsewhere, and inlining would double their size.
-file(GLOB_RECURSE callers src/distributed/*.cpp src/models/*.cpp src/nn/*.cpp src/ops/linalg/*.cpp src/ops/signal/*.cpp)
-list(APPEND callers src/ops/elementwise/compound_functions.cpp src/ops/indexing/slices.cpp src/ops/indexing/statistics.cpp
-     src/ops/loss/loss.cpp src/ops/matmul/einsum.cpp src/ops/matmul/products.cpp src/ops/shape/patterns.cpp)
-set_source_files_properties(${callers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+# Most files only call ops, whose time is spent elsewhere, and inlining would double their size. These few are on the path
+# of every small op, or have loops of their own.
+target_compile_options(tenon PRIVATE $<$<CONFIG:Release>:-Os>)
+file(GLOB hot src/data/csv/*.cpp src/data/image/*.cpp)
+foreach(
+  name IN
+  ITEMS autograd/engine autograd/graph autograd/views compile/trace data/audio data/files/stored_elements data/resize
+        data/transforms io/stored_type nn/init ops/elementwise/activation ops/elementwise/arithmetic ops/indexing/gather
+        ops/matmul/matmul ops/reduce/reduce ops/shape/create ops/shape/views optim/optimizer tensor/axes tensor/image_order
+        tensor/in_place tensor/map_batch tensor/pointwise tensor/promotion tensor/tensor)
+  list(APPEND hot src/${name}.cpp)
+endforeach()
+set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 include(LoadOnDemand)
 tenon_load_on_demand(tenon uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)
 tenon_load_on_demand(tenon exif libexif/exif-data.h src/data/image/exif.cpp)
 tenon_load_on_demand(tenon webpdemux webp/demux.h src/data/image/webp.cpp)
 tenon_load_on_demand(tenon tiff tiffio.h src/data/image/tiff.cpp src/data/image/tiff_file.cpp)
+tenon_load_on_demand(tenon zip zip.h src/io/zip_archive.cpp)
+tenon_load_on_demand(tenon sndfile sndfile.h src/data/audio.cpp)
 
 set_source_files_properties(src/testing/normwise_errors.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 

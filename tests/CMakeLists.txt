@@ -59,7 +59,8 @@ add_subdirectory(distributed)
 
 tenon_add_tests(fuzz)
 set_source_files_properties(api/data/file_formats_test.cpp api/data/image_folder_test.cpp api/data/image_test.cpp
-                            api/nn/pytorch_modules_test.cpp api/training/released_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
+                            api/nn/pytorch_modules_test.cpp api/training/released_files_test.cpp
+                            api/training/torch_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
 tenon_add_tests(plugins)

@@ -10,6 +10,7 @@
 #include <tenon/compile.hpp>
 #include <tenon/core/backend.hpp>
 #include <tenon/core/settings.hpp>
+#include <tenon/data/audio.hpp>
 #include <tenon/data/csv.hpp>
 #include <tenon/data/idx.hpp>
 #include <tenon/data/image.hpp>
