@@ -36,6 +36,16 @@ TEST_P(Distributions, DrawsHaveTheStatedMomentsAndEntropy) {
     check(Bernoulli({.logits = -1.0}));
 }
 
+TEST_P(Distributions, MultivariateDrawsHaveTheirCovariance) {
+    manual_seed(0);
+    const Tensor loc = floats({1, -2}), covariance = floats({{2, -0.9}, {-0.9, 0.5}});
+    const Tensor centred =
+        distributions::MultivariateNormal(loc, {.covariance_matrix = covariance}).sample(10'000) - loc;
+    EXPECT_CLOSE(matmul(centred.t(), centred) / 10'000, covariance, {0.06, 0});
+    EXPECT_ERROR(distributions::MultivariateNormal(loc, {.covariance_matrix = -covariance}), "positive definite");
+    EXPECT_ERROR(distributions::MultivariateNormal(loc, {.scale_tril = covariance}), "lower triangular");
+}
+
 TEST_P(Distributions, CategoriesAreDrawnAsOftenAsTheyAreLikely) {
     manual_seed(2);
     const Tensor probs = floats({{0, 0.25, 0.75}, {0.5, 0.5, 0}});

@@ -174,6 +174,37 @@ private:
     Tensor concentration0_;
 };
 
+/// The spread of a MultivariateNormal, `[..., n, n]`, of which exactly one form is given.
+struct Covariance {
+    Tensor covariance_matrix = {};
+    Tensor precision_matrix = {};
+    /// The covariance's Cholesky factor, which is the cheapest form.
+    Tensor scale_tril = {};
+    bool validate_args = true;
+};
+
+/// The Gaussian over vectors, along the last axis: `MultivariateNormal(loc, {.covariance_matrix = sigma})`.
+class MultivariateNormal : public Distribution {
+public:
+    MultivariateNormal(const Tensor& loc, const Covariance& spread);
+
+    const Tensor& loc() const { return loc_; }
+    /// It is not broadcast to the batch.
+    const Tensor& scale_tril() const { return scale_tril_; }
+    Tensor covariance_matrix() const;
+    Tensor entropy() const override;
+    Tensor mean() const override { return loc_; }
+    Tensor variance() const override;
+
+private:
+    Tensor draw(const Shape& shape) const override;
+    void require_support(const Tensor& value) const override;
+    Tensor log_density(const Tensor& value) const override;
+
+    Tensor loc_;
+    Tensor scale_tril_;
+};
+
 /// The parameters of a discrete family, of which exactly one is given: `Categorical({.logits = scores})`.
 struct ProbsOrLogits {
     Operand probs = {};
@@ -228,6 +259,7 @@ Tensor kl_divergence(const Uniform& p, const Uniform& q);
 Tensor kl_divergence(const Gamma& p, const Gamma& q);
 Tensor kl_divergence(const Dirichlet& p, const Dirichlet& q);
 Tensor kl_divergence(const Beta& p, const Beta& q);
+Tensor kl_divergence(const MultivariateNormal& p, const MultivariateNormal& q);
 Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q);
 Tensor kl_divergence(const Categorical& p, const Categorical& q);
 

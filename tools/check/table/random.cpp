@@ -126,6 +126,12 @@ Family member(Arguments& a, const char* name) {
     const Tensors given = a.tensors(name);
     if constexpr (std::is_same_v<Family, distributions::Dirichlet>) {
         return Family(given.at(0), {.validate_args = false});  // so that the value may be any positive numbers
+    } else if constexpr (std::is_same_v<Family, distributions::MultivariateNormal>) {
+        // The second parameter is any matrix, from which the form is made.
+        const Tensor factor = tril(given.at(1)), product = matmul(factor, factor.transpose(-2, -1));
+        const int form = a.choice("form", {"covariance_matrix", "precision_matrix", "scale_tril"});
+        return Family(given.at(0), {form == 0 ? product : Tensor(), form == 1 ? product : Tensor(),
+                                    form == 2 ? factor : Tensor(), false});
     } else if constexpr (std::is_constructible_v<Family, Tensor, Tensor>) {
         return Family(given.at(0), given.at(1));
     } else {
@@ -238,6 +244,18 @@ constexpr Row rows[] = {
     {"Beta", facts<distributions::Beta>, sample_positive_pair},
     {"Dirichlet", facts<distributions::Dirichlet>,
      [](Sampler& s) { s.input("value", s.floating(), add_members(s, {within(0.3, 6)}), within(0.05, 0.95)); }},
+    {"MultivariateNormal", facts<distributions::MultivariateNormal>,
+     [](Sampler& s) {
+         const std::int64_t size = s.between(1, 3), batch = s.between(1, s.by_size(2, 50, 5000));
+         const DType dtype = compute_type(s.floating());
+         for (const char* name : {"p", "q"}) {
+             const Shape matrices = s.chance(0.5) ? Shape(size, size) : Shape(batch, size, size);
+             s.input(name, std::vector<Argument>{s.tensor(dtype, {batch, size}, within(-1, 1)),
+                                                 s.tensor(dtype, matrices, within(1, 1.5))});
+         }
+         s.input("value", dtype, {batch, size}, within(-2, 2));
+         s.set("form", s.pick({"covariance_matrix", "precision_matrix", "scale_tril"}));
+     }},
     {"Bernoulli", facts<distributions::Bernoulli>,
      [](Sampler& s) { s.set("value", s.tensor(DType::boolean, add_discrete(s))); }},
     {"Categorical", facts<distributions::Categorical>, sample_categorical},
