@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the training steps of `tenon bench` in PyTorch and in Tenon, turn and turn about, and prints their ratios.
 
-    scripts/compare.py --device cuda --chart docs/speed-gpu.svg
+    scripts/compare.py --device cuda --chart docs/charts/speed-gpu.svg
     scripts/compare.py --ops --seconds 0.3     # every op of the table instead, or those that are named
 
 It needs PyTorch, and Matplotlib for a chart. Both sides get the threads that the process may use.

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from fixtures import (
     distributions,
-    special,
-    vision,
     elementwise,
     formulas,
     images,
@@ -16,14 +14,17 @@ from fixtures import (
     layers,
     linalg,
     norms,
+    options,
     patterns,
     positions,
     products,
     reductions,
     sequences,
     signals,
+    special,
     statistics,
     structure,
+    vision,
 )
 from fixtures.writer import Writer
 
@@ -47,6 +48,7 @@ MODULES = (
     special,
     vision,
     distributions,
+    options,
 )
 
 # An op's cases lie in a folder of its name, under the name of the first module with one unless it is listed here.

@@ -232,6 +232,10 @@ public:
     Tensor logsumexp(const Axes& dims = {}, Flag keepdim = false) const;
     Tensor count_nonzero(const Axes& dims = {}) const;
     Tensor cumsum(Axis dim) const;
+    Tensor cumprod(Axis dim) const;
+    ValuesAndIndices cummax(Axis dim) const;
+    ValuesAndIndices cummin(Axis dim) const;
+    Tensor logcumsumexp(Axis dim) const;
     ValuesAndIndices sort(Axis dim = -1, Flag descending = false) const;
     Tensor argsort(Axis dim = -1, Flag descending = false) const;
     ValuesAndIndices topk(std::int64_t k, Axis dim = -1, Flag largest = true) const;
@@ -266,6 +270,9 @@ public:
     Tensor acosh() const;
     Tensor atanh() const;
     Tensor erf() const;
+    Tensor erfinv() const;
+    Tensor lgamma() const;
+    Tensor digamma() const;
     Tensor floor() const;
     Tensor ceil() const;
     Tensor round() const;

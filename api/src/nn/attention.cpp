@@ -1,5 +1,6 @@
 #include <tenon/nn/attention.hpp>
 #include <tenon/ops/create.hpp>
+#include <tenon/ops/math.hpp>
 
 #include <cmath>
 
@@ -43,6 +44,10 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
         k_proj_weight = xavier_matrix(embed_dim, kdim);
         v_proj_weight = xavier_matrix(embed_dim, vdim);
     }
+    if (options.add_bias_kv) {
+        for (Parameter* bias : {&bias_k, &bias_v})
+            *bias = Parameter(internal::initial_normal({1, 1, embed_dim}) / std::sqrt(embed_dim));
+    }
     if (!options.bias) return;
     in_proj_bias = Parameter(zeros(3 * embed_dim));
     out_proj.bias = Parameter(zeros(embed_dim));
@@ -59,7 +64,10 @@ OutputAndWeights MultiheadAttention::operator()(const Tensor& query, const Tenso
                                            .out_proj_weight = out_proj.weight,
                                            .out_proj_bias = out_proj.bias,
                                            .dropout_p = is_training() ? options_.dropout : 0,
-                                           .batch_first = options_.batch_first};
+                                           .batch_first = options_.batch_first,
+                                           .bias_k = bias_k,
+                                           .bias_v = bias_v,
+                                           .add_zero_attn = options_.add_zero_attn};
     return call(query, [&](const Tensor& x) {
         return named("MultiheadAttention",
                      [&] { return multi_head_attention_forward(x, key, value, projections, options); });

@@ -5,7 +5,7 @@
 namespace tenon::nn {
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingLayerOptions& options)
-    : options_{options.padding_idx} {
+    : options_{options.padding_idx, options.max_norm, options.norm_type, options.scale_grad_by_freq} {
     named("Embedding", [&] {
         const InitScope scope({options.dtype, options.device});
         const Tensor table = internal::initial_normal({num_embeddings, embedding_dim});
@@ -24,6 +24,20 @@ Tensor Embedding::operator()(const Tensor& input) const {
 
 Tensor Embedding::with_weight(const Tensor& input, const Tensor& other_weight) const {
     return embedding(input, other_weight, options_);
+}
+
+EmbeddingBag::EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingBagOptions& options)
+    : weight(Embedding(num_embeddings, embedding_dim,
+                       {.padding_idx = options.padding_idx, .dtype = options.dtype, .device = options.device})
+                 .weight),
+      options_(options) {}
+
+Tensor EmbeddingBag::operator()(const Tensor& input, const Tensor& offsets, const Tensor& per_sample_weights) const {
+    return call(input, [&](const Tensor& x) {
+        return embedding_bag(
+            x, weight,
+            {offsets, options_.mode, per_sample_weights, options_.include_last_offset, options_.padding_idx});
+    });
 }
 
 }  // namespace tenon::nn

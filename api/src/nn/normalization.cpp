@@ -56,13 +56,17 @@ Tensor BatchNorm<Rank>::operator()(const Tensor& input) const {
                 fail("the input must be ", shapes[Rank - 1], ", but has shape ", x.shape());
             check_channels(x, num_features_);
         });
+        const bool tracks = is_training() && options_.track_running_stats;
+        const double momentum = options_.momentum ? *options_.momentum
+                                : tracks          ? 1 / (num_batches_tracked.item() + 1)
+                                                  : 0;
         Tensor result = batch_norm(x, running_mean, running_var,
                                    {.weight = weight,
                                     .bias = bias,
                                     .training = is_training() || !options_.track_running_stats,
-                                    .momentum = options_.momentum,
+                                    .momentum = momentum,
                                     .eps = options_.eps});
-        if (is_training() && options_.track_running_stats && !internal::is_recomputing()) {
+        if (tracks && !internal::is_recomputing()) {
             map_elements(DType::i64, {num_batches_tracked}, [](Value count) { return count + 1; },
                          {num_batches_tracked});
         }

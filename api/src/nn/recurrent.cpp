@@ -5,15 +5,16 @@
 namespace tenon::nn {
 namespace {
 
-/// w_ih, w_hh and, with `bias`, b_ih and b_hh, all uniform within 1 / sqrt(hidden_size).
+/// w_ih, w_hh and, with `bias`, b_ih and b_hh, and any w_hr, all uniform within 1 / sqrt(hidden_size).
 std::vector<Parameter> initial_parameters(const char* name, std::int64_t gates, std::int64_t input_size,
-                                          std::int64_t hidden_size, bool bias) {
+                                          std::int64_t hidden_size, bool bias, std::int64_t proj_size = 0) {
     if (input_size < 1 || hidden_size < 1)
         fail(name, ": input_size=", input_size, " and hidden_size=", hidden_size, " must be positive");
     return named(name, [&] {
         const std::int64_t rows = Shape(gates, hidden_size).numel();
-        std::vector<Shape> shapes{{rows, input_size}, {rows, hidden_size}};
+        std::vector<Shape> shapes{{rows, input_size}, {rows, proj_size > 0 ? proj_size : hidden_size}};
         if (bias) shapes.insert(shapes.end(), 2, Shape(rows));
+        if (proj_size > 0) shapes.emplace_back(proj_size, hidden_size);
         std::vector<Parameter> parameters;
         for (const Shape& shape : shapes) parameters.emplace_back(internal::initial_values(shape, hidden_size));
         return parameters;
@@ -29,12 +30,17 @@ RecurrentLayers::RecurrentLayers(const char* name, std::int64_t gates, std::int6
     if (!(options.dropout >= 0 && options.dropout <= 1))
         fail(name, ": dropout must be in [0, 1], but is ", options.dropout);
     const InitScope scope({options.dtype, options.device});
-    constexpr const char* kinds[] = {"weight_ih_l", "weight_hh_l", "bias_ih_l", "bias_hh_l"};
+    if (options.proj_size != 0 && (gates != 4 || options.proj_size < 0 || options.proj_size >= hidden_size))
+        fail(name, ": proj_size=", options.proj_size, " needs an LSTM with a larger hidden_size");
+    const char* kinds[] = {"weight_ih_l", "weight_hh_l", options.bias ? "bias_ih_l" : "weight_hr_l", "bias_hh_l",
+                           "weight_hr_l"};
     const std::int64_t directions = options.bidirectional ? 2 : 1;
     for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
-        const std::int64_t features = layer == 0 ? input_size : directions * hidden_size;
+        const std::int64_t features =
+            layer == 0 ? input_size : directions * (options.proj_size > 0 ? options.proj_size : hidden_size);
         for (std::int64_t direction = 0; direction < directions; ++direction) {
-            const auto parameters = initial_parameters(name, gates, features, hidden_size, options.bias);
+            const auto parameters =
+                initial_parameters(name, gates, features, hidden_size, options.bias, options.proj_size);
             for (std::size_t at = 0; at < parameters.size(); ++at)
                 all_weights.emplace_back(text_of(kinds[at], layer, direction == 0 ? "" : "_reverse"), parameters[at]);
         }
@@ -48,7 +54,8 @@ RecurrentFuncOptions RecurrentLayers::call_options(const Tensor& lengths) const 
             .train = is_training(),
             .bidirectional = options_.bidirectional,
             .batch_first = options_.batch_first,
-            .lengths = lengths};
+            .lengths = lengths,
+            .has_projections = options_.proj_size > 0};
 }
 
 Tensors RecurrentLayers::params() const {
@@ -59,7 +66,7 @@ Tensors RecurrentLayers::params() const {
 
 RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
     : RecurrentLayers("RNN", 1, input_size, hidden_size,
-                      {options.num_layers, options.bias, options.batch_first, options.dropout, options.bidirectional,
+                      {options.num_layers, options.bias, options.batch_first, options.dropout, options.bidirectional, 0,
                        options.dtype, options.device}),
       nonlinearity_(options.nonlinearity) {}
 

@@ -57,6 +57,10 @@ Tensor Tensor::norm(double p, const Axes& dims, Flag keepdim) const { return ten
 Tensor Tensor::logsumexp(const Axes& dims, Flag keepdim) const { return tenon::logsumexp(*this, dims, keepdim); }
 Tensor Tensor::count_nonzero(const Axes& dims) const { return tenon::count_nonzero(*this, dims); }
 Tensor Tensor::cumsum(Axis axis) const { return tenon::cumsum(*this, axis); }
+Tensor Tensor::cumprod(Axis axis) const { return tenon::cumprod(*this, axis); }
+ValuesAndIndices Tensor::cummax(Axis axis) const { return tenon::cummax(*this, axis); }
+ValuesAndIndices Tensor::cummin(Axis axis) const { return tenon::cummin(*this, axis); }
+Tensor Tensor::logcumsumexp(Axis axis) const { return tenon::logcumsumexp(*this, axis); }
 ValuesAndIndices Tensor::sort(Axis axis, Flag descending) const { return tenon::sort(*this, axis, descending); }
 Tensor Tensor::argsort(Axis axis, Flag descending) const { return tenon::argsort(*this, axis, descending); }
 ValuesAndIndices Tensor::topk(std::int64_t k, Axis axis, Flag largest) const { return tenon::topk(*this, k, axis, largest); }
@@ -91,6 +95,9 @@ Tensor Tensor::asinh() const { return tenon::asinh(*this); }
 Tensor Tensor::acosh() const { return tenon::acosh(*this); }
 Tensor Tensor::atanh() const { return tenon::atanh(*this); }
 Tensor Tensor::erf() const { return tenon::erf(*this); }
+Tensor Tensor::erfinv() const { return tenon::erfinv(*this); }
+Tensor Tensor::lgamma() const { return tenon::lgamma(*this); }
+Tensor Tensor::digamma() const { return tenon::digamma(*this); }
 Tensor Tensor::floor() const { return tenon::floor(*this); }
 Tensor Tensor::ceil() const { return tenon::ceil(*this); }
 Tensor Tensor::round() const { return tenon::round(*this); }

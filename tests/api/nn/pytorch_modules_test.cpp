@@ -22,6 +22,11 @@ void expect_as_in_pytorch(const char* name, nn::Module& module, const std::funct
     EXPECT_CLOSE(output, file.at("output"), tight);
     for (const auto& [key, parameter] : module.named_parameters())
         EXPECT_CLOSE(parameter.grad(), file.at("grad." + key), tight) << key;
+    for (const auto& [key, tensor] : module.state_dict()) {
+        if (file.contains("after." + key)) {
+            EXPECT_CLOSE(tensor, file.at("after." + key), tight) << key;
+        }
+    }
 }
 
 TEST_P(PytorchModules, Transformers) {
@@ -50,6 +55,46 @@ TEST_P(PytorchModules, WeightNorms) {
     auto compiled = compile([&](const Tensor& x) { return spectral(x); });
     expect_as_in_pytorch("spectral_norm", spectral,
                          [&](const StateDict& file) { return compiled(file.at("input.0")); });
+}
+
+TEST_P(PytorchModules, RarerOptions) {
+    const auto expect = [](const char* name, auto layer) {
+        expect_as_in_pytorch(name, layer, [&](const StateDict& file) { return layer(file.at("input.0")); });
+    };
+    expect("max_norm", nn::Embedding(4, 3, {.max_norm = 0.9, .norm_type = 1}));
+    expect("circular", nn::Conv2d(1, 1, {2, 3}, {.padding = "same", .padding_mode = PadMode::circular}));
+    expect("reflect", nn::Conv1d(1, 2, 3, {.stride = 2, .padding = 2, .padding_mode = PadMode::reflect}));
+    expect("cumulative", nn::BatchNorm1d(2, {.momentum = std::nullopt}));
+    nn::EmbeddingBag bags(5, 2, {.padding_idx = 1});
+    expect_as_in_pytorch("embedding_bag", bags,
+                         [&](const StateDict& file) { return bags(file.at("input.0"), file.at("input.1")); });
+    nn::LSTM lstm(2, 3, {.num_layers = 2, .bidirectional = true, .proj_size = 1});
+    expect_as_in_pytorch("projected", lstm, [&](const StateDict& file) { return lstm(file.at("input.0")).output; });
+    nn::MultiheadAttention attention(4, 2, {.add_bias_kv = true, .add_zero_attn = true});
+    expect_as_in_pytorch("open_keys", attention, [&](const StateDict& file) {
+        return attention(file.at("input.0"), file.at("input.1"), file.at("input.2"),
+                         {.need_weights = false, .is_causal = true})
+            .output;
+    });
+}
+
+TEST_P(PytorchModules, AProjectedLstmSkipsPadding) {
+    const nn::LSTM lstm(2, 3, {.bidirectional = true, .proj_size = 2});
+    const Tensor x = randn({4, 2, 2});
+    x[{Slice(2), 1}] = NAN;
+    const auto [output, state] = lstm(x, {}, tensor({4, 2}));
+    const auto [alone, its_state] = lstm(x[{Slice(0, 2), 1}]);
+    EXPECT_CLOSE(output.select(1, 1), cat({alone, zeros({2, 4})}));
+    EXPECT_CLOSE(state.c.select(1, 1), its_state.c);
+}
+
+TEST_P(PytorchModules, SizesMayBeAskedForOrKept) {
+    const nn::ConvTranspose2d layer(1, 1, 3, {.stride = 2});
+    const Tensor x = randn({1, 1, 2, 3});
+    EXPECT_CLOSE(layer(x, {6, 7}),
+                 conv_transpose2d(x, layer.weight, layer.bias, {.stride = 2, .output_padding = {1, 0}}));
+    EXPECT_ERROR(layer(x, {1, 1, 7, 7}), "5 to 6");
+    EXPECT_CLOSE(adaptive_avg_pool2d(x, {-1, 1}), x.mean(3, true));
 }
 
 TEST_P(PytorchModules, WeightNormStartsAsItsLayer) {

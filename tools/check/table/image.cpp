@@ -233,7 +233,7 @@ void sample_columns(Sampler& s) {
     s.set("dilation", windows.dilation);
 }
 
-template <Tensor (*Function)(const Tensor&, const Axes&, const MaxPoolOptions&)>
+template <auto Function>
 Outputs max_pool(Arguments& a) {
     return Function(
         a.input(), a.integers("kernel_size"),
@@ -242,9 +242,9 @@ Outputs max_pool(Arguments& a) {
 
 template <Tensor (*Function)(const Tensor&, const Axes&, const AvgPoolOptions&)>
 Outputs avg_pool(Arguments& a) {
-    return Function(
-        a.input(), a.integers("kernel_size"),
-        {a.integers("stride", {}), a.integers("padding", 0), a.flag("ceil_mode"), a.flag("count_include_pad", true)});
+    return Function(a.input(), a.integers("kernel_size"),
+                    {a.integers("stride", {}), a.integers("padding", 0), a.flag("ceil_mode"),
+                     a.flag("count_include_pad", true), a.optional_integer("divisor_override")});
 }
 
 template <int Rank, bool IsMax>
@@ -260,6 +260,7 @@ void sample_pool(Sampler& s) {
     s.set("padding", windows.padding);
     if (IsMax) s.set("dilation", windows.dilation);
     if (!IsMax) s.maybe("count_include_pad", false);
+    if (!IsMax && Rank > 1 && s.chance(0.1)) s.set("divisor_override", s.between(1, 5));
     if (s.chance(0.3)) s.set("ceil_mode", true);
 }
 
@@ -286,8 +287,11 @@ void sample_adaptive_pool(Sampler& s) {
 Outputs call_interpolate(Arguments& a) {
     InterpolateOptions options{
         .size = a.integers("size", {}),
-        .mode = static_cast<InterpolationMode>(a.choice("mode", {"nearest", "linear", "bilinear", "trilinear"})),
-        .align_corners = a.flag("align_corners")};
+        .mode = static_cast<InterpolationMode>(
+            a.choice("mode", {"nearest", "linear", "bilinear", "trilinear", "bicubic", "area", "nearest-exact"})),
+        .align_corners = a.flag("align_corners"),
+        .recompute_scale_factor = a.flag("recompute_scale_factor"),
+        .antialias = a.flag("antialias")};
     const Argument& factors = a.raw("scale_factor");
     if (factors.kind != Argument::Kind::list && a.has("scale_factor")) options.scale_factor = a.real("scale_factor");
     for (const Argument& each : factors.items) {
@@ -312,8 +316,10 @@ void sample_interpolate(Sampler& s) {
         const bool may_shrink = !shape.part(2, shape.size()).contains(1);
         s.set("scale_factor", s.pick({2.0, 2.0, 3.0, 1.5, s.real(1, 2.5), may_shrink ? s.real(0.5, 1) : 1.0}));
     }
-    if (s.chance(0.35)) return;
-    s.set("mode", rank == 1 ? "linear" : rank == 2 ? "bilinear" : "trilinear");
+    if (s.chance(0.3)) return;
+    if (s.chance(0.15)) return s.set("mode", s.pick({"area", "nearest-exact"}));
+    s.set("mode", rank == 1 ? "linear" : rank == 2 ? s.pick({"bilinear", "bilinear", "bicubic"}) : "trilinear");
+    if (rank == 2 && s.chance(0.2)) s.set("antialias", true);
     s.maybe("align_corners", true);
 }
 
@@ -363,6 +369,9 @@ constexpr Row rows[] = {
     {"max_pool1d", max_pool<max_pool1d>, sample_pool<1, true>},
     {"max_pool2d", max_pool<max_pool2d>, sample_pool<2, true>, layer},
     {"max_pool3d", max_pool<max_pool3d>, sample_pool<3, true>},
+    {"max_pool1d_with_indices", max_pool<max_pool1d_with_indices>, sample_pool<1, true>},
+    {"max_pool2d_with_indices", max_pool<max_pool2d_with_indices>, sample_pool<2, true>},
+    {"max_pool3d_with_indices", max_pool<max_pool3d_with_indices>, sample_pool<3, true>},
     {"avg_pool1d", avg_pool<avg_pool1d>, sample_pool<1, false>},
     {"avg_pool2d", avg_pool<avg_pool2d>, sample_pool<2, false>, layer},
     {"avg_pool3d", avg_pool<avg_pool3d>, sample_pool<3, false>},

@@ -4,6 +4,7 @@
 #include <tenon/ops/embedding.hpp>
 
 #include "../table.hpp"
+#include "testing/host_array.hpp"
 
 namespace tenon::check {
 namespace {
@@ -113,7 +114,36 @@ void sample_scatter_reduce(Sampler& s) {
 }
 
 Outputs call_embedding(Arguments& a) {
-    return embedding(a.input(), a.tensor("weight"), {a.optional_integer("padding_idx")});
+    return embedding(
+        a.input(), a.tensor("weight"),
+        {a.optional_integer("padding_idx"), a.has("max_norm") ? std::optional(a.real("max_norm")) : std::nullopt,
+         a.real("norm_type", 2), a.flag("scale_grad_by_freq")});
+}
+
+Outputs call_embedding_bag(Arguments& a) {
+    return embedding_bag(
+        a.input(), a.tensor("weight"),
+        {a.optional_tensor("offsets"), static_cast<BagMode>(a.choice("mode", {"sum", "mean", "max"}, 1)),
+         a.optional_tensor("per_sample_weights"), a.flag("include_last_offset"), a.optional_integer("padding_idx")});
+}
+
+void sample_embedding_bag(Sampler& s) {
+    const std::int64_t count = s.between(1, s.by_size(6, 60, 9000)), bags = s.between(1, s.by_size(3, 20, 500));
+    const std::int64_t longest = s.by_size(3, 8, 30);
+    std::vector<double> offsets{0};
+    while (std::ssize(offsets) <= bags) offsets.push_back(offsets.back() + static_cast<double>(s.between(0, longest)));
+    const bool is_matrix = s.chance(0.3);
+    const Shape shape =
+        is_matrix ? Shape(bags, s.between(1, longest)) : Shape(static_cast<std::int64_t>(offsets.back()));
+    s.set("input", s.positions(shape, count));
+    s.input("weight", s.floating(), {count, s.between(1, s.by_size(4, 40, 130))});
+    if (!is_matrix)
+        s.set("offsets",
+              differential::host_array(DType::i64, s.maybe("include_last_offset", true) ? bags + 1 : bags, offsets));
+    const std::string mode = s.pick({"sum", "mean", "max"});
+    s.set("mode", mode);
+    if (mode == "sum" && s.chance(0.5)) s.input("per_sample_weights", s.floating(), shape);
+    s.maybe("padding_idx", s.between(-count, count - 1));
 }
 
 /// The padding row's gradient is not its derivative, so finite differences do without one.
@@ -123,6 +153,7 @@ void sample_embedding(Sampler& s) {
     s.set("input", s.positions(s.sizes(s.between(0, 3), s.between(1, s.by_size(12, 100, 700))), count));
     s.input("weight", s.floating(), {count, width});
     if (!s.is_smooth()) s.maybe("padding_idx", s.between(-count, count - 1));
+    if (!s.is_smooth() && s.chance(0.2)) s.set("scale_grad_by_freq", true);
 }
 
 /// Adds the input, "dim" and a vector "index". Returns the shape of the slices that it picks.
@@ -160,6 +191,7 @@ void sample_masked_scatter(Sampler& s) {
 
 constexpr Row rows[] = {
     {"embedding", call_embedding, sample_embedding, heavy},
+    {"embedding_bag", call_embedding_bag, sample_embedding_bag},
     {"index", [](Arguments& a) -> Outputs { return index(a.input(), indices_of(a)); },
      [](Sampler& s) {
          const Shape shape = s.nonempty_shape(2);

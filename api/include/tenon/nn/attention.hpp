@@ -17,6 +17,9 @@ struct MultiheadAttentionOptions {
     std::optional<std::int64_t> vdim = {};
     /// Whether a batch is `[N, L, E]` instead of `[L, N, E]`.
     bool batch_first = false;
+    /// One more key and value that every query sees: trained ones, and ones of zeros.
+    bool add_bias_kv = false;
+    bool add_zero_attn = false;
     std::optional<DType> dtype = {};
     std::optional<Device> device = {};
 };
@@ -34,8 +37,10 @@ public:
     Parameter k_proj_weight;
     Parameter v_proj_weight;
     Parameter in_proj_bias;
+    Parameter bias_k;
+    Parameter bias_v;
     Linear out_proj;
-    TENON_MEMBERS(in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias, out_proj)
+    TENON_MEMBERS(in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias, bias_k, bias_v, out_proj)
 
 private:
     std::int64_t num_heads_;

@@ -3,6 +3,7 @@
 
 #include <tenon/nn/hooks.hpp>
 #include <tenon/ops/convolution.hpp>
+#include <tenon/ops/shape.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon::nn {
@@ -14,6 +15,8 @@ struct ConvOptions {
     Axes dilation = 1;
     std::int64_t groups = 1;
     bool bias = true;
+    /// `constant` is PyTorch's "zeros".
+    PadMode padding_mode = PadMode::constant;
     std::optional<DType> dtype = {};
     std::optional<Device> device = {};
 };
@@ -34,6 +37,7 @@ public:
 
 private:
     ConvFuncOptions options_;
+    PadMode padding_mode_;
 };
 
 using Conv1d = Conv<1>;
@@ -62,6 +66,9 @@ public:
     ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size,
                   const ConvTransposeOptions& options = {});
     Tensor operator()(const Tensor& input) const;
+
+    /// Chooses the `output_padding` that gives these spatial sizes. A whole shape may be given.
+    Tensor operator()(const Tensor& input, const Shape& output_size) const;
 
     /// The same with another weight, and without the hooks.
     Tensor with_weight(const Tensor& input, const Tensor& other_weight) const;

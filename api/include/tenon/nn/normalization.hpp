@@ -26,7 +26,8 @@ protected:
 /// Options of BatchNorm.
 struct BatchNormOptions {
     double eps = 1e-5;
-    double momentum = 0.1;
+    /// With `std::nullopt`, the running statistics are the mean of all batches'. Each step then waits for the device.
+    std::optional<double> momentum = 0.1;
     /// Whether there are a weight and a bias.
     bool affine = true;
     /// Without running statistics, evaluation uses the batch's too.

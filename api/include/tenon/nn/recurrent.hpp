@@ -18,6 +18,8 @@ struct RecurrentOptions {
     /// Applied between layers, in training.
     double dropout = 0;
     bool bidirectional = false;
+    /// For an LSTM: unless it is 0, `weight_hr_l0` and so on project h to this size.
+    std::int64_t proj_size = 0;
     std::optional<DType> dtype = {};
     std::optional<Device> device = {};
 };

@@ -61,6 +61,11 @@ struct MultiheadProjections {
     double dropout_p = 0;
     /// Whether a batch is `[N, L, E]` instead of `[L, N, E]`.
     bool batch_first = false;
+    /// `[1, 1, E]`, or left out: one more projected key and value, which no mask hides.
+    Tensor bias_k = {};
+    Tensor bias_v = {};
+    /// Likewise one of zeros.
+    bool add_zero_attn = false;
 };
 
 /// Options of one call of multi-head attention. In its bool masks true means "may not attend", as in PyTorch; floating

@@ -6,8 +6,8 @@
 #pragma GCC visibility push(default)
 namespace tenon {
 
-/// `nearest` takes one to three spatial axes, and the others one, two and three.
-enum class InterpolationMode { nearest, linear, bilinear, trilinear };
+/// `linear` takes one spatial axis, `bilinear` and `bicubic` two, `trilinear` three, and the others one to three.
+enum class InterpolationMode { nearest, linear, bilinear, trilinear, bicubic, area, nearest_exact };
 
 /// One factor for all spatial axes, or one for each: `2` or `{2, 1.5}`.
 struct ScaleFactors {
@@ -26,8 +26,13 @@ struct InterpolateOptions {
     /// The output's size is the input's times this, rounded down.
     ScaleFactors scale_factor = {};
     InterpolationMode mode = InterpolationMode::nearest;
-    /// Lines up the centres of the corner pixels, instead of their outer edges. It is not for `nearest`.
+    /// Lines up the centres of the corner pixels, instead of their outer edges. It is for the linear modes and
+    /// `bicubic`.
     bool align_corners = false;
+    /// Uses `scale_factor` only to find the size.
+    bool recompute_scale_factor = false;
+    /// Widens the filter of `bilinear` or `bicubic` when it shrinks an image, as Pillow does.
+    bool antialias = false;
 };
 
 /// Resizes the spatial axes of `[N, C, spatial...]`. The result is channels-last in memory.

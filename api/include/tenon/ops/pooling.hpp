@@ -2,7 +2,7 @@
 // each.
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include <tenon/ops/reduce.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon {
@@ -22,19 +22,30 @@ Tensor max_pool1d(const Tensor& input, const Axes& kernel_size, const MaxPoolOpt
 Tensor max_pool2d(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool3d(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options = {});
 
+/// The same, with each maximum's row-major position in its channel of the input.
+ValuesAndIndices max_pool1d_with_indices(const Tensor& input, const Axes& kernel_size,
+                                         const MaxPoolOptions& options = {});
+ValuesAndIndices max_pool2d_with_indices(const Tensor& input, const Axes& kernel_size,
+                                         const MaxPoolOptions& options = {});
+ValuesAndIndices max_pool3d_with_indices(const Tensor& input, const Axes& kernel_size,
+                                         const MaxPoolOptions& options = {});
+
 /// Options of average pooling.
 struct AvgPoolOptions {
     Axes stride = {};
     Axes padding = 0;
     bool ceil_mode = false;
     bool count_include_pad = true;
+    /// Divides every window's sum, in place of its size.
+    std::optional<std::int64_t> divisor_override = {};
 };
 
 Tensor avg_pool1d(const Tensor& input, const Axes& kernel_size, const AvgPoolOptions& options = {});
 Tensor avg_pool2d(const Tensor& input, const Axes& kernel_size, const AvgPoolOptions& options = {});
 Tensor avg_pool3d(const Tensor& input, const Axes& kernel_size, const AvgPoolOptions& options = {});
 
-/// Averages into `output_size` windows along each axis, whatever the input's size. Neighbours may share a pixel.
+/// Averages into `output_size` windows along each axis, whatever the input's size. Neighbours may share a pixel. A
+/// count of -1, which is PyTorch's `None`, keeps that axis as it is.
 Tensor adaptive_avg_pool1d(const Tensor& input, const Axes& output_size);
 Tensor adaptive_avg_pool2d(const Tensor& input, const Axes& output_size);
 Tensor adaptive_avg_pool3d(const Tensor& input, const Axes& output_size);

@@ -31,6 +31,8 @@ struct RecurrentFuncOptions {
     bool batch_first = false;
     /// `[N]` integers from 0 to T. A sequence's later steps are padding, which is not read and gives zeros.
     Tensor lengths = {};
+    /// For `lstm`: each direction's params end with a w_hr, `[projection, hidden]`, which makes h smaller than c.
+    bool has_projections = false;
 };
 
 /// Runs layers over `input`, `[T, N, features]`, from the state `hx`, `[layers * directions, N, hidden]` or `{}` for

@@ -79,16 +79,39 @@ Tensor joint_bias(const MultiheadCallOptions& options, const Shape& scores, bool
     return bias;
 }
 
-/// Attention with its weights kept, which can be differentiated twice.
+Tensor hide_later_keys(const Tensor& scores) {
+    const TensorOptions here{.device = scores.device()};
+    return masked_fill(scores, arange(scores.size(-1), here) > arange(scores.size(-2), here).unsqueeze(1), -INFINITY);
+}
+
+/// Appends the keys and values of `bias_k`, `bias_v` and `add_zero_attn`, which every query sees.
+void add_open_keys(Tensors& heads, AttentionOptions& options, const MultiheadProjections& projections) {
+    if (projections.bias_k.defined() != projections.bias_v.defined())
+        fail("it needs both bias_k and bias_v, or neither");
+    const std::int64_t added = (projections.bias_k.defined() ? 1 : 0) + (projections.add_zero_attn ? 1 : 0);
+    if (added == 0) return;
+    if (std::exchange(options.is_causal, false)) {
+        const Tensor causal =
+            hide_later_keys(zeros({heads[0].size(2), heads[1].size(2)}, {.device = heads[0].device()}));
+        options.attn_mask = options.attn_mask.defined() ? options.attn_mask + causal : causal;
+    }
+    if (options.attn_mask.defined()) options.attn_mask = pad(options.attn_mask, {0, added});
+    for (const std::size_t at : {1, 2}) {
+        Tensor& each = heads[at];
+        if (const Tensor& bias = at == 1 ? projections.bias_k : projections.bias_v; bias.defined()) {
+            const Tensor by_head = bias.to(each.dtype()).reshape({1, each.size(1), 1, each.size(3)});
+            each = cat({each, by_head.expand({each.size(0), -1, -1, -1})}, 2);
+        }
+        if (projections.add_zero_attn) each = pad(each, {0, 0, 0, 1});
+    }
+}
+
+/// Attention with its weights kept.
 OutputAndWeights attend_in_the_open(const Tensors& heads, const AttentionOptions& options) {
     const auto width = static_cast<double>(heads[0].size(3));
     Tensor scores = matmul(heads[0] * (1 / std::sqrt(width)), heads[1].transpose(2, 3));
     if (options.attn_mask.defined()) scores = scores + options.attn_mask;
-    if (options.is_causal) {
-        const TensorOptions here{.device = scores.device()};
-        const Tensor is_later = arange(scores.size(3), here) > arange(scores.size(2), here).unsqueeze(1);
-        scores = masked_fill(scores, is_later, -INFINITY);
-    }
+    if (options.is_causal) scores = hide_later_keys(scores);
     const Tensor weights = dropout(softmax(scores, 3), options.dropout_p).to(heads[2].dtype());
     return {matmul(weights, heads[2]), weights};
 }
@@ -113,10 +136,10 @@ OutputAndWeights multi_head_attention_forward(const Tensor& query, const Tensor&
                        .permute(batch_first ? Axes(0, 2, 1, 3) : Axes(1, 2, 0, 3));
         }
         const Shape scores{heads[0].size(0), count, heads[0].size(2), heads[1].size(2)};
-        const AttentionOptions attention{
-            .attn_mask = joint_bias(options, scores, is_batched, compute_type(heads[0].dtype())),
-            .dropout_p = projections.dropout_p,
-            .is_causal = options.is_causal};
+        AttentionOptions attention{.attn_mask = joint_bias(options, scores, is_batched, compute_type(heads[0].dtype())),
+                                   .dropout_p = projections.dropout_p,
+                                   .is_causal = options.is_causal};
+        add_open_keys(heads, attention, projections);
         OutputAndWeights result =
             options.need_weights
                 ? attend_in_the_open(heads, attention)

@@ -92,8 +92,13 @@ Tensor average(const Tensor& x, const Axes& counts) {
 Tensor adaptive_avg_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& output_size) {
     require_floating(name, input);
     return named(name, [&] {
-        const Axes counts = checked_per_axis("output_size", output_size, rank, 1);
-        return with_batch_axis(input, rank, [&](const Tensor& x) { return average(x, counts); });
+        return with_batch_axis(input, rank, [&](const Tensor& x) {
+            Axes counts = per_axis("output_size", output_size, rank);
+            for (std::int64_t axis = 0; axis < rank; ++axis) {
+                if (counts[axis] == -1) counts[axis] = x.size(axis + 2);
+            }
+            return average(x, checked_per_axis("output_size", counts, rank, 1));
+        });
     });
 }
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "filters.hpp"
 #include "ops/along_axis.hpp"
 #include "ops/composite.hpp"
 #include "ops/linear_op.hpp"
@@ -137,16 +138,15 @@ Sampling sampling_for(const InterpolateOptions& options, std::int64_t inputs, st
 }
 
 void check_mode(const Shape& input, const InterpolateOptions& options) {
-    if (options.mode == InterpolationMode::nearest) {
-        if (options.align_corners) fail("align_corners is not for the mode nearest");
-        return;
-    }
-    const std::size_t rank = options.mode == InterpolationMode::linear     ? 3
-                             : options.mode == InterpolationMode::bilinear ? 4
-                                                                           : 5;
-    constexpr const char* names[] = {"linear", "bilinear", "trilinear"};
-    if (input.size() != rank)
-        fail("the mode ", names[rank - 3], " needs ", rank, " axes, but the input has shape ", input);
+    // Each mode's name, and the number of axes that it needs, or 0 if it only picks or averages pixels.
+    constexpr std::pair<const char*, std::size_t> modes[] = {{"nearest", 0},      {"linear", 3},  {"bilinear", 4},
+                                                             {"trilinear", 5},    {"bicubic", 4}, {"area", 0},
+                                                             {"nearest_exact", 0}};
+    const auto [name, rank] = modes[static_cast<int>(options.mode)];
+    if (rank == 0 && options.align_corners) fail("align_corners is not for the mode ", name);
+    if (rank != 4 && options.antialias) fail("antialias is not for the mode ", name);
+    if (rank != 0 && input.size() != rank)
+        fail("the mode ", name, " needs ", rank, " axes, but the input has shape ", input);
 }
 
 Axes scaled_sizes(const Shape& sizes, List<double> factors) {
@@ -163,19 +163,28 @@ Axes scaled_sizes(const Shape& sizes, List<double> factors) {
     return scaled;
 }
 
-Attributes attributes_of(const Shape& input, const InterpolateOptions& options) {
+Axes output_sizes(const Shape& input, const InterpolateOptions& options) {
     const Axes inputs = spatial_sizes(input);
-    check_mode(input, options);
     const auto& factors = options.scale_factor.values;
     if (options.size.empty() == factors.empty()) fail("exactly one of size and scale_factor is needed");
-    const auto rank = static_cast<std::int64_t>(input.size()) - 2;
-    const Axes outputs =
-        factors.empty() ? checked_per_axis("size", options.size, rank, 1) : scaled_sizes(inputs, factors);
+    if (options.recompute_scale_factor && factors.empty()) fail("recompute_scale_factor needs a scale_factor");
+    return factors.empty() ? checked_per_axis("size", options.size, std::ssize(inputs), 1)
+                           : scaled_sizes(inputs, factors);
+}
+
+/// 0 where the ratio of the sizes counts.
+double factor_along(const InterpolateOptions& options, std::size_t axis) {
+    const auto& factors = options.scale_factor.values;
+    return factors.empty() || options.recompute_scale_factor ? 0 : factors[axis % factors.size()];
+}
+
+Attributes attributes_of(const Shape& input, const Axes& outputs, const InterpolateOptions& options) {
+    const Axes inputs = spatial_sizes(input);
     Axes starts;
     Axes steps;
     Axes divisors;
-    for (std::int64_t axis = 0; axis < rank; ++axis) {
-        const double factor = factors.empty() ? 0 : factors[axis % factors.size()];
+    for (std::size_t axis = 0; axis < inputs.size(); ++axis) {
+        const double factor = factor_along(options, axis);
         const auto [start, step, divisor] =
             inputs[axis] == outputs[axis] ? Sampling() : sampling_for(options, inputs[axis], outputs[axis], factor);
         const std::int64_t common = std::gcd(std::gcd(start, step), divisor);
@@ -196,7 +205,23 @@ Attributes attributes_of(const Shape& input, const InterpolateOptions& options) 
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
     require_floating("interpolate", input);
     return named("interpolate", [&] {
-        return apply_linear(forward_op, backward_op, autocast_up(input), attributes_of(input.shape(), options));
+        using enum InterpolationMode;
+        const Axes sizes = output_sizes(input.shape(), options);
+        check_mode(input.shape(), options);
+        const Tensor x = autocast_up(input);
+        if (options.mode == area)
+            return (x.dim() == 3   ? adaptive_avg_pool1d
+                    : x.dim() == 4 ? adaptive_avg_pool2d
+                                   : adaptive_avg_pool3d)(x, sizes)
+                .channels_last();
+        if (options.mode != bicubic && options.mode != nearest_exact && !options.antialias)
+            return apply_linear(forward_op, backward_op, x, attributes_of(x.shape(), sizes, options));
+        // With the channels last, an index moves a whole pixel.
+        Tensor pixels = movedim(widened(x), 1, -1);
+        for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis)
+            pixels = filter_axis(pixels, axis + 1, sizes[axis], factor_along(options, axis), options);
+        const Tensor result = movedim(pixels, -1, 1).to(x.dtype()).channels_last();
+        return result.array().storage() == x.array().storage() ? result.clone() : result;
     });
 }
 

@@ -186,6 +186,10 @@ Attributes pool_attributes(const Axes& size, const Options& options, std::int64_
             std::move(extra)};
 }
 
+Attributes max_pool_attributes(const Axes& size, const MaxPoolOptions& options, std::int64_t rank) {
+    return pool_attributes(size, options, rank, {"dilation", per_axis("dilation", options.dilation, rank)});
+}
+
 Tensor max_pool_of_integers(const Tensor& x, const Attributes& attributes) {
     const Window window = window_for(x.shape(), attributes);
     const std::int64_t lowest = lowest_whole(x.dtype());
@@ -218,8 +222,7 @@ Tensor take_at_maxima(const Tensor& image, const Tensor& x, const Tensor& y, con
 Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
                 const MaxPoolOptions& options) {
     return named(name, [&] {
-        const Attributes attributes =
-            pool_attributes(size, options, rank, {"dilation", per_axis("dilation", options.dilation, rank)});
+        const Attributes attributes = max_pool_attributes(size, options, rank);
         return with_batch_axis(input, rank, [&](const Tensor& batch) {
             const Tensor x = batch.channels_last();
             if (kind_of(x.dtype()) == 1) return max_pool_of_integers(x, attributes);
@@ -232,13 +235,30 @@ Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const 
     });
 }
 
+ValuesAndIndices with_indices(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
+                              const MaxPoolOptions& options) {
+    const Tensor values = max_pool(name, rank, input, size, options);
+    return {values, with_batch_axis(input.detach(), rank, [&](const Tensor& x) {
+                const Window window = window_for(x.shape(), max_pool_attributes(size, options, rank));
+                const Tensor argmax = argmax_of(x, values.detach().reshape(window.output_shape(x.size(1))), window);
+                const Tensor channel = ones_like_image(x.shape(), DType::i64, x.device());
+                const Tensor positions =
+                    window.unfold(arange(channel.numel(), {.device = x.device()}).reshape(channel.shape()), -1);
+                return take_along_dim(positions.flatten(-rank), argmax.flatten(-rank), -1).squeeze(-1);
+            })};
+}
+
 Tensor avg_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
                 const AvgPoolOptions& options) {
     return named(name, [&] {
         const Attributes attributes =
             pool_attributes(size, options, rank, {"count_include_pad", options.count_include_pad});
         return with_batch_axis(input, rank, [&](const Tensor& x) {
-            return apply_linear(avg_pool_op, avg_pool_backward_op, x, attributes.with({"shape", x.shape()}));
+            const Tensor y = apply_linear(avg_pool_op, avg_pool_backward_op, x, attributes.with({"shape", x.shape()}));
+            if (!options.divisor_override) return y;
+            if (*options.divisor_override == 0) fail("divisor_override is 0");
+            const Tensor wide = widened(y);
+            return (wide * (average_divisors(x.shape(), wide, attributes) / *options.divisor_override)).to(y.dtype());
         });
     });
 }
@@ -255,6 +275,18 @@ Tensor max_pool2d(const Tensor& input, const Axes& kernel_size, const MaxPoolOpt
 
 Tensor max_pool3d(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options) {
     return max_pool("max_pool3d", 3, input, kernel_size, options);
+}
+
+ValuesAndIndices max_pool1d_with_indices(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options) {
+    return with_indices("max_pool1d_with_indices", 1, input, kernel_size, options);
+}
+
+ValuesAndIndices max_pool2d_with_indices(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options) {
+    return with_indices("max_pool2d_with_indices", 2, input, kernel_size, options);
+}
+
+ValuesAndIndices max_pool3d_with_indices(const Tensor& input, const Axes& kernel_size, const MaxPoolOptions& options) {
+    return with_indices("max_pool3d_with_indices", 3, input, kernel_size, options);
 }
 
 Tensor avg_pool1d(const Tensor& input, const Axes& kernel_size, const AvgPoolOptions& options) {

@@ -66,7 +66,7 @@ Tensor checked_lengths(const Tensor& given, const Tensor& x) {
     if (!given.defined()) return given;
     const std::int64_t steps = x.size(0);
     if (!internal::is_index_type(given.dtype()) || given.dim() > 1 || given.numel() != x.size(1))
-        fail("the lengths must be i64 or i32 of shape [", x.size(1), "], but are ", given.array().layout());
+        fail("the lengths must be integers of shape [", x.size(1), "], but are ", given.array().layout());
     const Tensor lengths = as_index(given).reshape(given.numel());
     if (!lengths.device().is_cpu() || Recorder::active() != nullptr) {
         // Reading the values would wait for them, but looking each one up in 0, 1... T reports a bad one when it runs.
@@ -78,6 +78,10 @@ Tensor checked_lengths(const Tensor& given, const Tensor& x) {
     return lengths.to(x.device()).contiguous();
 }
 
+std::size_t params_per_direction(const RecurrentFuncOptions& options) {
+    return (options.has_biases ? 4 : 2) + (options.has_projections ? 1 : 0);
+}
+
 void check_stack(const Tensor& input, const Tensors& params, const RecurrentFuncOptions& options) {
     if (input.dim() != 2 && input.dim() != 3) {
         fail("the input must be ", options.batch_first ? "[N, T, features]" : "[T, N, features]",
@@ -87,10 +91,50 @@ void check_stack(const Tensor& input, const Tensors& params, const RecurrentFunc
         fail("input ", input.shape(), " has no steps");
     if (!(options.dropout >= 0 && options.dropout <= 1)) fail("dropout must be in [0, 1], but is ", options.dropout);
     if (options.num_layers < 1) fail("num_layers is ", options.num_layers);
-    const std::size_t per_layer = (options.bidirectional ? 2 : 1) * (options.has_biases ? std::size_t{4} : 2);
+    const std::size_t per_layer = (options.bidirectional ? 2 : 1) * params_per_direction(options);
     if (params.size() % per_layer != 0 || params.size() / per_layer != static_cast<std::size_t>(options.num_layers))
         fail("num_layers=", options.num_layers, " needs ", per_layer, " params for each, but there are ",
              params.size());
+}
+
+LSTMState lstm_update(const Tensor& sums, const Tensor& previous) {
+    const Tensors gates = chunk(sums, 4, -1);
+    const Tensor c = sigmoid(gates[1]) * previous + sigmoid(gates[0]) * tanh(gates[2]);
+    return {sigmoid(gates[3]) * tanh(c), c};
+}
+
+/// One direction of an LSTM with projections, which no kernel takes, step by step. `h` and `c` become the final state.
+Tensor run_projected(const Tensor& x, Tensor& h, Tensor& c, List<Tensor> params, const Tensor& lengths,
+                     bool is_reversed) {
+    const bool has_biases = params.size() > b_hh;
+    const Tensor is_real =
+        lengths.defined() ? (arange(x.size(0), {.device = x.device()}).unsqueeze(1) < lengths).unsqueeze(2) : Tensor();
+    const Tensors sums = unbind(
+        linear(is_real.defined() ? where(is_real, x, 0) : x, params[w_ih], has_biases ? params[b_ih] : Tensor()));
+    Tensors outputs(sums.size());
+    for (std::int64_t done = 0; done < x.size(0); ++done) {
+        const std::int64_t step = is_reversed ? x.size(0) - 1 - done : done;
+        const LSTMState next =
+            lstm_update(sums[step] + linear(h, params[w_hh], has_biases ? params[b_hh] : Tensor()), c);
+        const auto where_real = [&](const Tensor& a, const Operand& b) {
+            return is_real.defined() ? where(is_real[step], a, b) : a;
+        };
+        const Tensor projected = linear(next.h, params[params.size() - 1]);
+        outputs[step] = where_real(projected, 0);
+        h = where_real(projected, h);
+        c = where_real(next.c, c);
+    }
+    return stack(outputs);
+}
+
+/// As `run_layer`, for the `params` of all its directions.
+Tensors run_projected_layer(const Tensors& operands, List<Tensor> params) {
+    Tensors outputs, h = unbind(operands[h0_in]), c = unbind(operands[h0_in + 1]);
+    const std::size_t count = params.size() / h.size();
+    for (std::size_t at = 0; at < h.size(); ++at)
+        outputs.push_back(
+            run_projected(operands[x_in], h[at], c[at], params.part(at * count, count), operands[lengths_in], at == 1));
+    return {cat(outputs, 2), stack(h), stack(c)};
 }
 
 /// `initial` is the hidden state and, for an LSTM, the cell state. Gives the output and then the final states.
@@ -102,9 +146,14 @@ Tensors run_stack(const char* name, Cell cell, const Tensor& given, Tensors init
     const Tensor input = autocast_down(given);
     Tensor x = !is_batched ? input.unsqueeze(1) : options.batch_first ? input.transpose(0, 1) : input;
 
-    const Shape states{options.num_layers * directions, x.size(1),
-                       checked_hidden_size(cell, input, params[0], params[1])};
+    const std::size_t count = params_per_direction(options);
+    if (options.has_projections && (cell != Cell::lstm || params[count - 1].dim() != 2))
+        fail("only an LSTM has projections, and each is a matrix");
+    const Shape sizes = options.has_projections
+                            ? params[count - 1].shape()
+                            : Shape::filled(2, checked_hidden_size(cell, input, params[0], params[1]));
     for (std::size_t at = 0; at < initial.size(); ++at) {
+        const Shape states{options.num_layers * directions, x.size(1), sizes[at]};
         initial[at] = checked_state(at == 0 ? "hidden state" : "cell state", autocast_down(initial[at]), input,
                                     is_batched ? states : Shape(states[0], states[2]));
         initial[at] = initial[at].reshape(states).contiguous();
@@ -113,16 +162,15 @@ Tensors run_stack(const char* name, Cell cell, const Tensor& given, Tensors init
     Tensors operands(y_in);
     operands[lengths_in] = checked_lengths(options.lengths, x);
     std::vector<Tensors> finals(initial.size());
-    auto next = params.begin();
     for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
         operands[x_in] = (layer > 0 ? dropout(x, options.dropout, options.train) : x).contiguous();
         for (std::size_t at = 0; at < initial.size(); ++at)
             operands[h0_in + at] = narrow(initial[at], 0, layer * directions, directions);
-        for (std::int64_t direction = 0; direction < directions; ++direction) {
-            for (std::size_t which = 0; which < (options.has_biases ? 4 : 2); ++which)
-                operands[parameter_at(direction, w_ih) + which] = autocast_down(*next++);
-        }
-        const Tensors results = run_layer(name, cell, operands);
+        const List<Tensor> own = List<Tensor>(params).part(layer * directions * count, directions * count);
+        for (std::size_t at = 0; at < own.size() && !options.has_projections; ++at)
+            operands[parameter_at(static_cast<std::int64_t>(at / count), w_ih) + at % count] = autocast_down(own[at]);
+        const Tensors results =
+            options.has_projections ? run_projected_layer(operands, own) : run_layer(name, cell, operands);
         x = results[y_out];
         for (std::size_t at = 0; at < finals.size(); ++at) finals[at].push_back(results[hn_out + at]);
     }
@@ -216,12 +264,8 @@ LSTMState lstm_cell(const Tensor& input, const LSTMState& hx, const Tensor& w_ih
                     const Tensor& b_ih, const Tensor& b_hh) {
     require_whole_or_none("lstm_cell", hx);
     const GateSums sums("lstm_cell", Cell::lstm, input, hx.h, {w_ih, w_hh, b_ih, b_hh});
-    return named("lstm_cell", [&] {
-        const Tensor previous = checked_state("cell state", hx.c, input, sums.h.shape());
-        const Tensors gates = chunk(sums.total(), 4, -1);
-        const Tensor c = sigmoid(gates[1]) * previous + sigmoid(gates[0]) * tanh(gates[2]);
-        return LSTMState{sigmoid(gates[3]) * tanh(c), c};
-    });
+    return named("lstm_cell",
+                 [&] { return lstm_update(sums.total(), checked_state("cell state", hx.c, input, sums.h.shape())); });
 }
 
 }  // namespace tenon
