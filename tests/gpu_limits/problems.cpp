@@ -21,8 +21,8 @@ void run_table(std::vector<std::string>& errors) {
                 if (tf32 && !row.is(heavy)) continue;  // these have no products
                 call.tf32 = tf32;
                 const Outcome outcome = run_on_backend(call, &sampler);
-                // Some draws check their arguments' values, which a device may not have.
-                if (outcome.error && !call.raises && !row.is(seeded))
+                // Some ops and draws check their arguments' values, which a device may not have.
+                if (outcome.error && !call.raises && !row.is(seeded) && !row.is(checks_values))
                     errors.push_back(text_of(row.name, " ", number, ": ", *outcome.error));
             }
         }

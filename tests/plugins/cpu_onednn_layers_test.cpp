@@ -129,10 +129,13 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
 
 TEST_F(CpuOnednnLayers, PreferredWinogradKeepsAnOutlierInItsWindows) {
     if (!variable("TENON_PREFER").starts_with("winograd")) GTEST_SKIP() << "TENON_PREFER names no Winograd kernel";
+    manual_seed(0);
     // One outlier spoils few of the first image's tiles, and too many of the second's.
     for (const Shape& shape : {Shape{8, 32, 18, 17}, Shape{1, 64, 8, 7}}) {
         const Tensor x = randn(shape).channels_last().requires_grad_(), slope = randn_like(x);
-        const Tensor weight = (randn({shape[1], shape[1], 3, 3}) / 16).channels_last().requires_grad_();
+        // No weight is nearly 0, since the windows that do hold the outlier are exact only beside their largest term.
+        const Tensor draws = randn({shape[1], shape[1], 3, 3});
+        const Tensor weight = ((draws + 0.1 * sign(draws)) / 16).channels_last().requires_grad_();
         const Tensor bias = randn(shape[1]);
         const auto run = [&] {
             const Tensor y = conv2d(x, weight, bias, {.padding = 1});

@@ -9,7 +9,7 @@ TEST(Inspect, PrintsALineForEachTensorOfAnyFormatWhateverTheFileIsCalled) {
                                  {"npy/fortran_big_endian.npy", "file  f64   [2, 3]  5\n"},
                                  {"torch/linear.pth", "bias    f32   [2]     15\nweight  f32   [2, 3]  5\n"},
                                  {"audio/16.flac", "file  f32   [2, 3]  0.25\n"},
-                                 {"idx/shorts.idx.gz", "file  i32   [2, 3]  5\n"},
+                                 {"idx/shorts.idx.gz", "file  i16   [2, 3]  5\n"},
                                  {"image/deep.png", "file  i32   [1, 1, 3]  65793\n"},
                                  {"bmp/grey.bmp", "file  u8    [1, 2, 3]  21\n"},
                                  {"webp/rgb.webp", "file  u8    [3, 1, 3]  570\n"},

@@ -28,6 +28,8 @@ enum Trait : unsigned {
     seeded = 2,
     /// It may refuse to give a second derivative.
     once_differentiable = 4,
+    /// It reads values that kernels have computed, and refuses some.
+    checks_values = 16,
 };
 
 struct Row {

@@ -3,6 +3,7 @@
 #include <tenon/core/error.hpp>
 
 #include <array>
+#include <numbers>
 
 #include "error_rules.hpp"
 #include "host_array.hpp"
@@ -42,6 +43,18 @@ struct Matrix : Elements {
     Elements column(std::int64_t at) const { return {values + at, bounds + at, rows, columns}; }
 };
 
+/// At least the largest singular value of any matrix whose elements are no larger than these.
+double spectral_bound(const std::vector<double>& elements, std::int64_t columns) {
+    std::vector<double> row_sums(elements.size() / columns), column_sums(columns);
+    double frobenius = 0;
+    for (std::size_t at = 0; at < elements.size(); ++at) {
+        frobenius = std::hypot(frobenius, elements[at]);
+        row_sums[at / columns] += std::fabs(elements[at]);
+        column_sums[at % columns] += std::fabs(elements[at]);
+    }
+    return std::min(frobenius, std::sqrt(std::ranges::max(row_sums)) * std::sqrt(std::ranges::max(column_sums)));
+}
+
 /// Which elements of its first input an op reads.
 enum class Read { all, symmetric, lower, upper };
 
@@ -54,9 +67,11 @@ struct Input {
             const bool is_fixed = (read == Read::lower && column > row) || (read == Read::upper && column < row) ||
                                   (has_unit_diagonal && row == column);
             values.push_back(!is_fixed ? given.values[from] : row == column ? 1 : 0);
-            norm = std::hypot(norm, values.back());
-            inherited = std::hypot(inherited, is_fixed ? 0 : given.bounds[from]);
+            bounds.push_back(is_fixed ? 0 : given.bounds[from]);
         }
+        norm = spectral_bound(values, given.columns);
+        inherited = spectral_bound(bounds, given.columns);
+        is_triangular = read == Read::lower || read == Read::upper;
         roundings = (8 + std::sqrt(std::max(given.rows, given.columns))) * format.epsilon;
         // Near the ends of the dtype's range, the products of two elements are lost.
         const bool is_in_range = norm == 0 || (norm * norm < format.largest && norm * norm * roundings > format.tiny);
@@ -69,34 +84,60 @@ struct Input {
 
     Format format;
     std::vector<double> values;
+    std::vector<double> bounds;
+    bool is_triangular;
     double norm = 0;
     double inherited = 0;
     /// The relative error of a kernel's arithmetic.
     double roundings;
-    /// The Frobenius distance from the matrix that a kernel in effect works on.
+    /// The distance, in the spectral norm, from the matrix that a kernel in effect works on.
     double shift;
 };
 
-/// At least the norm of the inverse of any matrix within `shift` of the square `values`. Unbounded if one is singular.
-double gain_of(const std::vector<double>& values, double shift) {
+std::vector<double> inverse_of(const std::vector<double>& values) {
     const std::int64_t n = std::llround(std::sqrt(values.size()));
     std::vector<double> identity(values.size());
     for (std::int64_t at = 0; at < n; ++at) identity[at * (n + 1)] = 1;
     const Array a = host_array(DType::f64, {n, n}, values), b = host_array(DType::f64, {n, n}, identity);
-    double norm = 0;
-    for (const double each : to_doubles(apply(*find_op("solve"), {a, b})[0])) norm = std::hypot(norm, each);
-    return 2 * norm * shift < 1 ? 2 * norm : unbounded;
+    return to_doubles(apply(*find_op("solve"), {a, b})[0]);
+}
+
+/// At least the norm of the inverse of any matrix within `shift` of the square `values`. Unbounded if one is singular.
+double gain_of(const std::vector<double>& values, double shift) {
+    const double norm = spectral_bound(inverse_of(values), std::llround(std::sqrt(values.size())));
+    return 2 * norm * shift < 1 ? norm / (1 - norm * shift) : unbounded;
 }
 
 /// The operands after the first input: the other inputs, and then the outputs.
 using Others = std::vector<Matrix>;
 
+/// An error in `a x - b` reaches x through the inverse, element by element. Substitution's own roundings stay with the
+/// elements of `a`, while pivoting may bring them to any.
 void bound_solve(const Input& a, const Others& others) {
     const double gain = gain_of(a.values, a.shift);
+    const std::vector<double> inverse = inverse_of(a.values);
+    const std::int64_t n = others[0].rows;
     for (std::int64_t at = 0; at < others[0].columns; ++at) {
         const Elements b = others[0].column(at), x = others[1].column(at);
         const bool may_overflow = !(x.norm() * std::max(a.norm, 1.0) < a.format.largest);
-        x.allow(may_overflow ? unbounded : gain * (a.shift * x.norm() + b.uncertainty() + a.format.tiny));
+        const double whole = may_overflow ? unbounded : gain * (a.shift * x.norm() + b.uncertainty() + a.format.tiny);
+        x.allow(whole);
+        if (!(whole < unbounded)) continue;
+        // What is left over, and what the error in x adds in its turn.
+        const double rest =
+            gain * ((a.is_triangular ? 0 : a.roundings * a.norm * x.norm()) + a.shift * whole + a.format.tiny) +
+            a.format.tiny;
+        std::vector<double> residuals(n);
+        for (std::int64_t each = 0; each < n * n; ++each) {
+            const double own = a.is_triangular ? a.roundings * std::fabs(a.values[each]) : 0;
+            residuals[each / n] += (a.bounds[each] + own) * std::fabs(x[each % n]);
+        }
+        for (std::int64_t row = 0; row < n; ++row) {
+            double bound = rest;
+            for (std::int64_t k = 0; k < n; ++k)
+                bound += std::fabs(inverse[row * n + k]) * (residuals[k] + b.bounds[k * b.step]);
+            x.bounds[row * x.step] = std::min(bound, whole);
+        }
     }
     if (others.size() > 2 && gain == unbounded) others[2].allow(unbounded);
 }
@@ -104,7 +145,7 @@ void bound_solve(const Input& a, const Others& others) {
 void bound_determinant(const Input& a, const Others& others) {
     const double gain = gain_of(a.values, a.shift), side = std::sqrt(a.values.size());
     const double logarithms = side * (1 + std::fabs(std::log(a.norm)) + std::fabs(std::log(gain)));
-    const double error = gain * a.shift + format_of(DType::f64).epsilon * logarithms;
+    const double error = side * gain * a.shift + format_of(DType::f64).epsilon * logarithms;
     others[0].allow(std::expm1(error) * std::fabs(others[0][0]) + a.format.tiny);
     others[1].allow(gain == unbounded ? unbounded : 0);
     others[2].allow(error);
@@ -142,7 +183,8 @@ void bound_qr(const Input& a, const Others& others) {
 double vector_bound(const Input& a, const Elements& values, std::int64_t at, double gap, const Elements& vector) {
     if (at > 0) gap = std::min(gap, std::fabs(values[at] - values[at - 1]));
     if (at + 1 < values.count) gap = std::min(gap, std::fabs(values[at] - values[at + 1]));
-    const double bound = 3 * a.shift / gap + a.roundings;
+    // By Wedin's theorem, as long as the shift is well within the gap.
+    const double bound = std::numbers::sqrt2 * a.shift / std::max(gap - a.shift, 0.0) + a.roundings;
     if (!(bound < 0.25)) return unbounded;
 
     // Every element that could be the first to reach 0.9 of the largest must be positive.
@@ -225,12 +267,13 @@ std::array<std::vector<std::int64_t>, 2> lines_of(const Array& signal, std::int6
     return {element_offsets(kept, signal.strides()), element_offsets(along, signal.strides())};
 }
 
-/// Each level of a fast transform loses a few roundings of the norm of the line's result.
+/// Each level of a fast transform loses a rounding of its partial sums, which are as large as the line's norm, or where
+/// they add up as its largest result.
 void bound_fft(const Attributes& attributes, const Estimates& inputs, Estimates& outputs) {
     const bool is_real = attributes.integer("real") != 0, is_inverse = attributes.integer("inverse") != 0;
     const auto [starts, steps] = lines_of(inputs[0].values, attributes.integer("axis"), !is_real || is_inverse);
     const auto [targets, places] = lines_of(outputs[0].values, attributes.integer("axis"), !is_real || !is_inverse);
-    const std::vector<double> values = to_doubles(inputs[0].values);
+    const std::vector<double> values = to_doubles(inputs[0].values), results = to_doubles(outputs[0].values);
     const Format format = format_of(inputs[0].dtype);
     const auto size = static_cast<double>(attributes.integer("size"));
     const double weight = attributes.real("scale") * (is_real && is_inverse ? 2 : 1);
@@ -240,7 +283,9 @@ void bound_fft(const Attributes& attributes, const Estimates& inputs, Estimates&
             norm = std::hypot(norm, values[starts[line] + step]);
             inherited += inputs[0].bounds[starts[line] + step];
         }
-        const double own = (4 + 2 * std::log2(size)) * format.epsilon * std::sqrt(size) * norm + size * format.tiny;
+        double largest = 0;
+        for (const std::int64_t place : places) largest = std::max(largest, std::fabs(results[targets[line] + place]));
+        const double own = (2 + std::log2(size)) * format.epsilon * (norm + largest / weight) + size * format.tiny;
         const double bound = 4 * size * norm < format.largest ? weight * (inherited + own) : unbounded;
         for (const std::int64_t place : places) outputs[0].bounds[targets[line] + place] = bound;
     }

@@ -115,6 +115,15 @@ Layer (*const makers[])(Stack&) = {
     [](Stack& s) {
         return on_sequence([w = s.dense(s.channels)](const Tensor& x) { return cumsum(softmax(linear(x, w), -1), 1); });
     },
+    [](Stack& s) -> Layer {
+        return [w = s.weight({3, 3}, 100)](const Tensor& x) {
+            const Autocast in_f32(std::nullopt);
+            const Tensor a = matmul(w, w.t()) + diag(floats({1, 2, 4}));
+            const Tensor factors = linalg::solve(a, linalg::cholesky(a)) + linalg::qr(a).Q;
+            const Tensor gain = mean(factors) + linalg::det(a / 2) - linalg::eigvalsh(a)[0] / linalg::svdvals(a)[1];
+            return fft::irfft(fft::rfft(x) * gain, {.n = x.size(3)});
+        };
+    },
     [](Stack& s) {
         return on_sequence([table = s.weight({13, s.channels}), words = randint(0, 13, s.length()),
                             keys = rand(s.length())](const Tensor& x) {

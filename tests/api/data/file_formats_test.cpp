@@ -22,7 +22,7 @@ protected:
 
 TEST_F(Files, NpyReadsWhatNumpyWrites) {
     const std::pair<const char*, DType> files[] = {
-        {"f4", DType::f32}, {"f2", DType::f16}, {"i1", DType::i32}, {"fortran_big_endian", DType::f64}};
+        {"f4", DType::f32}, {"f2", DType::f16}, {"i1", DType::i8}, {"fortran_big_endian", DType::f64}};
     for (const auto& [name, dtype] : files) {
         const Tensor values = data::read_npy(sample("npy/"s + name + ".npy"));
         EXPECT_EQ(values.dtype(), dtype);

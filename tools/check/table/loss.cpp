@@ -177,7 +177,7 @@ constexpr Row rows[] = {
          s.maybe("beta", s.pick({0.0, 0.3, 2.5}));
      }},
     {"kl_div", call_kl_div, sample_kl_div},
-    {"ctc_loss", call_ctc, sample_ctc, once_differentiable},
+    {"ctc_loss", call_ctc, sample_ctc, once_differentiable | checks_values},
     {"cosine_similarity", call_cosine_similarity, sample_cosine_similarity},
     {"cosine_embedding_loss", call_cosine_embedding, sample_cosine_embedding},
     {"triplet_margin_loss", call_triplet, sample_triplet},

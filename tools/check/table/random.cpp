@@ -143,6 +143,7 @@ Family member(Arguments& a, const char* name) {
 /// Of the member "p": `log_prob(value)`, the entropy, the divergence from "q", and the moments if it has any.
 template <class Family>
 Outputs facts(Arguments& a) {
+    for (const char* name : {"q", "value", "logits"}) a.has(name);  // before any check can throw
     const Family p = member<Family>(a, "p"), q = member<Family>(a, "q");
     Tensors results{p.log_prob(a.tensor("value")), p.entropy(), kl_divergence(p, q)};
     if (!std::is_same_v<Family, distributions::Categorical>) results.insert(results.end(), {p.mean(), p.variance()});
@@ -238,12 +239,13 @@ constexpr Row rows[] = {
      seeded},
     {"multinomial", with_seed<call_multinomial>, sample_multinomial, seeded},
     {"gumbel_softmax", with_seed<call_gumbel_softmax>, sample_gumbel_softmax, seeded},
-    {"Normal", facts<distributions::Normal>, sample_positive_pair},
-    {"Uniform", facts<distributions::Uniform>, sample_uniform},
-    {"Gamma", facts<distributions::Gamma>, sample_positive_pair},
-    {"Beta", facts<distributions::Beta>, sample_positive_pair},
+    {"Normal", facts<distributions::Normal>, sample_positive_pair, checks_values},
+    {"Uniform", facts<distributions::Uniform>, sample_uniform, checks_values},
+    {"Gamma", facts<distributions::Gamma>, sample_positive_pair, checks_values},
+    {"Beta", facts<distributions::Beta>, sample_positive_pair, checks_values},
     {"Dirichlet", facts<distributions::Dirichlet>,
-     [](Sampler& s) { s.input("value", s.floating(), add_members(s, {within(0.3, 6)}), within(0.05, 0.95)); }},
+     [](Sampler& s) { s.input("value", s.floating(), add_members(s, {within(0.3, 6)}), within(0.05, 0.95)); },
+     checks_values},
     {"MultivariateNormal", facts<distributions::MultivariateNormal>,
      [](Sampler& s) {
          const std::int64_t size = s.between(1, 3), batch = s.between(1, s.by_size(2, 50, 5000));
@@ -255,10 +257,11 @@ constexpr Row rows[] = {
          }
          s.input("value", dtype, {batch, size}, within(-2, 2));
          s.set("form", s.pick({"covariance_matrix", "precision_matrix", "scale_tril"}));
-     }},
+     },
+     checks_values},
     {"Bernoulli", facts<distributions::Bernoulli>,
-     [](Sampler& s) { s.set("value", s.tensor(DType::boolean, add_discrete(s))); }},
-    {"Categorical", facts<distributions::Categorical>, sample_categorical},
+     [](Sampler& s) { s.set("value", s.tensor(DType::boolean, add_discrete(s))); }, checks_values},
+    {"Categorical", facts<distributions::Categorical>, sample_categorical, checks_values},
     {"dropout", call_dropout_with_any_seed<dropout>, sample_dropout<0>},
     {"dropout1d", call_dropout_with_any_seed<dropout1d>, sample_dropout<1>},
     {"dropout2d", call_dropout_with_any_seed<dropout2d>, sample_dropout<2>},

@@ -205,7 +205,7 @@ constexpr Row rows[] = {
          add_waveform(s);
          s.maybe("onesided", false);
      }},
-    {"istft", call_istft, sample_istft},
+    {"istft", call_istft, sample_istft, checks_values},
     {"melscale_fbanks", call_melscale_fbanks,
      [](Sampler& s) {
          add_mel_options(s);

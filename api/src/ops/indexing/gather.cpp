@@ -82,7 +82,8 @@ Tensor slice_index(const Tensor& positions, Shape shape, std::int64_t axis) {
 }
 
 Tensor as_index(const Tensor& index) {
-    if (!is_index_type(index.dtype())) fail("indices must be integers other than u8, but are ", index.array().layout());
+    if (!is_index_type(index.dtype()))
+        fail("indices must be i64, or other integers than u8, but are ", index.array().layout());
     return index.to(DType::i64);
 }
 

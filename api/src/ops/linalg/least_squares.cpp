@@ -95,12 +95,19 @@ Lstsq lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options) {
                                     : fit_by_qr(matrices.detach(), side.columns.detach(), tolerance);
         const Tensor x = record(
             fit.solution,
-            {.name = "linalg::lstsq", .inputs = {matrices, side.columns}, .saved = {matrices, side.columns}},
+            {.name = "linalg::lstsq",
+             .inputs = {matrices, side.columns},
+             .saved = {matrices, side.columns, fit.solution}},
             [tolerance](const Saved& saved, const Tensor& grad) {
-                const Tensor inverse = pinv(saved[0], {.rtol = tolerance});
-                return Grads{
-                    saved.needs(0) ? pinv_gradient(saved[0], inverse, matmul(grad, transposed(saved[1]))) : Tensor(),
-                    saved.needs(1) ? matmul(transposed(inverse), grad) : Tensor()};
+                const Tensor inverse = pinv(saved[0], {.rtol = tolerance}), by_side = matmul(transposed(inverse), grad);
+                if (!saved.needs(0)) return Grads{Tensor(), by_side};
+                // The solution moves with the matrix itself, with its range, and with its null space.
+                const Tensor solution = saved[2], residual = saved[1] - matmul(saved[0], solution);
+                const Tensor unreached = grad - matmul(transposed(saved[0]), by_side);
+                return Grads{matmul(residual, transposed(matmul(inverse, by_side))) -
+                                 matmul(by_side, transposed(solution)) +
+                                 matmul(matmul(transposed(inverse), solution), transposed(unreached)),
+                             by_side};
             });
         const Tensor none = empty(0, {.dtype = x.dtype(), .device = x.device()});
         const bool has_residuals = is_by_svd && a.size(-2) > a.size(-1);
