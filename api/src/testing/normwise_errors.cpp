@@ -267,6 +267,15 @@ std::array<std::vector<std::int64_t>, 2> lines_of(const Array& signal, std::int6
     return {element_offsets(kept, signal.strides()), element_offsets(along, signal.strides())};
 }
 
+/// Those of small butterflies add up as a random walk does. A larger prime factor takes a long sum or a convolution.
+double transform_roundings(std::int64_t size) {
+    const double levels = std::log2(size);
+    for (const int factor : {2, 3, 5, 7}) {
+        while (size > 1 && size % factor == 0) size /= factor;
+    }
+    return size == 1 ? 1 + std::sqrt(levels) : 2 + levels;
+}
+
 /// Each level of a fast transform loses a rounding of its partial sums, which are as large as the line's norm, or where
 /// they add up as its largest result.
 void bound_fft(const Attributes& attributes, const Estimates& inputs, Estimates& outputs) {
@@ -276,6 +285,7 @@ void bound_fft(const Attributes& attributes, const Estimates& inputs, Estimates&
     const std::vector<double> values = to_doubles(inputs[0].values), results = to_doubles(outputs[0].values);
     const Format format = format_of(inputs[0].dtype);
     const auto size = static_cast<double>(attributes.integer("size"));
+    const double roundings = transform_roundings(attributes.integer("size"));
     const double weight = attributes.real("scale") * (is_real && is_inverse ? 2 : 1);
     for (std::size_t line = 0; line < starts.size(); ++line) {
         double norm = 0, inherited = 0;
@@ -285,7 +295,7 @@ void bound_fft(const Attributes& attributes, const Estimates& inputs, Estimates&
         }
         double largest = 0;
         for (const std::int64_t place : places) largest = std::max(largest, std::fabs(results[targets[line] + place]));
-        const double own = (2 + std::log2(size)) * format.epsilon * (norm + largest / weight) + size * format.tiny;
+        const double own = roundings * format.epsilon * (norm + largest / weight) + size * format.tiny;
         const double bound = 4 * size * norm < format.largest ? weight * (inherited + own) : unbounded;
         for (const std::int64_t place : places) outputs[0].bounds[targets[line] + place] = bound;
     }
