@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -87,18 +88,11 @@ def compare_ops(arguments: argparse.Namespace) -> None:
     ratios: dict[str, dict[tuple[str, str], float]] = {}
     for op in arguments.ops or [op for op in every_op if not op.startswith("internal.")]:
         ratios[op] = {}
+        time.sleep(0.25)  # PyTorch's threads spin for 200 ms after their last job, on the cores that Tenon needs
         with tempfile.TemporaryDirectory() as folder:
-            command = [
-                arguments.tenon,
-                "bench",
-                "--seconds",
-                str(arguments.seconds),
-                "--save-inputs",
-                folder,
-                "--ops",
-                op,
-            ]
-            for line in map(json.loads, subprocess.check_output(command, env=settings, text=True).splitlines()):
+            command = [arguments.tenon, "bench", "--seconds", str(arguments.seconds), "--save-inputs", folder]
+            output = subprocess.check_output([*command, "--ops", op], env=settings, text=True)
+            for line in map(json.loads, output.splitlines()):
                 theirs = torch_ops.time_line(line, Path(folder), spellings, arguments.seconds / 6, arguments.device)
                 ratios[op] |= {(line["input"], key): ms / line[key] for key, ms in theirs.items()}
                 print(json.dumps(line | {"pytorch": theirs}), file=sys.stderr, flush=True)
