@@ -228,13 +228,32 @@ TEST_F(CpuOnednnMap, HighwaysFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges
             {.relative = 4 * epsilon_of(input.dtype()), .absolute = input.dtype() == DType::f32 ? 1e-44 : 1e-322});
     };
     using Function = Tensor (*)(const Tensor&);
-    for (const Function function : std::initializer_list<Function>{sin, cos, log1p, expm1})
+    for (const Function function :
+         std::initializer_list<Function>{sin, cos, tan, asin, acos, atan, sinh, cosh, log1p, expm1, exp2})
         expect_near(floats, function);
     for (const Function function : std::initializer_list<Function>{exp, log, log1p})
         expect_near(floats.to(DType::f64), function);
     for (const Tensor& exponent : {tensor(2.4), tensor(-7.0), flip(floats, 0)})
         expect_near(floats, [&](const Tensor& x) { return pow(x, exponent); });
     EXPECT_CLOSE(pow(3, arange(15.0)), pow(3, arange(15)), {.relative = 0, .absolute = 0});
+    EXPECT_CLOSE(exp2(arange(40.0)), pow(2, arange(40)), {.relative = 0, .absolute = 0});
+}
+
+TEST_F(CpuOnednnMap, RemaindersAreExact) {
+    const Tensor floats(all_kinds_of_floats());
+    const Tensor divisors = rand(floats.shape()) + 0.01,
+                 multiples = divisors * randint(-9'000'000, 9'000'000, floats.shape());
+    const std::pair<Tensor, Tensor> pairs[] = {
+        {floats, flip(floats, 0)}, {floats, roll(floats, 700)}, {floats, divisors}, {multiples, divisors}};
+    for (const DType dtype : {DType::f32, DType::f64}) {
+        for (const auto& [x, y] : pairs) {
+            const Tensor actual = fmod(x.to(dtype), y.to(dtype));
+            const BackendScope reference("cpu_reference");
+            const Tensor expected = fmod(x.to(dtype), y.to(dtype));
+            EXPECT_CLOSE(actual, expected, {.relative = 0, .absolute = 0});
+            EXPECT_TRUE(equal(1 / actual < 0, 1 / expected < 0));
+        }
+    }
 }
 
 }  // namespace

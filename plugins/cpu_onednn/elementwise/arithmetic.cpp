@@ -27,8 +27,20 @@ HWY_FLATTEN void apply_to_vectors(void* result, const void* a, const void*, cons
     transform(static_cast<float*>(result), count, call, static_cast<const float*>(a));
 }
 
+/// Compilers make branches of this.
+HWY_FLATTEN void apply_limits(void* result, const void* a, const void* b, const void* c, const void*,
+                              std::int64_t count) {
+    const auto limited = [](Floats x, Floats low, Floats high) HWY_ATTR {
+        const Floats raised = hn::IfThenElse(hn::Or(x > low, hn::IsNaN(x)), x, low);
+        return hn::IfThenElse(hn::Or(raised < high, hn::IsNaN(raised)), raised, high);
+    };
+    transform(static_cast<float*>(result), count, limited, static_cast<const float*>(a), static_cast<const float*>(b),
+              static_cast<const float*>(c));
+}
+
 TileFunction vector_math_function(int opcode) {
     switch (opcode) {
+        case limit: return apply_limits;
         case TENON_OP_EXP: return apply_to_vectors<vector_exp>;
         case TENON_OP_LOG: return apply_to_vectors<vector_log>;
         case TENON_OP_TANH: return apply_to_vectors<vector_tanh>;
@@ -40,8 +52,8 @@ TileFunction vector_math_function(int opcode) {
 template <class T>
 TileFunction ordering_function(int opcode) {
     switch (opcode) {
-        case TENON_OP_MIN: return lanewise([](T a, T b) { return ((a < b) | std::isnan(a)) ? a : b; });
-        case TENON_OP_MAX: return lanewise([](T a, T b) { return ((a > b) | std::isnan(a)) ? a : b; });
+        case TENON_OP_MIN: return lanewise([](T a, T b) { return smaller(a, b); });
+        case TENON_OP_MAX: return lanewise([](T a, T b) { return larger(a, b); });
         case TENON_OP_EQ: return lanewise([](T a, T b) { return a == b; });
         case TENON_OP_NE: return lanewise([](T a, T b) { return a != b; });
         case TENON_OP_LT: return lanewise([](T a, T b) { return a < b; });

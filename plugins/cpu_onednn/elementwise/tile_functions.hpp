@@ -3,6 +3,8 @@
 
 #include <tenon/plugin/dtype.hpp>
 
+#include <cmath>
+
 namespace tenon::onednn {
 
 /// Computes `count` elements from as many of `a` to `d` as it needs. `result` may be an argument of its element size.
@@ -15,7 +17,20 @@ enum FusedOpcode {
     multiply_subtract,    // c - a * b
     select_less,          // a < b ? c : d
     select_less_equal,    // a <= b ? c : d
+    limit,                // min(max(a, b), c), in f32
+    exponential_of_two,   // pow(2, a), which not every instruction set and type has
 };
+
+/// MIN and MAX, which pass a NaN on.
+template <class T>
+T smaller(T a, T b) {
+    return ((a < b) | std::isnan(a)) ? a : b;
+}
+
+template <class T>
+T larger(T a, T b) {
+    return ((a > b) | std::isnan(a)) ? a : b;
+}
 
 /// The rows and columns of a tile, and where they lie in the row-major order of the whole map.
 struct TilePositions {

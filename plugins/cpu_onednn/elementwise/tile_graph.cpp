@@ -67,6 +67,8 @@ int TileGraph::translate(const plugin::Instruction& instruction, const std::vect
         case TENON_OP_CAST: return converted(converted(a, dtype), instruction.type());
         case TENON_OP_ADD:
         case TENON_OP_SUB: return sum_or_difference(opcode, dtype, a, b);
+        case TENON_OP_MIN: return minimum(dtype, a, b);
+        case TENON_OP_POW: return power(dtype, a, b);
         case TENON_OP_SELECT: return selection(dtype, a, b, values[instruction.c]);
         default: return b < 0 ? arithmetic(opcode, dtype, {a}) : arithmetic(opcode, dtype, {a, b});
     }
@@ -94,6 +96,21 @@ int TileGraph::sum_or_difference(int opcode, DType dtype, int a, int b) {
     if (!is_product(b)) return arithmetic(opcode, dtype, {a, b});
     const auto factors = nodes_[b].arguments;
     return arithmetic(opcode == TENON_OP_ADD ? multiply_add : multiply_subtract, dtype, {factors[0], factors[1], a});
+}
+
+int TileGraph::minimum(DType dtype, int a, int b) {
+    const TileNode first = nodes_[a];
+    if (dtype != DType::f32 || first.opcode != TENON_OP_MAX || first.is_uniform)
+        return arithmetic(TENON_OP_MIN, dtype, {a, b});
+    return arithmetic(limit, dtype, {first.arguments[0], first.arguments[1], b});
+}
+
+int TileGraph::power(DType dtype, int base, int exponent) {
+    const bool is_of_two =
+        nodes_[base].kind == Kind::constant && load_element<double>(dtype, &nodes_[base].bits, 0) == 2;
+    if (is_of_two && arithmetic_function(exponential_of_two, dtype) != nullptr)
+        return arithmetic(exponential_of_two, dtype, {exponent});
+    return arithmetic(TENON_OP_POW, dtype, {base, exponent});
 }
 
 int TileGraph::selection(DType dtype, int condition, int a, int b) {

@@ -51,6 +51,8 @@ private:
     int call(int opcode, DType dtype, TileFunction function, std::initializer_list<int> arguments);
     int arithmetic(int opcode, DType dtype, std::initializer_list<int> arguments);
     int sum_or_difference(int opcode, DType dtype, int a, int b);
+    int minimum(DType dtype, int a, int b);
+    int power(DType dtype, int base, int exponent);
     int selection(DType dtype, int condition, int a, int b);
     int converted(int node, DType dtype);
     int broadcast(int node);

@@ -27,10 +27,15 @@ void copy_elements(T* to, Steps to_steps, const T* from, Steps from_steps, std::
     if (columns < 8 && rows > columns) {
         return copy_elements(to, to_steps.transposed(), from, from_steps.transposed(), columns, rows);
     }
-    for (std::int64_t row = 0; row < rows; ++row) {
-        for (std::int64_t column = 0; column < columns; ++column) {
-            to[row * to_steps.row + column * to_steps.column] = from[row * from_steps.row + column * from_steps.column];
+    for (std::int64_t row = 0; row < rows; ++row, to += to_steps.row, from += from_steps.row) {
+        if (to_steps.column == 1 && from_steps.column == 2) {  // one part of complex numbers or of pairs
+#pragma omp simd
+            for (std::int64_t column = 0; column < columns; ++column) to[column] = from[2 * column];
+            continue;
         }
+#pragma GCC unroll 4
+        for (std::int64_t column = 0; column < columns; ++column)
+            to[column * to_steps.column] = from[column * from_steps.column];
     }
 }
 

@@ -44,16 +44,25 @@ HWY_INLINE void store(float* to, Floats value) {
 
 /// Loads `count` lanes, fewer than all, and sets the others to `rest`.
 HWY_INLINE Floats load_first(const float* from, std::int64_t count, float rest = 0) {
+#if !HWY_MEM_OPS_MIGHT_FAULT
+    const auto wanted = hn::FirstN(FloatTag(), count);
+    return hn::IfThenElse(wanted, hn::MaskedLoad(wanted, FloatTag(), from), splat(rest));
+#else
     float lanes[float_lanes];
     store(lanes, splat(rest));
     hn::SafeCopyN(count, FloatTag(), from, lanes);
     return load(lanes);
+#endif
 }
 
 HWY_INLINE void store_first(float* to, std::int64_t count, Floats value) {
+#if !HWY_MEM_OPS_MIGHT_FAULT
+    hn::BlendedStore(value, hn::FirstN(FloatTag(), count), FloatTag(), to);
+#else
     float lanes[float_lanes];
     store(lanes, value);
     hn::SafeCopyN(count, FloatTag(), lanes, to);
+#endif
 }
 
 /// `to[i] = function(from[i]...)` for i in [0, count).
@@ -81,6 +90,12 @@ HWY_INLINE Floats power_of_two(hn::Vec<IntTag> n) {
     return hn::BitCast(FloatTag(), hn::ShiftLeft<23>(n + hn::Set(IntTag(), 127)));
 }
 
+/// x 2^n. It takes two factors, as 2^n itself may be out of range.
+HWY_INLINE Floats scaled(Floats x, hn::Vec<IntTag> n) {
+    const auto half = hn::ShiftRight<1>(n);
+    return x * power_of_two(half) * power_of_two(n - half);
+}
+
 /// exp(r), where x = n ln(2) + r and |r| <= ln(2) / 2. `exponent` gets n.
 HWY_INLINE Floats exp_fraction(Floats x, hn::Vec<IntTag>& exponent) {
     exponent = hn::NearestInt(x * splat(1.44269504F));
@@ -100,9 +115,7 @@ HWY_INLINE Floats vector_exp(Floats x) {
     // Making a zero by underflow takes some processors over a hundred cycles, and masked logits would all do it.
     const auto vanishes = x < splat(-104.0F);
     const Floats fraction = exp_fraction(hn::Min(hn::IfThenZeroElse(vanishes, x), splat(89.0F)), exponent);
-    // Two factors, as 2^n itself may be out of range.
-    const auto half = hn::ShiftRight<1>(exponent);
-    const Floats result = fraction * power_of_two(half) * power_of_two(exponent - half);
+    const Floats result = scaled(fraction, exponent);
     return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(vanishes, result));
 }
 
