@@ -3,6 +3,8 @@
 #include <tenon/ops/math.hpp>
 #include <tenon/pointwise.hpp>
 
+#include <cmath>
+
 #include "autograd/graph.hpp"
 #include "promotion.hpp"
 
@@ -22,6 +24,13 @@ void require_fit(const Tensor& target, DType result) {
     if (internal::kind_of(result) > internal::kind_of(target.dtype())) {
         fail("a result of ", result, " cannot be written to a tensor of ", target.dtype());
     }
+}
+
+constexpr auto limited = [](Value x, Value low, Value high) { return minimum(maximum(x, low), high); };
+
+/// Or left out.
+bool is_number(const Operand& bound) {
+    return !bound.defined() || bound.tensor().array().is_immediate();
 }
 
 /// What an op may save of `operand`, which the write to `target` must not change.
@@ -85,6 +94,11 @@ const Tensor& Tensor::div_(const Operand& other) const {
 
 const Tensor& Tensor::clamp_(const Operand& min, const Operand& max) const {
     const bool is_recorded = needs_recording({*this, min, max});
+    if (!is_recorded && (min.defined() || max.defined()) && is_number(min) && is_number(max) && is_floating(dtype())) {
+        const Operand low = min.defined() ? min : -HUGE_VAL, high = max.defined() ? max : HUGE_VAL;
+        named("clamp_", [&] { map_elements(dtype(), {*this, low.tensor(), high.tensor()}, limited, {*this}); });
+        return *this;
+    }
     const Tensor result =
         tenon::clamp(is_recorded ? clone() : *this, snapshot(min.tensor(), *this), snapshot(max.tensor(), *this));
     named("clamp_", [&] { require_fit(*this, result.dtype()); });

@@ -99,7 +99,7 @@ bool has_rival_pool() {
 
 GemmLibrary likely_fastest(const Gemm& gemm) {
     const bool has_vectors = panel_kernel().width >= 16;
-    if (has_vectors && (std::min({gemm.m, gemm.n, gemm.k}) >= 32 || (gemm.n >= 4 && is_better_unpacked(gemm))))
+    if (has_vectors && (std::min({gemm.m, gemm.n, gemm.k}) >= 32 || is_better_unpacked(gemm)))
         return GemmLibrary::panels;
     const bool is_deep = gemm.a.is_transposed && gemm.k >= 512 && std::min(gemm.m, gemm.n) >= 64;
     return is_deep && !has_rival_pool() ? GemmLibrary::openblas : GemmLibrary::onednn;

@@ -60,6 +60,9 @@ public:
         }
         gemm_ = {type_,           output_.rows(),   output_.columns(), left_.columns(),
                  *left_.layout(), *right_.layout(), *output_.layout()};
+        // A single dense column can be read either way, and a few rows meet it best as a row.
+        if (gemm_.n == 1 && gemm_.m < 4 && right_.steps().row == 1)
+            gemm_.b = {.is_transposed = true, .leading = gemm_.k};
         find_batch();
         share_among_threads();
         gemm_.library = likely_fastest(gemm_);

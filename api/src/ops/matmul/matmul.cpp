@@ -102,6 +102,17 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
         });
 }
 
+/// Of two vectors, whose gradients need no matrix product.
+Tensor inner_product(const Tensor& a, const Tensor& b) {
+    const Tensor none;
+    return record(
+        product(a.detach().unsqueeze(0), b.detach().unsqueeze(1)).reshape({}),
+        {.name = "matmul", .inputs = {a, b}, .saved = {b.requires_grad() ? a : none, a.requires_grad() ? b : none}},
+        [](const Saved& saved, const Tensor& grad) {
+            return Grads{saved.needs(0) ? grad * saved[1] : Tensor(), saved.needs(1) ? grad * saved[0] : Tensor()};
+        });
+}
+
 Tensor with_batch(const Tensor& matrices, Shape batch) {
     batch.append(matrices.shape().part(matrices.dim() - 2, matrices.dim()));
     return batch == matrices.shape() ? matrices : matrices.expand(batch);
@@ -142,6 +153,7 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
         if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
             fail("shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied");
         }
+        if (a.dim() == 1 && b.dim() == 1) return inner_product(a, b);
         if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
         if (b.dim() == 2) return over_rows(a, [&](const Tensor& rows) { return multiply(rows, b); });
         if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);

@@ -141,6 +141,25 @@ Tensor frequencies(const char* name, std::int64_t n, double d, std::int64_t coun
     return (cycles / (static_cast<double>(n) * d)).to(dtype).requires_grad_(options.requires_grad);
 }
 
+/// `a` times `b` or its conjugate, in one pass.
+Tensor complex_product(const Tensor& a, const Tensor& b, bool conjugates) {
+    const DType dtype = result_type({a, b});
+    const Tensor result = empty(broadcast_shapes(a.shape(), b.shape()), {dtype, a.device()});
+    const Tensors x = unbind(a.detach(), -1), y = unbind(b.detach(), -1), z = unbind(result, -1);
+    const Array sign = Array::immediate(std::int64_t{conjugates ? -1 : 1});
+    map_elements(dtype, {x[0], x[1], y[0], y[1], sign},
+                 [](Value p, Value q, Value r, Value s, Value turn) {
+                     return Values{p * r - q * (turn * s), p * (turn * s) + q * r};
+                 },
+                 {z[0], z[1]});
+    return record(result, {.name = "fft::multiply", .inputs = {a, b}, .saved = {a, b}},
+                  [conjugates](const Saved& saved, const Tensor& grad) {
+                      const auto [first, second] = conjugates ? std::pair(saved[0], grad) : std::pair(grad, saved[0]);
+                      return Grads{saved.needs(0) ? complex_product(grad, saved[1], !conjugates) : Tensor(),
+                                   saved.needs(1) ? complex_product(first, second, true) : Tensor()};
+                  });
+}
+
 }  // namespace
 
 Tensor fft(const Tensor& input, const Options& options) {
@@ -218,8 +237,7 @@ Tensor complex(const Tensor& real, const Operand& imag) {
 Tensor multiply(const Tensor& a, const Tensor& b) {
     return named("fft::multiply", [&] {
         broadcast_shapes(complex_shape(a.shape()), complex_shape(b.shape()));
-        const Tensors x = unbind(a, -1), y = unbind(b, -1);
-        return stack({x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]}, -1);
+        return complex_product(a, b, false);
     });
 }
 
