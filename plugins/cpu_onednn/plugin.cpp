@@ -23,6 +23,8 @@ constexpr int if_faster = 90;
 constexpr int general = 100;
 constexpr int specialised = 110;
 
+constexpr std::uint32_t computed_dtypes = dtype_mask({DType::f32, DType::f64, DType::i32, DType::i64});
+
 struct Entry {
     const char* op;
     const char* variant;
@@ -52,7 +54,10 @@ constexpr Entry entries[] = {
     {"gather", "columns", prepare_gather_columns, all_dtypes, specialised},
     {"scatter", "simd", prepare_scatter, all_dtypes},
     {"scatter_add", "simd", prepare_scatter, all_dtypes},
+    {"scatter_extreme", "simd", prepare_scatter, computed_dtypes},
     {"scan", "lines", prepare_scan, floating_dtypes | dtype_mask({DType::i64})},
+    {"running_extreme", "lines", prepare_running_extreme, computed_dtypes},
+    {"searchsorted", "binary", prepare_search, computed_dtypes},
     {"sort", "vqsort", prepare_sort, all_dtypes},
     {"topk", "vqsort", prepare_sort, all_dtypes},
     {"matmul", "gemm", prepare_matmul, all_dtypes},

@@ -57,6 +57,43 @@ TEST_F(CpuOnednnOrder, ScansRandomLayouts) {
     }
 }
 
+TEST_F(CpuOnednnOrder, FollowsExtremesOverRandomLayouts) {
+    for (int sample = 0; sample < 32 && !HasFailure(); ++sample) {
+        const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));
+        const Attributes attributes{{"axis", below(std::ssize(shape))}};
+        const DType dtype = one_of({DType::f32, DType::f64, DType::i32, DType::i64});
+        expect_same_as_reference(*find_op("running_extreme"), {random_array(dtype, shape, true, -50, 50)},
+                                 attributes.with({"largest", below(2)}),
+                                 {random_array(dtype, shape, false), random_array(DType::i64, shape, false)});
+    }
+}
+
+TEST_F(CpuOnednnOrder, SearchesRowsOfAnyLength) {
+    for (int sample = 0; sample < 32 && !HasFailure(); ++sample) {
+        const DType dtype = one_of({DType::f32, DType::f64, DType::i32, DType::i64});
+        Shape shape = random_shape(1 + below(3), 10'000);
+        const Tensor rows = sort(Tensor(random_array(dtype, shape, true, -40, 40))).values;
+        shape.back() = one_of({1, 15, 33});
+        expect_same_as_reference(*find_op("searchsorted"), {rows.array(), random_array(dtype, shape, true, -45, 45)},
+                                 {{"right", below(2)}}, {random_array(DType::i64, shape, false)});
+    }
+}
+
+TEST_F(CpuOnednnOrder, ScattersExtremesOverRandomLayouts) {
+    for (int sample = 0; sample < 32 && !HasFailure(); ++sample) {
+        const DType dtype = one_of({DType::f32, DType::f64, DType::i32, DType::i64});
+        const Shape shape = random_shape(1 + below(3), 30'000);
+        const std::int64_t axis = below(std::ssize(shape));
+        Shape table = shape;
+        table[axis] = one_of({1, 7, 40});
+        expect_same_as_reference(
+            *find_op("scatter_extreme"),
+            {random_array(dtype, table, true, 1, 99), random_array(DType::i64, shape, true, 0, table[axis] - 1),
+             random_array(dtype, shape, true, 1, 99)},
+            {{"axis", axis}, {"wrap", 0}, {"largest", below(2)}}, {random_array(dtype, table, false)});
+    }
+}
+
 TEST_F(CpuOnednnOrder, GathersColumnsInStretchesOrOneByOne) {
     const Tensor up = arange(90), down = 89 - up;
     for (const DType dtype : {DType::u8, DType::bf16, DType::f32, DType::i64}) {

@@ -1,4 +1,4 @@
-// `gather`, `scatter` and `scatter_add`, bound by memory. They go run by run along the innermost axis. Where the index
+// `gather` and the scatters, bound by memory. They go run by run along the innermost axis. Where the index
 // is the same along a run, as when whole rows are selected, it is checked once and the run moves as vectors.
 #include <tenon/plugin/element.hpp>
 
@@ -35,14 +35,20 @@ struct IndexedAxis {
     std::int64_t offset(std::int64_t index) const { return checked_index(index, size, wraps) * stride; }
 };
 
-/// A loop cut into runs along its innermost axis.
+/// A loop cut into runs along its innermost axis. If that is tiny, they go along the nearest axis that is not, and are
+/// short enough to stay in the cache while the tiny ones take their turns.
 class Runs {
 public:
     Runs(const Loop& loop, std::int64_t longest) : grid_(loop.ordered_by(list_operand).coalesced()) {
-        length_ = grid_.shape.back();
-        run_ = std::min(length_, longest);
-        for (int operand = 0; operand < 3; ++operand) steps_[operand] = grid_.strides[operand].back();
-        tile_axis(grid_, grid_.rank() - 1, run_);
+        constexpr std::int64_t tiny = 8, strided_run = 128;
+        int axis = grid_.rank() - 1;
+        for (std::int64_t inside = 1; axis > 0 && grid_.shape[axis] < tiny && inside * grid_.shape[axis] <= 4 * tiny;)
+            inside *= grid_.shape[axis--];
+        level_ = grid_.rank() - 1 - axis;
+        length_ = grid_.shape[axis];
+        run_ = std::min(length_, level_ == 0 ? longest : strided_run);
+        for (int operand = 0; operand < 3; ++operand) steps_[operand] = grid_.strides[operand][axis];
+        tile_axis(grid_, axis, run_);
     }
 
     std::int64_t count() const { return grid_.count(); }
@@ -54,12 +60,14 @@ public:
     void for_each(Range range, const Visit& visit) const {
         Cursor<3> cursor(grid_, range.begin);
         for (std::int64_t left = range.size(); left > 0; --left, cursor.advance()) {
-            visit(cursor, std::min(run_, length_ - cursor.inner_coordinate(0) * run_));
+            visit(cursor, std::min(run_, length_ - cursor.inner_coordinate(level_) * run_));
         }
     }
 
 private:
     Loop grid_;
+    /// The axis of the runs, counted from the innermost.
+    int level_;
     std::int64_t length_;
     std::int64_t run_;
     std::int64_t steps_[3];
@@ -110,14 +118,26 @@ private:
     int threads_;
 };
 
+/// A scatter's opcode if it overwrites.
+constexpr int assigns = TENON_OP_CAST;
+
+template <int opcode, class T>
+T combined(T old, T given) {
+    if constexpr (opcode == TENON_OP_ADD) return old + given;
+    if constexpr (opcode == TENON_OP_MAX) return larger(old, given);
+    if constexpr (opcode == TENON_OP_MIN) return smaller(old, given);
+    return given;
+}
+
 /// Each thread takes a slice of an axis other than the op's, so no two write the same element, and each element gets
 /// its terms in the order of the index.
-template <class T, bool adds>
+template <class T, int opcode>
 class ScatterPlan : public Plan {
 public:
     explicit ScatterPlan(const Problem& problem)
         : axis_(problem, problem.output(0)),
-          add_(adds ? arithmetic_function(TENON_OP_ADD, problem.output(0).dtype) : nullptr) {
+          combine_(opcode == assigns ? nullptr : arithmetic_function(opcode, problem.output(0).dtype)),
+          copy_(block_copier(sizeof(T))) {
         const TensorInfo output = problem.output(0);
         if (output.alias != 0) {
             copy_base_ = MapLoop::copy({problem.input(0), 0}, {output, 3});
@@ -167,25 +187,27 @@ private:
         const std::int64_t table_step = slice.runs.step(table_operand);
         const std::int64_t index_step = slice.runs.step(index_operand);
         const std::int64_t list_step = slice.runs.step(list_operand);
-        const bool adds_rows = adds && slice.runs.selects_rows() && table_step == 1 && list_step == 1;
+        const bool moves_rows = slice.runs.selects_rows() && table_step == 1 && list_step == 1;
         slice.runs.for_each({0, slice.runs.count()}, [&](const Cursor<3>& cursor, std::int64_t length) {
             const auto offset = [&](int operand) { return slice.offsets[operand] + cursor.offset(operand); };
             T* table = launch.output<T>(0) + offset(table_operand);
             const std::int64_t* index = launch.input<std::int64_t>(1) + offset(index_operand);
             const T* list = launch.input<T>(2) + offset(list_operand);
-            if (adds_rows) {
+            if (moves_rows && length >= 8) {
                 T* row = table + axis.offset(*index);
-                return add_(row, row, list, nullptr, nullptr, length);
+                if (opcode == assigns) return copy_(row, {}, list, {}, 1, length);
+                return combine_(row, row, list, nullptr, nullptr, length);
             }
             for (std::int64_t at = 0; at < length; ++at) {
                 T& element = table[at * table_step + axis.offset(index[at * index_step])];
-                element = adds ? element + list[at * list_step] : list[at * list_step];
+                element = combined<opcode>(element, list[at * list_step]);
             }
         });
     }
 
     IndexedAxis axis_;
-    TileFunction add_;
+    TileFunction combine_;
+    CopyBlock copy_;
     std::optional<MapLoop> copy_base_;
     int copy_threads_ = 1;
     /// One for each thread; empty if there is nothing left for it.
@@ -193,7 +215,7 @@ private:
 };
 
 template <class T>
-using AssigningPlan = ScatterPlan<T, false>;
+using AssigningPlan = ScatterPlan<T, assigns>;
 
 /// For a plan that only moves elements.
 template <template <class> class MovingPlan>
@@ -214,11 +236,17 @@ std::unique_ptr<Plan> prepare_gather(const Problem& problem) {
 
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem) {
     if (problem.op() == "scatter") return prepare_by_size<AssigningPlan>(problem);
+    if (problem.op() == "scatter_extreme") {
+        return visit_computed(problem.output(0).dtype, [&]<class T>(T) {
+            return problem.integer("largest") != 0 ? prepare_as<ScatterPlan<T, TENON_OP_MAX>>(problem)
+                                                   : prepare_as<ScatterPlan<T, TENON_OP_MIN>>(problem);
+        });
+    }
     switch (problem.output(0).dtype) {
-        case DType::f32: return prepare_as<ScatterPlan<float, true>>(problem);
-        case DType::f64: return prepare_as<ScatterPlan<double, true>>(problem);
-        case DType::i32: return prepare_as<ScatterPlan<std::uint32_t, true>>(problem);
-        case DType::i64: return prepare_as<ScatterPlan<std::uint64_t, true>>(problem);
+        case DType::f32: return prepare_as<ScatterPlan<float, TENON_OP_ADD>>(problem);
+        case DType::f64: return prepare_as<ScatterPlan<double, TENON_OP_ADD>>(problem);
+        case DType::i32: return prepare_as<ScatterPlan<std::uint32_t, TENON_OP_ADD>>(problem);
+        case DType::i64: return prepare_as<ScatterPlan<std::uint64_t, TENON_OP_ADD>>(problem);
         default: return nullptr;
     }
 }

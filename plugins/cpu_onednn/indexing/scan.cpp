@@ -1,6 +1,9 @@
-// `scan`, with floats added in f64. Along the innermost axis it is bound by the latency of that addition, which four
-// elements share. Along any other, neighbouring lines advance together.
+// `scan`, with floats added in f64, and `running_extreme`. Along the innermost axis they are bound by the
+// latency of a step, which in `scan` four elements share. Along any other, neighbouring lines advance together.
 #include <tenon/plugin/element.hpp>
+
+#include <array>
+#include <cmath>
 
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
@@ -11,36 +14,109 @@ namespace {
 
 constexpr std::int64_t most_neighbours = 512;
 
-template <class T>
-class ScanPlan : public Plan {
+/// The lines along a problem's axis, in groups of neighbours that the threads share.
+template <int operands>
+class Lines {
 public:
-    explicit ScanPlan(const Problem& problem) {
+    /// An offset or a step for each input and output.
+    using Offsets = std::array<std::int64_t, operands>;
+
+    explicit Lines(const Problem& problem) {
         const std::int64_t axis = problem.integer("axis");
-        const TensorInfo input = problem.input(0);
-        const Loop all{input.shape, {input.strides, problem.output(0).strides}};
-        length_ = input.shape[axis];
-        groups_ = all.without({axis}).ordered_by(1).coalesced();
-        for (int operand = 0; operand < 2; ++operand) {
+        Loop all{problem.input(0).shape, {}};
+        double bytes = 0;
+        for (const TensorInfo& tensor : problem.operands()) {
+            all.strides.push_back(tensor.strides);
+            bytes += 1.5 * static_cast<double>(tensor.numel() * size_of(tensor.dtype));
+        }
+        length_ = all.shape[axis];
+        groups_ = all.without({axis}).ordered_by(operands - 1).coalesced();
+        threads_ = threads_for(bytes, problem.thread_count());
+        count_ = groups_.shape.back();
+        if (count_ > 1 && groups_.strides.back().back() < all.strides.back()[axis])
+            width_ = std::min(most_neighbours, round_up(divide_up(count_, threads_), 16));
+        for (int operand = 0; operand < operands; ++operand) {
             along_[operand] = all.strides[operand][axis];
             across_[operand] = groups_.strides[operand].back();
         }
-        threads_ = threads_for(3.0 * sizeof(T) * static_cast<double>(input.numel()), problem.thread_count());
-        lines_ = groups_.shape.back();
-        if (lines_ > 1 && across_[1] < along_[1])
-            width_ = std::min(most_neighbours, round_up(divide_up(lines_, threads_), 16));
         tile_axis(groups_, groups_.rank() - 1, width_);
     }
 
-    void run(const Launch& launch) const override {
+    std::int64_t length() const { return length_; }
+    const Offsets& along() const { return along_; }
+
+    /// Calls `visit(offsets of the first element, number of lines)` for each group.
+    template <class Visit>
+    void for_each_group(const Visit& visit) const {
         parallel(threads_, [&](int part) {
             const Range range = share(groups_.count(), part, threads_);
-            Cursor<2> cursor(groups_, range.begin);
+            Cursor<operands> cursor(groups_, range.begin);
             for (std::int64_t left = range.size(); left > 0; --left, cursor.advance()) {
-                const T* from = launch.input<T>(0) + cursor.offset(0);
-                T* to = launch.output<T>(0) + cursor.offset(1);
-                width_ == 1 ? scan_line(from, to)
-                            : scan_neighbours(from, to, std::min(width_, lines_ - cursor.inner_coordinate(0) * width_));
+                Offsets start;
+                for (int operand = 0; operand < operands; ++operand) start[operand] = cursor.offset(operand);
+                visit(start, std::min(width_, count_ - cursor.inner_coordinate(0) * width_));
             }
+        });
+    }
+
+    /// Does `state = step(state, position, offsets)` along each line of a group.
+    template <class State, class Step>
+    void walk(Offsets start, std::int64_t count, State initial, Step step) const {
+        const Offsets along = along_, across = across_;
+        const std::int64_t length = length_;
+        if (count == 1) {
+            for (std::int64_t at = 0; at < length; ++at) initial = step(initial, at, moved(start, along, at));
+            return;
+        }
+        State states[most_neighbours];
+        std::fill_n(states, count, initial);
+        Offsets dense;
+        dense.fill(1);
+        const bool is_dense = across == dense;
+        for (std::int64_t at = 0; at < length; ++at, start = moved(start, along, 1)) {
+            if (is_dense) {
+#pragma omp simd
+                for (std::int64_t line = 0; line < count; ++line)
+                    states[line] = step(states[line], at, moved(start, dense, line));
+            } else {
+                for (std::int64_t line = 0; line < count; ++line)
+                    states[line] = step(states[line], at, moved(start, across, line));
+            }
+        }
+    }
+
+private:
+    static Offsets moved(Offsets offsets, const Offsets& steps, std::int64_t times) {
+        for (int operand = 0; operand < operands; ++operand) offsets[operand] += steps[operand] * times;
+        return offsets;
+    }
+
+    /// A group is `width_` of the `count_` lines along the innermost other axis.
+    Loop groups_;
+    std::int64_t count_;
+    std::int64_t width_ = 1;
+
+    std::int64_t length_;
+    Offsets along_;
+    Offsets across_;
+    int threads_;
+};
+
+template <class T>
+class ScanPlan : public Plan {
+public:
+    explicit ScanPlan(const Problem& problem) : lines_(problem) {}
+
+    void run(const Launch& launch) const override {
+        const T* from = launch.input<T>(0);
+        T* to = launch.output<T>(0);
+        lines_.for_each_group([&](Lines<2>::Offsets start, std::int64_t count) {
+            if (count == 1) return scan_line(from + start[0], to + start[1]);
+            lines_.walk(start, count, Total{0}, [from, to](Total total, std::int64_t, Lines<2>::Offsets at) {
+                total += convert<Total>(from[at[0]]);
+                to[at[1]] = convert<T>(total);
+                return total;
+            });
         });
     }
 
@@ -48,7 +124,7 @@ private:
     using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
 
     void scan_line(const T* from, T* to) const {
-        const std::int64_t from_step = along_[0], to_step = along_[1], length = length_;
+        const std::int64_t from_step = lines_.along()[0], to_step = lines_.along()[1], length = lines_.length();
         Total total = 0;
         std::int64_t at = 0;
         // In f64, a partial sum of four could overflow where the running one does not.
@@ -68,29 +144,37 @@ private:
         }
     }
 
-    void scan_neighbours(const T* from, T* to, std::int64_t count) const {
-        Total totals[most_neighbours];
-        std::fill_n(totals, count, 0);
-        const auto advance = [&](std::int64_t from_step, std::int64_t to_step) {
-#pragma omp simd
-            for (std::int64_t line = 0; line < count; ++line) {
-                totals[line] += convert<Total>(from[line * from_step]);
-                to[line * to_step] = convert<T>(totals[line]);
-            }
+    Lines<2> lines_;
+};
+
+template <class T, bool is_max>
+class RunningExtremePlan : public Plan {
+public:
+    explicit RunningExtremePlan(const Problem& problem) : lines_(problem) {}
+
+    void run(const Launch& launch) const override {
+        const T* from = launch.input<T>(0);
+        T* values = launch.output<T>(0);
+        auto* positions = launch.output<std::int64_t>(1);
+        const auto step = [from, values, positions](Best best, std::int64_t position, Lines<3>::Offsets at) {
+            const T next = from[at[0]];
+            if ((is_max ? next >= best.value : next <= best.value) || std::isnan(next) || position == 0)
+                best = {next, position};
+            values[at[1]] = best.value;
+            positions[at[2]] = best.position;
+            return best;
         };
-        for (std::int64_t at = 0; at < length_; ++at, from += along_[0], to += along_[1])
-            across_[0] == 1 && across_[1] == 1 ? advance(1, 1) : advance(across_[0], across_[1]);
+        lines_.for_each_group(
+            [&](Lines<3>::Offsets start, std::int64_t count) { lines_.walk(start, count, Best{}, step); });
     }
 
-    /// Over the input and the output. A group is `width_` of the `lines_` along the innermost other axis.
-    Loop groups_;
-    std::int64_t lines_;
-    std::int64_t width_ = 1;
+private:
+    struct Best {
+        T value;
+        std::int64_t position;
+    };
 
-    std::int64_t length_;
-    std::int64_t along_[2];
-    std::int64_t across_[2];
-    int threads_;
+    Lines<3> lines_;
 };
 
 }  // namespace
@@ -103,6 +187,13 @@ std::unique_ptr<Plan> prepare_scan(const Problem& problem) {
         case DType::f16: return prepare_as<ScanPlan<Float16>>(problem);
         default: return prepare_as<ScanPlan<std::uint64_t>>(problem);
     }
+}
+
+std::unique_ptr<Plan> prepare_running_extreme(const Problem& problem) {
+    return visit_computed(problem.input(0).dtype, [&]<class T>(T) {
+        return problem.integer("largest") != 0 ? prepare_as<RunningExtremePlan<T, true>>(problem)
+                                               : prepare_as<RunningExtremePlan<T, false>>(problem);
+    });
 }
 
 }  // namespace tenon::onednn

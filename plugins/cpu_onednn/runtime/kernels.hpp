@@ -12,6 +12,18 @@ enum class GemmLibrary;
 /// Whether TENON_PREFER is set. Variants then also take the problems that are too small to be worth timing.
 bool has_preferred_variant();
 
+/// `prepare(T())` for the four dtypes that arithmetic is done in, and null for the others.
+template <class Prepare>
+std::unique_ptr<Plan> visit_computed(DType dtype, const Prepare& prepare) {
+    switch (dtype) {
+        case DType::f32: return prepare(0.0F);
+        case DType::f64: return prepare(0.0);
+        case DType::i32: return prepare(std::int32_t{0});
+        case DType::i64: return prepare(std::int64_t{0});
+        default: return nullptr;
+    }
+}
+
 std::unique_ptr<Plan> prepare_map(const Problem& problem);
 std::unique_ptr<Plan> prepare_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_map_reduce(const Problem& problem);
@@ -27,6 +39,8 @@ std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather_columns(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_scan(const Problem& problem);
+std::unique_ptr<Plan> prepare_running_extreme(const Problem& problem);
+std::unique_ptr<Plan> prepare_search(const Problem& problem);
 std::unique_ptr<Plan> prepare_sort(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem);
 /// Its launch has one more output, which is laid out as the first and is added to it.

@@ -129,7 +129,9 @@ Layer (*const makers[])(Stack&) = {
                             keys = rand(s.length())](const Tensor& x) {
             const Tensor order = argsort(keys).view({1, -1, 1}).expand(x.shape());
             const Tensor chosen = index_select(x, 1, topk(keys, 3).indices).mean(1, true);
-            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen;
+            const Tensor bins = bucketize(cummax(keys, 0).values * keys, floats({0.2, 0.5}));
+            const Tensor tops = scatter_reduce(zeros(3), 0, bins, keys, ScatterReduction::amax);
+            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops);
         });
     },
 };

@@ -4,6 +4,8 @@
 #include <tenon/pointwise.hpp>
 
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
+#include "ops/core_ops.hpp"
 #include "ops/scan.hpp"
 #include "tensor/promotion.hpp"
 
@@ -61,11 +63,27 @@ Tensor products(const Shape& shape, const Tensor& index, const Tensor& source, s
                   });
 }
 
+const Op& scatter_extreme_op = define_op({
+    .name = "scatter_extreme",
+    .shape_rule = base::scatter_layouts,
+    .decompose =
+        [](const Call& call) {
+            const Tensor base = input(call, 0), index = input(call, 1), source = input(call, 2);
+            const std::int64_t axis = call.attributes.integer("axis");
+            output(call, 0).copy_(call.attributes.integer("largest") != 0
+                                      ? maximum(combined<ScatterReduction::amax>(base, index, source, axis), base)
+                                      : minimum(combined<ScatterReduction::amin>(base, index, source, axis), base));
+        },
+    .empty_rule = base::scatter_nothing,
+    .index_range = base::positions_along_axis,
+});
+
 Tensor extremes(const Tensor& base, const Tensor& index, const Tensor& source, std::int64_t axis, bool is_max,
                 bool include_self) {
-    Tensor result = is_max ? combined<ScatterReduction::amax>(base, index, source, axis)
-                           : combined<ScatterReduction::amin>(base, index, source, axis);
-    if (include_self) result = is_max ? maximum(result, base.detach()) : minimum(result, base.detach());
+    // Any of the elements that arrive can stand in for one that is left out.
+    const Tensor start = include_self ? base : put_along(base.detach(), index, source.detach(), {axis});
+    const Tensor result =
+        run(scatter_extreme_op, {start, index, source}, {{"axis", axis}, {"wrap", false}, {"largest", is_max}});
     return record(result, {.name = "scatter_reduce", .inputs = {base, source}, .saved = {base, source, index, result}},
                   [axis, include_self](const Saved& saved, const Tensor& grad) {
                       const Tensor own = saved[0], given = saved[1], places = saved[2], best = saved[3];

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/image_order.hpp"
 #include "tensor/promotion.hpp"
@@ -18,6 +19,31 @@ using namespace internal;
 Tensor flat(const Tensor& tensor) {
     return regrouped(tensor, tensor.numel());
 }
+
+Layouts search_layouts(const Signature& signature) {
+    const Layout &sorted = signature.input(0), &values = signature.input(1);
+    const auto lines = [](const Layout& layout) { return layout.shape().part(0, layout.shape().size() - 1); };
+    if (sorted.shape().empty() || values.shape().empty() || lines(sorted) != lines(values) ||
+        sorted.dtype() != values.dtype())
+        fail("the sorted ", sorted, " is neither one row, nor one for each of ", values);
+    return {Layout::contiguous(DType::i64, values.shape())};
+}
+
+void decompose_search(const Call& call) {
+    const Tensor rows = input(call, 0), targets = input(call, 1);
+    const std::int64_t size = rows.size(-1);
+    Tensor found = zeros_like(targets, {.dtype = DType::i64});
+    for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
+        const Tensor probe = gather(rows, -1, minimum(found + (step - 1), size - 1));
+        // NaN is the largest value, as in `sort`.
+        const Tensor is_passed = call.attributes.integer("right") != 0 ? (probe <= targets) | isnan(targets)
+                                                                       : !((probe >= targets) | isnan(probe));
+        found = where(is_passed, found + step, found);
+    }
+    output(call, 0).copy_(minimum(found, size));
+}
+
+const Op& search_op = define_op({.name = "searchsorted", .shape_rule = search_layouts, .decompose = decompose_search});
 
 /// Of a vector. The inverse indices are by its positions.
 UniqueValues find_runs(const Tensor& row, const UniqueOptions& options) {
@@ -98,22 +124,10 @@ Tensors quantiles_of(const Tensor& input, const std::vector<double>& shares, con
 
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, const SearchOptions& options) {
     return named("searchsorted", [&] {
-        const bool has_one_row = sorted.dim() == 1;
-        if (!has_one_row && (sorted.dim() == 0 || sorted.dim() != values.dim() ||
-                             sorted.shape().part(0, sorted.dim() - 1) != values.shape().part(0, values.dim() - 1))) {
-            fail("the sorted ", sorted.shape(), " is neither one row, nor one for each of ", values.shape());
-        }
-        const Tensor rows = sorted.detach(), targets = has_one_row ? flat(values.detach()) : values.detach();
-        const std::int64_t size = rows.size(-1);
-        Tensor found = zeros_like(targets, {.dtype = DType::i64});
-        for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
-            const Tensor probe = gather(rows, -1, minimum(found + (step - 1), size - 1));
-            // NaN is the largest value, as in `sort`.
-            const Tensor is_passed =
-                options.right ? (probe <= targets) | isnan(targets) : !((probe >= targets) | isnan(probe));
-            found = where(is_passed, found + step, found);
-        }
-        return regrouped(minimum(found, size), values.shape());
+        const Tensor targets = sorted.dim() == 1 ? flat(values.detach()) : values.detach();
+        const DType dtype = promote_types(sorted.dtype(), values.dtype());
+        return regrouped(run(search_op, {sorted.detach().to(dtype), targets.to(dtype)}, {{"right", options.right}}),
+                         values.shape());
     });
 }
 

@@ -8,6 +8,8 @@
 #include <numbers>
 
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
+#include "ops/core_ops.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
 
@@ -94,19 +96,41 @@ Tensor advanced(const Tensor& x, std::int64_t axis) {
 }
 
 template <bool IsMax>
-ValuesAndIndices running_extreme(const char* name, const Tensor& input, std::int64_t dim) {
+constexpr auto later_extreme = [](Value best, Value best_at, Value next, Value next_at) {
+    const Value wins = (IsMax ? next >= best : next <= best) | isnan(next);
+    return Values{where(wins, next, best), where(wins, next_at.as(DType::i64), best_at.as(DType::i64))};
+};
+
+void decompose_running_extreme(const Call& call) {
+    const Tensor x = input(call, 0);
+    const std::int64_t axis = call.attributes.integer("axis");
+    const Tensor positions = slice_index(arange(x.size(axis), {.device = x.device()}), x.shape(), axis);
+    const Tensors found = call.attributes.integer("largest") != 0 ? scan({x, positions}, axis, later_extreme<true>)
+                                                                  : scan({x, positions}, axis, later_extreme<false>);
+    output(call, 0).copy_(found[0]);
+    output(call, 1).copy_(found[1]);
+}
+
+const Op& running_extreme_op = define_op({
+    .name = "running_extreme",
+    .shape_rule = [](const Signature& signature) -> Layouts {
+        const Layout& x = signature.input(0);
+        base::checked_axis(signature);
+        return {Layout::ordered_like(x.dtype(), x.shape(), x), Layout::ordered_like(DType::i64, x.shape(), x)};
+    },
+    .decompose = decompose_running_extreme,
+});
+
+ValuesAndIndices running_extreme(const char* name, const Tensor& input, std::int64_t dim, bool largest) {
     const std::int64_t axis = wrap_axis(name, dim, input.shape());
     if (input.dim() == 0) return {input.clone(), zeros_like(input, {.dtype = DType::i64})};
-    const Tensor positions = slice_index(arange(input.size(axis), {.device = input.device()}), input.shape(), axis);
-    const Tensors found = scan({input, positions}, axis, [](Value best, Value best_at, Value next, Value next_at) {
-        const Value wins = (IsMax ? next >= best : next <= best) | isnan(next);
-        return Values{where(wins, next, best), where(wins, next_at.as(DType::i64), best_at.as(DType::i64))};
-    });
-    return {record(found[0], {.name = name, .inputs = {input}, .saved = {found[1]}},
+    const Arrays found = apply(running_extreme_op, {input}, {{"axis", axis}, {"largest", largest}});
+    const Tensor indices(found[1]);
+    return {record(Tensor(found[0]), {.name = name, .inputs = {input}, .saved = {indices}},
                    [axis](const Saved& saved, const Tensor& grad) {
                        return Grads{spread_along(grad, saved[0], grad.shape(), {axis})};
                    }),
-            found[1]};
+            indices};
 }
 
 }  // namespace
@@ -126,11 +150,11 @@ Tensor cumprod(const Tensor& input, Axis dim) {
 }
 
 ValuesAndIndices cummax(const Tensor& input, Axis dim) {
-    return running_extreme<true>("cummax", input, dim);
+    return running_extreme("cummax", input, dim, true);
 }
 
 ValuesAndIndices cummin(const Tensor& input, Axis dim) {
-    return running_extreme<false>("cummin", input, dim);
+    return running_extreme("cummin", input, dim, false);
 }
 
 Tensor logcumsumexp(const Tensor& input, Axis dim) {
