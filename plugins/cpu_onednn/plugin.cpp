@@ -54,6 +54,8 @@ constexpr Entry entries[] = {
     {"gather", "columns", prepare_gather_columns, all_dtypes, specialised},
     {"scatter", "simd", prepare_scatter, all_dtypes},
     {"scatter_add", "simd", prepare_scatter, all_dtypes},
+    {"scatter_add", "rows", prepare_add_rows, f32_only, specialised},
+    {"gather_add", "rows", prepare_add_rows},
     {"scatter_extreme", "simd", prepare_scatter, computed_dtypes},
     {"scan", "lines", prepare_scan, floating_dtypes | dtype_mask({DType::i64})},
     {"running_extreme", "lines", prepare_running_extreme, computed_dtypes},

@@ -104,6 +104,24 @@ TEST_F(CpuOnednnBaseOps, GathersAndScattersRandomLayouts) {
     }
 }
 
+TEST_F(CpuOnednnBaseOps, AddsRowsThatItGathers) {
+    for (int sample = 0; sample < 40 && !HasFailure(); ++sample) {
+        const std::int64_t batch = one_of({1, 1, 3}), width = one_of({8, 13, 64, 150}), terms = one_of({1, 70, 2100});
+        const std::int64_t rows = one_of({1, 5, 300}), table_rows = one_of({1, 37}), wrap = below(2);
+        const auto column = [&](DType dtype, std::int64_t low, std::int64_t high) {
+            const Array values = random_array(dtype, {batch, terms}, true, low, high);
+            return values.view({batch, terms, width}, {values.strides()[0], values.strides()[1], 0});
+        };
+        const auto matrices = [&](std::int64_t count) { return whole({batch, count, width}).contiguous().array(); };
+        const Array output = matrices(rows);
+        expect_same_as_reference(
+            *find_op("gather_add"),
+            {below(2) == 0 ? output : matrices(rows), column(DType::i64, -wrap * rows, rows - 1), matrices(table_rows),
+             column(DType::i64, (wrap - 1) * table_rows, table_rows - 1), column(DType::f32, -3, 3)},
+            {{"axis", 1}, {"wrap", wrap}, {"wrap_picks", 1 - wrap}}, {output});
+    }
+}
+
 TEST_F(CpuOnednnBaseOps, AFaultOnAnotherThreadIsAnError) {
     const Array index = base::copy_as(matrix_of(300, 300, 0), Layout::contiguous(DType::i64, {300, 300}));
     static_cast<std::int64_t*>(index.address())[index.numel() - 1] = 300;

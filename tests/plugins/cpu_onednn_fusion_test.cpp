@@ -184,6 +184,33 @@ TEST_F(CpuOnednnFusion, ConvolutionEpilogues) {
     }
 }
 
+TEST_F(CpuOnednnFusion, MessagesAreNeverStored) {
+    const Tensor senders = randint(0, 700, 4001), receivers = randint(0, 700, 4001), weights = randn({4001, 1});
+    for (const bool is_weighted : {false, true}) {
+        const Function round = [&](const Tensors& in) {
+            const Tensor messages = index_select(in[0], 0, senders);
+            return Tensors{index_add(in[0], 0, receivers, is_weighted ? weights * messages : messages)};
+        };
+        expect_fused({randn({700, 37}), randn({700, 37})}, with_gradients(round), "gather_add/rows",
+                     {"gather", "scatter_add"});
+    }
+}
+
+TEST_F(CpuOnednnFusion, AGatherStaysIfItsTableChangesOrItsResultIsKept) {
+    const Tensor senders = randint(0, 50, 300), receivers = randint(0, 50, 300);
+    const Function overwriting = [&](const Tensors& in) {
+        const Tensor table = in[0] * 2, messages = index_select(table, 0, senders);
+        table.add_(1);
+        return Tensors{index_add(table, 0, receivers, messages)};
+    };
+    const Function keeping = [&](const Tensors& in) {
+        const Tensor messages = index_select(in[0], 0, senders);
+        return Tensors{index_add(in[0], 0, receivers, messages), messages};
+    };
+    for (const Function& function : {overwriting, keeping})
+        expect_fused({randn({50, 16})}, function, "scatter_add/rows", {"gather_add"});
+}
+
 TEST_F(CpuOnednnFusion, MapsAroundReductions) {
     struct Sample {
         Shape shape;

@@ -45,6 +45,7 @@ Executable::Executable(Graph graph, const LayerPasses& layer_passes) : graph_(st
     const std::size_t eager_bytes = peak_of(lifetimes_of(graph_)).bytes;
     remove_repeated_work(graph_);
     remove_copies(graph_);
+    fuse_gathers(graph_);
     fuse_maps(graph_);
     fuse_groups(graph_);
     layer_passes.on_regions(graph_);

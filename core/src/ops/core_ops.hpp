@@ -12,6 +12,9 @@ extern const Op& map_each_op;
 extern const Op& map_reduce_op;
 extern const Op& region_op;
 
+/// A `gather`, perhaps times some factors, and the `scatter_add` of that, without the terms ever being stored.
+extern const Op& gather_add_op;
+
 /// The shape rule of `scatter_add`, for any dtype.
 Layouts scatter_layouts(const Signature& signature);
 

@@ -18,6 +18,9 @@ void remove_repeated_work(Graph& graph);
 /// Lets a kernel whose result is only copied write to the copy's place.
 void remove_copies(Graph& graph);
 
+/// Makes one `gather_add` of a gather, perhaps a product, and their `scatter_add`, where the backend takes that.
+void fuse_gathers(Graph& graph);
+
 /// Merges chains of `map` nodes, so that what passes between them never reaches memory.
 void fuse_maps(Graph& graph);
 

@@ -131,7 +131,8 @@ Layer (*const makers[])(Stack&) = {
             const Tensor chosen = index_select(x, 1, topk(keys, 3).indices).mean(1, true);
             const Tensor bins = bucketize(cummax(keys, 0).values * keys, floats({0.2, 0.5}));
             const Tensor tops = scatter_reduce(zeros(3), 0, bins, keys, ScatterReduction::amax);
-            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops);
+            const Tensor bag = embedding_bag(words.unsqueeze(0), table);
+            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops) + bag;
         });
     },
 };

@@ -116,6 +116,31 @@ void sample_indexing(Sampler& s, DType dtype, bool writes) {
     set_call(s, inputs, {output}, {{"axis", axis}, {"wrap", wraps ? 1 : 0}});
 }
 
+void sample_gather_add(Sampler& s) {
+    const DType dtype = s.mostly(s.floating());
+    Shape shape = s.nonempty_shape(1);
+    const std::int64_t axis = s.axis(shape);
+    const bool has_rows = s.chance(0.7), wraps = s.chance(0.5), picks_wrap = s.chance(0.5);
+    if (has_rows) shape.push_back(s.between(8, 21));
+    Shape table = shape, picked = shape;
+    table[axis] = s.between(1, 9);
+    picked[axis] = s.between(1, shape[axis] + 3);
+    Shape varying = picked;
+    if (has_rows) varying.back() = 1;
+    const auto positions = [&](std::int64_t size, bool wrap) {
+        const Array values = s.positions(varying, size, wrap);
+        Strides strides = values.strides();
+        if (has_rows) strides.back() = 0;
+        return values.view(picked, strides);
+    };
+    const DType wide = dtype == boolean ? i32 : compute_type(dtype);
+    const std::vector<Array> inputs{destination(s, wide, shape), positions(shape[axis], wraps),
+                                    s.tensor(dtype == boolean ? i32 : dtype, table), positions(table[axis], picks_wrap),
+                                    s.chance(0.5) ? s.tensor(wide, varying) : Array()};
+    set_call(s, inputs, {s.chance(0.5) ? inputs[0] : destination(s, wide, shape)},
+             {{"axis", axis}, {"wrap", wraps ? 1 : 0}, {"wrap_picks", picks_wrap ? 1 : 0}});
+}
+
 constexpr Row rows[] = {
     {"internal.map", apply_internal, sample_map, layer},
     {"internal.map_each", apply_internal, sample_map_each, heavy},
@@ -128,6 +153,7 @@ constexpr Row rows[] = {
     {"internal.gather", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), false); }},
     {"internal.scatter", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), true); }},
     {"internal.scatter_add", apply_internal, [](Sampler& s) { sample_indexing(s, compute_type(s.numeric()), true); }},
+    {"internal.gather_add", apply_internal, sample_gather_add},
 };
 
 }  // namespace

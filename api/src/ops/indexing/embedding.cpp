@@ -4,10 +4,17 @@
 #include <cmath>
 
 #include "ops/along_axis.hpp"
+#include "ops/core_ops.hpp"
 #include "tensor/promotion.hpp"
 
 namespace tenon {
 namespace {
+
+void check_table(const Tensor& weight, std::optional<std::int64_t> padding) {
+    if (weight.dim() != 2) fail("the weight must be [count, width], but has shape ", weight.shape());
+    if (padding && (*padding < -weight.size(0) || *padding >= weight.size(0)))
+        fail("padding_idx ", *padding, " is out of range for weight ", weight.shape());
+}
 
 void limit_norms(const Tensor& weight, const Tensor& index, double max_norm, double norm_type) {
     const Tensor rows = internal::widened(internal::take_along(weight, index, {0}));
@@ -34,6 +41,27 @@ Tensor bags_of(const Tensor& given, std::int64_t count, Device device) {
     }
 }
 
+/// `count` rows in the wide type, to which each row that is picked from the table is added at its place. `factors` is
+/// a column or undefined.
+Tensor summed_rows(std::int64_t count, const Tensor& places, const Tensor& table, const Tensor& picks,
+                   const Tensor& factors) {
+    const Tensor start = zeros({}, {compute_type(table.dtype()), table.device()}).expand({count, table.size(1)});
+    const Tensor sums(apply(base::gather_add_op,
+                            {start, internal::slice_index(places, table.shape(), 0), table,
+                             internal::slice_index(picks, table.shape(), 0), factors},
+                            {{"axis", 0}, {"wrap", 0}, {"wrap_picks", 0}})[0]);
+    const Tensor partner = factors.defined() && factors.requires_grad() ? table : Tensor();
+    return record(
+        sums, {.name = "embedding_bag", .inputs = {table, factors}, .saved = {places, picks, factors, partner}},
+        [](const Saved& saved, const Tensor& grad) {
+            Grads grads{Tensor(), Tensor()};
+            if (saved.needs(0)) grads[0] = summed_rows(saved.input_shape(0)[0], saved[1], grad, saved[0], saved[2]);
+            if (saved.needs(1))
+                grads[1] = sum(index_select(grad, 0, saved[0]) * index_select(saved[3], 0, saved[1]), 1, true);
+            return grads;
+        });
+}
+
 /// The first of a bag's largest elements gets the whole gradient.
 Tensor largest_in_bags(const Tensor& rows, const Tensor& bags, const Shape& shape) {
     const Tensor index = bags.unsqueeze(1).expand(rows.shape()), values = rows.detach();
@@ -52,10 +80,8 @@ Tensor largest_in_bags(const Tensor& rows, const Tensor& bags, const Shape& shap
 
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options) {
     return named("embedding", [&] {
-        if (weight.dim() != 2) fail("the weight must be [count, width], but has shape ", weight.shape());
         const std::optional<std::int64_t> padding = options.padding_idx;
-        if (padding && (*padding < -weight.size(0) || *padding >= weight.size(0)))
-            fail("padding_idx ", *padding, " is out of range for weight ", weight.shape());
+        check_table(weight, padding);
         const Tensor index = internal::slice_index(internal::as_index(input), weight.shape(), 0);
         if (options.max_norm) limit_norms(weight.detach(), index, *options.max_norm, options.norm_type);
         Shape shape = input.shape();
@@ -80,30 +106,31 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const EmbeddingB
     return named("embedding_bag", [&] {
         if (input.dim() != (options.offsets.defined() ? 1 : 2))
             fail("the input must be [bags, n], or a vector with offsets, but has shape ", input.shape());
+        check_table(weight, options.padding_idx);
         const Tensor& factors = options.per_sample_weights;
         if (factors.defined() && (options.mode != BagMode::sum || factors.shape() != input.shape()))
             fail("per_sample_weights need the mode sum and the input's shape ", input.shape(), ", but have ",
                  factors.shape());
         const Tensor indices = internal::as_index(input).flatten();
-        Tensor rows = internal::widened(embedding(indices, weight, {options.padding_idx}));
-        if (factors.defined()) rows = rows * factors.reshape({indices.numel(), 1});
-
+        const Device device = weight.device();
         const bool is_matrix = input.dim() == 2;
         const std::int64_t count =
             is_matrix ? input.size(0) : options.offsets.numel() - (options.include_last_offset ? 1 : 0);
-        Tensor bags = is_matrix ? repeat_interleave(arange(count, {.device = rows.device()}), input.size(1))
-                                : bags_of(options.offsets, indices.numel(), rows.device());
+        Tensor bags = is_matrix ? arange(count, {.device = device}).unsqueeze(1).expand(input.shape()).flatten()
+                                : bags_of(options.offsets, indices.numel(), device);
         // What counts for no bag goes to a spare one.
         if (const auto padding = options.padding_idx)
             bags = where(indices == (*padding < 0 ? *padding + weight.size(0) : *padding), count, bags);
-        const Shape shape{count + 1, weight.size(1)};
-        const TensorOptions like_rows{rows.dtype(), rows.device()};
-        Tensor result = options.mode == BagMode::max ? largest_in_bags(rows, bags, shape)
-                                                     : index_add(zeros(shape, like_rows), 0, bags, rows);
+
+        const TensorOptions wide{compute_type(weight.dtype()), device};
+        const Tensor column =
+            factors.defined() ? where(bags == count, 0, factors.flatten().to(*wide.dtype)).unsqueeze(1) : Tensor();
+        Tensor result = options.mode == BagMode::max ? largest_in_bags(internal::widened(embedding(indices, weight)),
+                                                                       bags, {count + 1, weight.size(1)})
+                                                     : summed_rows(count + 1, bags, weight, indices, column);
         if (options.mode == BagMode::mean)
             result =
-                result /
-                clamp(index_add(zeros(count + 1, like_rows), 0, bags, ones(bags.shape(), like_rows)), 1).unsqueeze(1);
+                result / clamp(index_add(zeros(count + 1, wide), 0, bags, ones(bags.shape(), wide)), 1).unsqueeze(1);
         return result.slice(0, 0, count).to(weight.dtype());
     });
 }
