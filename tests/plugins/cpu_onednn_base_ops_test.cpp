@@ -81,6 +81,21 @@ TEST_F(CpuOnednnBaseOps, MultipliesADeepTransposedMatrix) {
                              {matrix_of(65, 67, NAN)});
 }
 
+TEST_F(CpuOnednnBaseOps, MultipliesBy16BitWeightsWhereTheyLie) {
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+        for (const Shape& sizes : {Shape{1, 4111, 37}, Shape{7, 70, 301}, Shape{50, 300, 270}, Shape{3, 9, 16}}) {
+            const Array rows = whole({sizes[0], sizes[1]}).to(dtype).array();
+            const Tensor weight = whole({sizes[2], sizes[1]}).to(dtype);
+            weight[3][sizes[1] - 1].fill_(NAN);
+            weight[5][0].fill_(INFINITY);
+            for (const Tensor& right : {weight.t(), weight.t().contiguous()}) {
+                expect_same_as_reference(base::matmul_op, {rows, right.array()}, {},
+                                         {random_array(dtype, {sizes[0], sizes[2]}, false)});
+            }
+        }
+    }
+}
+
 TEST_F(CpuOnednnBaseOps, GathersAndScattersRandomLayouts) {
     for (int sample = 0; sample < 120 && !HasFailure(); ++sample) {
         const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));

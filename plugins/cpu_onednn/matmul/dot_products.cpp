@@ -3,6 +3,8 @@
 // these.
 #include "dot_products.hpp"
 
+#include <tenon/plugin/element.hpp>
+
 #include <algorithm>
 
 #include "simd/targets.hpp"
@@ -25,6 +27,22 @@ constexpr std::int64_t lanes = hn::MaxLanes(Tag());
 constexpr int tile_columns = 4;
 constexpr int tile_rows = lanes == 16 ? 6 : 3;
 
+/// Only x86's instructions are used for f16, because Highway's portable conversion does not keep NaN.
+template <class T>
+HWY_INLINE Vector load_widened(const T* from) {
+    const Tag d;
+    if constexpr (std::is_same_v<T, float>) {
+        return hn::LoadU(d, from);
+    } else if constexpr (HWY_TARGET <= HWY_AVX2) {
+        using Half = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
+        return hn::PromoteTo(d, hn::LoadU(hn::Rebind<Half, Tag>(), reinterpret_cast<const Half*>(from)));
+    } else {
+        float wide[lanes];
+        for (std::int64_t lane = 0; lane < lanes; ++lane) wide[lane] = static_cast<float>(from[lane]);
+        return hn::LoadU(d, wide);
+    }
+}
+
 /// Writes the sum of each vector's lanes.
 HWY_INLINE void add_up(const Vector (&sums)[tile_columns], float* totals) {
     const Tag d;
@@ -41,15 +59,15 @@ HWY_INLINE void add_up(const Vector (&sums)[tile_columns], float* totals) {
 }
 
 /// `coming` is what this tile fetches, a line for each line of depth in each of `coming_rows` rows.
-template <int rows>
-HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std::int64_t column, const float* coming,
+template <int rows, class T>
+HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std::int64_t column, const T* coming,
                               int coming_rows) {
     const Tag d;
     const std::int64_t columns = std::min<std::int64_t>(tile_columns, product.columns - column);
     const float* a = product.a + row * product.a_step;
-    const float* b[tile_columns];
+    const T* b[tile_columns];
     for (int at = 0; at < tile_columns; ++at)
-        b[at] = product.b + (column + std::min<std::int64_t>(at, columns - 1)) * product.b_step;
+        b[at] = static_cast<const T*>(product.b) + (column + std::min<std::int64_t>(at, columns - 1)) * product.b_step;
 
     Vector sums[rows][tile_columns];
     HWY_UNROLL(24)
@@ -59,7 +77,7 @@ HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std:
         for (int at = 0; at < coming_rows; ++at) __builtin_prefetch(coming + at * product.b_step + depth, 0, 2);
         Vector weights[tile_columns];
         HWY_UNROLL(4)
-        for (int at = 0; at < tile_columns; ++at) weights[at] = hn::LoadU(d, b[at] + depth);
+        for (int at = 0; at < tile_columns; ++at) weights[at] = load_widened(b[at] + depth);
         HWY_UNROLL(6)
         for (int own = 0; own < rows; ++own) {
             const Vector x = hn::LoadU(d, a + own * product.a_step + depth);
@@ -76,23 +94,25 @@ HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std:
         for (int at = 0; at < columns; ++at) {
             float total = totals[own][at];
             for (std::int64_t depth = whole; depth < product.depth; ++depth)
-                total += a[own * product.a_step + depth] * b[at][depth];
+                total += a[own * product.a_step + depth] * static_cast<float>(b[at][depth]);
             if (product.bias != nullptr) total += product.bias[column + at];
             c[at] = product.accumulates ? c[at] + total : total;
         }
     }
 }
 
-template <int most = tile_rows>
+template <int most = tile_rows, class T>
 HWY_INLINE void multiply_rows(std::int64_t rows, const DotProducts& product, std::int64_t row, std::int64_t column,
-                              const float* coming, int coming_rows) {
+                              const T* coming, int coming_rows) {
     if constexpr (most > 1) {
         if (rows < most) return multiply_rows<most - 1>(rows, product, row, column, coming, coming_rows);
     }
     multiply_tile<most>(product, row, column, coming, coming_rows);
 }
 
-HWY_FLATTEN void multiply_all(const DotProducts& product) {
+template <class T>
+HWY_FLATTEN void multiply_as(const DotProducts& product) {
+    const T* const b = static_cast<const T*>(product.b);
     const std::int64_t tiles = (product.rows + tile_rows - 1) / tile_rows;
     const std::int64_t fetched_by_each = (tile_columns + tiles - 1) / tiles;
     for (std::int64_t column = 0; column < product.columns; column += tile_columns) {
@@ -101,10 +121,15 @@ HWY_FLATTEN void multiply_all(const DotProducts& product) {
             const std::int64_t row = product.rows * tile / tiles, end = product.rows * (tile + 1) / tiles;
             const std::int64_t first = std::min(column + tile_columns + tile * fetched_by_each, fetch_end);
             const auto count = static_cast<int>(std::min(fetched_by_each, fetch_end - first));
-            multiply_rows(end - row, product, row, column, count > 0 ? product.b + first * product.b_step : nullptr,
-                          count);
+            multiply_rows(end - row, product, row, column, count > 0 ? b + first * product.b_step : nullptr, count);
         }
     }
+}
+
+void multiply_all(const DotProducts& product) {
+    if (product.b_type == DType::bf16) return multiply_as<BFloat16>(product);
+    if (product.b_type == DType::f16) return multiply_as<Float16>(product);
+    multiply_as<float>(product);
 }
 
 }  // namespace

@@ -35,6 +35,8 @@ struct Gemm {
     MatrixLayout c;
     bool accumulates = false;
     GemmLibrary library = GemmLibrary::onednn;
+    /// For `panel_gemm` alone: the 16-bit type of `b`, which is then widened a block at a time.
+    std::optional<DType> narrow_b = std::nullopt;
 };
 
 /// Whether OpenBLAS has threads of its own, which no setting of OpenMP's holds back.

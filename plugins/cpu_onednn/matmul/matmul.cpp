@@ -1,12 +1,13 @@
 // `matmul` and `matmul_bias`. Threads share the batch, or else cut each product into a grid of blocks, and every block
 // is a single-threaded GEMM. An operand that GEMM cannot take as it is, for its strides or its dtype, goes through the
-// workspace.
+// workspace. Only a 16-bit right matrix, such as a weight, stays where it is: our own kernel widens it as it goes.
 #include <utility>
 
 #include "elementwise/map_loop.hpp"
 #include "fusion/blockwise_plan.hpp"
 #include "gemm.hpp"
 #include "panel_gemm.hpp"
+#include "panel_products.hpp"
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
 
@@ -45,7 +46,10 @@ public:
           output_{problem.output(0), problem.input_count()},
           available_threads_(problem.thread_count()),
           copy_bias_(block_copier(size_of(type_))) {
+        const bool keeps_right = size_of(right_.tensor.dtype) == 2 && type_ == DType::f32 && right_.layout() &&
+                                 right_.columns() >= column_multiple && panel_kernel().width >= 16;
         for (Matrix* matrix : {&left_, &right_, &output_}) {
+            if (matrix == &right_ && keeps_right) continue;
             if (matrix->tensor.dtype != type_ || !matrix->layout()) pack(*matrix);
         }
         if (problem.has_input(2)) {
@@ -65,11 +69,13 @@ public:
             gemm_.b = {.is_transposed = true, .leading = gemm_.k};
         find_batch();
         share_among_threads();
-        gemm_.library = likely_fastest(gemm_);
+        if (keeps_right) gemm_.narrow_b = right_.tensor.dtype;
+        gemm_.library = keeps_right ? GemmLibrary::panels : likely_fastest(gemm_);
     }
 
     /// Returns false if that is no change, or the product is too small to be worth timing.
     bool switch_to(GemmLibrary library) {
+        if (gemm_.narrow_b) return false;
         const bool is_change = std::exchange(gemm_.library, library) != library;
         const bool is_large = static_cast<double>(output_.tensor.numel() * gemm_.k) >= 1 << 18;
         return type_ == DType::f32 && ((is_change && is_large) || has_preferred_variant());
@@ -174,7 +180,7 @@ private:
                    const FinishedBlock& finished) const {
         if (rows.size() == 0 || columns.size() == 0) return;
         const auto address = [&](const Matrix& matrix, std::int64_t offset) {
-            return matrix.data(launch) + offset * size_of(type_);
+            return matrix.data(launch) + offset * size_of(matrix.copy ? type_ : matrix.tensor.dtype);
         };
         void* output = address(output_, cursor.offset(2) + rows.begin * gemm_.c.leading + columns.begin);
         const void* left = address(left_, cursor.offset(0) + rows.begin * gemm_.a.steps().row);
@@ -188,8 +194,7 @@ private:
         block.accumulates = bias_ && !(is_ours && bias_steps_.column == 1);
         if (block.accumulates) copy_bias_(output, gemm_.c.steps(), bias, bias_steps_, block.m, block.n);
         if (is_ours) {
-            return panel_gemm(block, static_cast<const float*>(left), static_cast<const float*>(right),
-                              static_cast<float*>(output),
+            return panel_gemm(block, static_cast<const float*>(left), right, static_cast<float*>(output),
                               {block.accumulates ? nullptr : static_cast<const float*>(bias), finished});
         }
         multiply(block, left, right, output);

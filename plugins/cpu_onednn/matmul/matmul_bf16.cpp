@@ -58,6 +58,8 @@ std::unique_ptr<Plan> prepare_bf16_matmul(const Problem& problem) {
     const double multiply_adds =
         static_cast<double>(output.numel()) * static_cast<double>(problem.input(0).shape.back());
     if (!has_native_bf16() || output.rank() > 4 || multiply_adds < least_multiply_adds) return nullptr;
+    // A few rows are bound by reading the weight, which matmul.cpp does once and in place.
+    if (output.shape.end()[-2] <= 4) return nullptr;
     const Descriptor a = matrices_of(problem.input(0), true), b = matrices_of(problem.input(1), true);
     const Descriptor c = matrices_of(output, false);
     const bool has_bias = problem.has_input(2);

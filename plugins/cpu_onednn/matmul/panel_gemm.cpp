@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "dot_products.hpp"
+#include "elementwise/tile_functions.hpp"
 #include "panel_products.hpp"
 
 namespace tenon::onednn {
@@ -44,8 +45,13 @@ struct Matrix {
 
 class PanelGemm {
 public:
-    PanelGemm(const Gemm& gemm, const float* a, const float* b, float* c, const GemmExtras& extras)
-        : gemm_(gemm), a_{a, gemm.a}, b_{b, gemm.b}, c_(c), extras_(extras) {}
+    PanelGemm(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras)
+        : gemm_(gemm),
+          a_{a, gemm.a},
+          b_{gemm.narrow_b ? nullptr : static_cast<const float*>(b), gemm.b},
+          narrow_b_(gemm.narrow_b ? static_cast<const std::uint16_t*>(b) : nullptr),
+          c_(c),
+          extras_(extras) {}
 
     void run() const {
         Block next = block_at(0);
@@ -72,6 +78,7 @@ private:
 
     void pack(const Block& block) const {
         const std::int64_t depth = block.depth.size(), columns = block.columns.size(), step = depth * kernel_.width;
+        if (gemm_.narrow_b) return pack_widened(block, *gemm_.narrow_b);
         if (!extras_.gather_b) {
             const float* first = b_.at(block.depth.begin, block.columns.begin);
             return kernel_.pack(packed_.block, step, first, b_.layout.steps(), depth, columns);
@@ -81,6 +88,27 @@ private:
             const Range rows{row, std::min(depth, row + rows_in_l1)};
             extras_.gather_b(packed_.band, rows.shifted(block.depth.begin), block.columns);
             kernel_.pack(packed_.block + row * kernel_.width, step, packed_.band, {columns, 1}, rows.size(), columns);
+        }
+    }
+
+    /// A few of the lines in which `b` lies are widened at a time, and packed from L1.
+    void pack_widened(const Block& block, DType type) const {
+        const TileFunction widen = conversion_function(DType::f32, type);
+        const bool by_columns = gemm_.b.is_transposed;
+        const auto [lines, along] =
+            by_columns ? std::pair(block.columns, block.depth) : std::pair(block.depth, block.columns);
+        const std::int64_t length = along.size(), step = block.depth.size() * kernel_.width;
+        for (std::int64_t first = 0; first < lines.size(); first += kernel_.width) {
+            const std::int64_t count = std::min(kernel_.width, lines.size() - first);
+            for (std::int64_t line = 0; line < count; ++line) {
+                const std::uint16_t* from = narrow_b_ + (lines.begin + first + line) * gemm_.b.leading + along.begin;
+                widen(packed_.band + line * length, from, nullptr, nullptr, nullptr, length);
+            }
+            if (by_columns) {
+                kernel_.pack(packed_.block + first * length, step, packed_.band, {1, length}, length, count);
+            } else {
+                kernel_.pack(packed_.block + first * kernel_.width, step, packed_.band, {length, 1}, count, length);
+            }
         }
     }
 
@@ -123,6 +151,7 @@ private:
     const Gemm& gemm_;
     const Matrix a_;
     const Matrix b_;
+    const std::uint16_t* const narrow_b_;
     float* const c_;
     const GemmExtras& extras_;
     const PanelKernel kernel_ = panel_kernel();
@@ -133,7 +162,8 @@ private:
 };
 
 /// In layers of depth, of which all rows of `a` stay in L2, and four of `b` in L1.
-void multiply_unpacked(const Gemm& gemm, const float* a, const float* b, float* c, const GemmExtras& extras) {
+void multiply_unpacked(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras) {
+    const DType b_type = gemm.narrow_b.value_or(DType::f32);
     const std::int64_t most_depth = gemm.m <= 4 ? 4096 : 1280;
     const std::int64_t layers = divide_up(gemm.k, most_depth);
     float* const gathered = packed_operands().block;
@@ -141,8 +171,9 @@ void multiply_unpacked(const Gemm& gemm, const float* a, const float* b, float* 
         const Range depth = share(gemm.k, layer, layers, 16);
         if (extras.gather_a) extras.gather_a(gathered, {0, gemm.m}, depth);
         multiply_by_dots({gemm.m, gemm.n, depth.size(), extras.gather_a ? gathered : a + depth.begin,
-                          extras.gather_a ? depth.size() : gemm.a.leading, b + depth.begin, gemm.b.leading, c,
-                          gemm.c.leading, gemm.accumulates || layer > 0, layer == 0 ? extras.bias : nullptr});
+                          extras.gather_a ? depth.size() : gemm.a.leading,
+                          static_cast<const std::byte*>(b) + depth.begin * size_of(b_type), gemm.b.leading, c,
+                          gemm.c.leading, gemm.accumulates || layer > 0, layer == 0 ? extras.bias : nullptr, b_type});
     }
     if (extras.finished) extras.finished({0, gemm.m}, {0, gemm.n});
 }
@@ -153,7 +184,7 @@ bool is_better_unpacked(const Gemm& gemm) {
     return !gemm.a.is_transposed && gemm.b.is_transposed && gemm.m < 32 && gemm.k >= 64;
 }
 
-void panel_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const GemmExtras& extras) {
+void panel_gemm(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras) {
     if (gemm.m == 0 || gemm.n == 0) return;
     if (is_better_unpacked(gemm) && !extras.gather_b) return multiply_unpacked(gemm, a, b, c, extras);
     PanelGemm(gemm, a, b, c, extras).run();

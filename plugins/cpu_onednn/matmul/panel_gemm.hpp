@@ -26,6 +26,6 @@ struct GemmExtras {
 /// Whether `b` is used by so few rows that `panel_gemm` reads it in place, as dot products.
 bool is_better_unpacked(const Gemm& gemm);
 
-void panel_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const GemmExtras& extras = {});
+void panel_gemm(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras = {});
 
 }  // namespace tenon::onednn
