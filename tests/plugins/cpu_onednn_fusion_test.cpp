@@ -98,9 +98,10 @@ TEST_F(CpuOnednnFusion, NormAndReluAsOneLoop) {
         const Tensor y = relu(normalized(in) + in[4]);
         return Tensors{layer(y, in[3]) + layer(y, in[3] + 1)};
     };
+    const Function topped = [&](const Tensors& in) { return Tensors{layer(relu6(normalized(in)), in[3])}; };
     // Only the first has channels that fill words of bits.
     for (const Shape& shape : {Shape{5, 64, 12, 14}, Shape{2, 16, 3, 6}}) {
-        for (const Function* stage : {&pooled, &block}) {
+        for (const Function* stage : {&pooled, &block, &topped}) {
             Tensors inputs{spoiled(whole(shape, 9)), whole(shape[1]), whole(shape[1]), whole({shape[1], 1, 1, 1})};
             if (stage == &block) inputs.push_back(whole(shape));
             expect_fused(inputs, *stage, "region/rectified", {"batch_norm", "max_pool"});

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <span>
 #include <string_view>
+#include <utility>
 
 #include "layers.hpp"
 #include "ops/program_words.hpp"
@@ -19,25 +21,29 @@ namespace {
 using Nodes = std::vector<GraphNode>;
 using plugin::Instruction;
 
-/// The position of the one instruction that reads input `slot`, if that compares it with a constant.
-std::optional<std::size_t> sole_comparison(const std::vector<Instruction>& steps, const Shape& results,
-                                           std::size_t slot) {
-    const auto is_slot = [&](std::int64_t at) {
-        return steps[at].opcode == TENON_OP_INPUT && steps[at].a == static_cast<std::int64_t>(slot);
-    };
-    if (std::any_of(results.begin(), results.end(), is_slot)) return std::nullopt;
-    std::optional<std::size_t> found;
-    for (std::size_t at = 0; at < steps.size(); ++at) {
-        const Instruction& step = steps[at];
-        const std::int64_t operands[] = {step.a, step.b, step.c};
-        if (std::none_of(operands, operands + step.arity(), is_slot)) continue;
-        if (found || step.opcode < TENON_OP_EQ || step.opcode > TENON_OP_LE ||
-            steps[is_slot(step.a) ? step.b : step.a].opcode != TENON_OP_CONSTANT) {
-            return std::nullopt;
+/// The position of the one bool through which the rest of a program knows of input `slot`, if that bool comes from it
+/// and from constants alone.
+std::optional<std::size_t> sole_test(const std::vector<Instruction>& steps, const Shape& results, std::size_t slot) {
+    enum Source { constants, slot_alone, others };
+    std::vector<Source> sources;
+    std::set<std::size_t> tests;
+    for (const Instruction& step : steps) {
+        const std::int64_t all[] = {step.a, step.b, step.c};
+        const std::span operands(all, step.arity());
+        Source source = step.is_positional() ? others : constants;
+        if (step.opcode == TENON_OP_INPUT) source = std::cmp_equal(step.a, slot) ? slot_alone : others;
+        for (const std::int64_t operand : operands) source = std::max(source, sources[operand]);
+        for (const std::int64_t operand : operands) {
+            if (source == others && sources[operand] == slot_alone) tests.insert(operand);
         }
-        found = at;
+        sources.push_back(source);
     }
-    return found;
+    const bool is_stored =
+        std::any_of(results.begin(), results.end(), [&](auto at) { return sources[at] == slot_alone; });
+    if (is_stored || tests.size() != 1) return std::nullopt;
+    const Instruction& test = steps[*tests.begin()];
+    return test.type() == DType::boolean && test.opcode != TENON_OP_INPUT ? std::optional(*tests.begin())
+                                                                          : std::nullopt;
 }
 
 /// Gives `map` the part of `steps` that `results` need, and those of its inputs that they read.
@@ -84,7 +90,7 @@ public:
         const std::size_t slot = find_view(map->inputs, saved_);
         std::vector<Instruction> steps = decode_program(map->attributes.integers("program"));
         const Shape results = map->attributes.integers("results");
-        const std::optional<std::size_t> comparison = sole_comparison(steps, results, slot);
+        const std::optional<std::size_t> comparison = sole_test(steps, results, slot);
         if (!comparison) return;
 
         GraphNode test = *map;

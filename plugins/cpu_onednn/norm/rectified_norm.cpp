@@ -1,6 +1,6 @@
-// The commonest regions around batch norm: with a relu, perhaps after a residual and before a max pooling whose windows
-// tile the image, and the same backwards. Bound by memory. Nothing is stored that the region does not put out, so the
-// gradient's second pass works out the derivatives again. Any other map is left to norm_regions.cpp.
+// The commonest regions around batch norm: with a relu or relu6, perhaps after a residual and before a max pooling
+// whose windows tile the image, and the same backwards. Bound by memory. Nothing is stored that the region does not put
+// out, so the gradient's second pass works out the derivatives again. Any other map is left to norm_regions.cpp.
 #include "batch_norm.hpp"
 #include "fusion/region_parts.hpp"
 #include "rectified_passes.hpp"
@@ -64,6 +64,7 @@ private:
 
 struct ForwardValues {
     std::int64_t residual = none;
+    float top = 0;
     std::int64_t y = none;
     std::int64_t bits = none;
     std::int64_t pooled = none;
@@ -84,6 +85,7 @@ public:
                                      .scale = array<float>(norm, 2),
                                      .shift = array<float>(norm, 3),
                                      .residual = operand(launch, values_.residual),
+                                     .top = values_.top,
                                      .y = operand(launch, values_.y),
                                      .bits = operand<std::uint8_t>(launch, values_.bits),
                                      .pooled = operand(launch, values_.pooled),
@@ -100,6 +102,7 @@ struct BackwardValues {
     std::int64_t other_grad = none;
     std::int64_t argmax = none;
     std::int64_t y = none;
+    float top = 0;
     std::int64_t bits = none;
     std::int64_t derivatives = none;
 };
@@ -119,6 +122,7 @@ public:
                                              .other_grad = operand(launch, values_.other_grad),
                                              .argmax = operand<std::uint8_t>(launch, values_.argmax),
                                              .y = operand(launch, values_.y),
+                                             .top = values_.top,
                                              .bits = operand<std::uint8_t>(launch, values_.bits),
                                              .x = norm.input<float>(1),
                                              .mean = array<float>(norm, 0)};
@@ -160,14 +164,14 @@ std::unique_ptr<Plan> prepare_forward(const Problem& problem, const FusedParts& 
     const Region& region = parts.region;
     const Region::Step &norm = *parts.norm, &map = *parts.maps[0];
     const Dims image = norm.problem().output(0).shape;
-    const std::optional<KnownMap::Ending> ending = KnownMap(map).as_ending_of(norm.outputs[0]);
+    const std::optional<KnownMap::Ending> ending = KnownMap(map).as_topped_ending_of(norm.outputs[0]);
     if (parts.maps.size() != (parts.bits != nullptr ? 2 : 1) || !ending || !ending->has_relu ||
         !has_images_of(image, map) || !region.is_internal(norm.outputs[0]) ||
         (ending->addend != none && !region.is_input(ending->addend))) {
         return nullptr;
     }
 
-    ForwardValues values{.residual = ending->addend, .y = map.outputs[0]};
+    ForwardValues values{.residual = ending->addend, .top = static_cast<float>(ending->top), .y = map.outputs[0]};
     Dims window;
     for (const auto& [pool, value] : {std::pair{parts.pooling, &values.pooled}, {parts.argmax, &values.argmax}}) {
         if (pool == nullptr) continue;
@@ -179,7 +183,9 @@ std::unique_ptr<Plan> prepare_forward(const Problem& problem, const FusedParts& 
     if (const Region::Step* pack = parts.bits) {
         const Region::Step& mask = *parts.maps[1];
         if (pack->inputs[0] != mask.outputs[0] || !region.is_internal(pack->inputs[0])) return nullptr;
-        if (KnownMap(mask).as_relu_mask() != values.y || !pack->problem().output(0).is_contiguous()) return nullptr;
+        const KnownMap::ReluTest test = KnownMap(mask).as_relu_mask();
+        const bool has_same_top = test.top == ending->top || (std::isnan(test.top) && std::isnan(ending->top));
+        if (test.value != values.y || !has_same_top || !pack->problem().output(0).is_contiguous()) return nullptr;
         values.bits = pack->outputs[0];
     }
     return std::make_unique<ForwardPlan>(problem, norm, window, values);
@@ -193,8 +199,11 @@ std::unique_ptr<Plan> prepare_backward(const Problem& problem, const FusedParts&
     if (parts.maps.size() != 1 || !relu || !has_images_of(image, map) || map.outputs[0] != norm.inputs[0])
         return nullptr;
 
-    BackwardValues values{
-        .grad = relu->grad, .other_grad = relu->other_grad, .y = relu->result, .derivatives = map.outputs[0]};
+    BackwardValues values{.grad = relu->grad,
+                          .other_grad = relu->other_grad,
+                          .y = relu->result.value,
+                          .top = static_cast<float>(relu->result.top),
+                          .derivatives = map.outputs[0]};
     if (const Region::Step* unpack = parts.bits) {
         if (relu->mask != unpack->outputs[0] || !region.is_internal(relu->mask)) return nullptr;
         if (!unpack->problem().input(0).is_contiguous()) return nullptr;

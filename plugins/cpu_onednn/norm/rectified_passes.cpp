@@ -81,10 +81,10 @@ HWY_INLINE void forward(const Sites& sites, Range range, const RectifiedNorm& al
         for_each_tap<pools>(sites, place, [&](std::int32_t tap, std::int64_t at, std::int64_t bits_at) HWY_ATTR {
             Floats sum = hn::MulAdd(pixels_of<pools>(sites).get(all.x + at) - mean, scale, shift);
             if (all.residual != nullptr) sum += pixels_of<pools>(sites).get(all.residual + at);
-            const auto is_off = sum <= splat(0);
-            const Floats y = hn::IfThenZeroElse(is_off, sum);
+            const auto is_off = sum <= splat(0), is_full = sum >= splat(all.top);
+            const Floats y = hn::IfThenZeroElse(is_off, hn::IfThenElse(is_full, splat(all.top), sum));
             if (all.y != nullptr) pixels_of<pools>(sites).set(all.y + at, y);
-            if (all.bits != nullptr) hn::StoreMaskBits(FloatTag(), is_off, all.bits + bits_at);
+            if (all.bits != nullptr) hn::StoreMaskBits(FloatTag(), hn::Or(is_off, is_full), all.bits + bits_at);
             const auto wins = hn::AndNot(y <= best, best == best);  // the first NaN, else the first maximum
             best = hn::IfThenElse(wins, y, best);
             winner = hn::IfThenElse(hn::RebindMask(IntTag(), wins), hn::Set(IntTag(), tap), winner);
@@ -110,8 +110,10 @@ HWY_INLINE void for_each_derivative(const Sites& sites, const Place& place, cons
             derivative = hn::IfThenElseZero(hn::RebindMask(FloatTag(), winner == hn::Set(IntTag(), tap)), derivative);
         if (all.bits != nullptr)
             derivative = hn::IfThenZeroElse(hn::LoadMaskBits(FloatTag(), all.bits + bits_at), derivative);
-        if (all.y != nullptr)
-            derivative = hn::IfThenZeroElse(pixels_of<pools>(sites).get(all.y + at) <= splat(0), derivative);
+        if (all.y != nullptr) {
+            const Floats y = pixels_of<pools>(sites).get(all.y + at);
+            derivative = hn::IfThenZeroElse(hn::Or(y <= splat(0), y >= splat(all.top)), derivative);
+        }
         visit(at, derivative, pixels_of<pools>(sites).get(all.x + at) - mean);
     });
 }

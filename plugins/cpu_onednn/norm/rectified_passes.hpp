@@ -21,27 +21,30 @@ struct Sites {
     std::span<const std::int64_t> taps;
 };
 
-/// `y = relu((x - mean) * scale + shift + residual)`. The residual and each result may be null.
+/// `y = relu((x - mean) * scale + shift + residual)`, but at most `top` unless that is NaN. The residual and each
+/// result may be null.
 struct RectifiedNorm {
     const float* x;
     const float* mean;
     const float* scale;
     const float* shift;
     const float* residual;
+    float top;
     float* y;
-    /// Where `y <= 0`, as `pack_bits` has it.
+    /// Where `y <= 0` or `y >= top`, as `pack_bits` has it.
     std::uint8_t* bits;
     float* pooled;
     std::uint8_t* argmax;
 };
 
 /// The *derivative* is the gradient of the norm's result: `grad + other_grad`, sent to the argmax, and 0 where the relu
-/// was off, which either `y` or `bits` tells. Whatever is null is left out.
+/// was flat, which either `y` and `top` or `bits` tell. Whatever is null is left out.
 struct RectifiedDerivative {
     const float* grad;
     const float* other_grad;
     const std::uint8_t* argmax;
     const float* y;
+    float top;
     const std::uint8_t* bits;
     const float* x;
     const float* mean;

@@ -10,7 +10,7 @@ constexpr Fill finite{.specials = Specials::none, .image = true};
 
 /// A norm and a relu, perhaps with a pooling whose windows tile the image.
 struct Stage {
-    explicit Stage(Sampler& s) : pools(s.chance(0.5)), has_bits(s.chance(0.6)) {
+    explicit Stage(Sampler& s) : pools(s.chance(0.5)), has_bits(s.chance(0.6)), has_top(s.chance(0.3)) {
         const Shape window = pools ? Shape(s.between(1, 3), 2) : Shape(1, 1);
         const std::int64_t longest = s.by_size(2, 4, 9);
         image = {s.between(2, 3), has_bits ? s.pick({32, 64}) : s.pick({16, 48}), window[0] * s.between(1, longest),
@@ -21,6 +21,8 @@ struct Stage {
 
     bool pools;
     bool has_bits;
+    /// Whether the relu is cut off above, as relu6 is.
+    bool has_top;
     Shape image;
     Attributes pooling;
 };
@@ -39,13 +41,18 @@ void add_stage(Sampler& s, RegionSample& region, const Stage& stage) {
                        f32_input(s, region, stage.image[1]), -1, -1};
     const Shape normed = region.step("batch_norm", inputs, {{"eps", 1e-5}, {"momentum", 0.1}});
     if (s.chance(0.8)) region.keep(normed.part(1, 3));
-    const std::int64_t y = s.chance(0.5) ? f32_map<1>(region, normed[0], [](Value x) { return maximum(x, 0); })
-                                         : f32_map<2>(region, {normed[0], f32_input(s, region, stage.image)},
-                                                      [](Value x, Value skip) { return maximum(x + skip, 0); });
+    const std::int64_t y = stage.has_top
+                               ? f32_map<1>(region, normed[0], [](Value x) { return minimum(maximum(x, 0), 0.5); })
+                           : s.chance(0.5) ? f32_map<1>(region, normed[0], [](Value x) { return maximum(x, 0); })
+                                           : f32_map<2>(region, {normed[0], f32_input(s, region, stage.image)},
+                                                        [](Value x, Value skip) { return maximum(x + skip, 0); });
     if (!stage.pools || s.chance(0.3)) region.keep(y);
     if (stage.pools) region.keep(region.step("max_pool", y, stage.pooling));
     if (stage.pools && s.chance(0.8)) region.keep(region.step("max_pool_winners", y, stage.pooling));
-    if (stage.has_bits) region.keep(region.step("pack_bits", f32_map<1>(region, y, [](Value x) { return x <= 0; })));
+    if (!stage.has_bits) return;
+    region.keep(region.step("pack_bits", stage.has_top
+                                             ? f32_map<1>(region, y, [](Value x) { return (x <= 0) | (x >= 0.5); })
+                                             : f32_map<1>(region, y, [](Value x) { return x <= 0; })));
 }
 
 void add_stage_backward(Sampler& s, RegionSample& region, const Stage& stage) {
@@ -63,6 +70,9 @@ void add_stage_backward(Sampler& s, RegionSample& region, const Stage& stage) {
         const Array words = apply(*find_op("pack_bits"), {s.tensor(DType::boolean, stage.image)})[0];
         grad = f32_map<2>(region, {grad, region.step("unpack_bits", region.input(words))[0]},
                           [](Value slope, Value is_off) { return where(is_off.as(DType::boolean), 0, slope); });
+    } else if (stage.has_top) {
+        grad = f32_map<2>(region, {grad, region.input(y)},
+                          [](Value slope, Value x) { return where((x <= 0) | (x >= 0.5), 0, slope); });
     } else if (stage.pools) {
         grad =
             f32_map<2>(region, {grad, region.input(y)}, [](Value slope, Value x) { return where(x <= 0, 0, slope); });

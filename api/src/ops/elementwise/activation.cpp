@@ -96,7 +96,10 @@ Tensor hardtanh(const Tensor& input, double min_val, double max_val) {
 }
 
 Tensor relu6(const Tensor& input) {
-    return named("relu6", [&] { return hardtanh(input, 0, 6); });
+    internal::reject_bool("relu6", {input});
+    return pointwise(
+        "relu6", input.dtype(), {input}, [](Value x) { return minimum(maximum(x, 0), 6); },
+        [](auto grad, auto y, auto) { return where((y <= 0) | (y >= 6), 0, grad); });
 }
 
 Tensor hardsigmoid(const Tensor& input) {

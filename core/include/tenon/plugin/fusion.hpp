@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -131,30 +132,43 @@ class KnownMap {
 public:
     explicit KnownMap(const Region::Step& map) : map_(map), program_(map.problem()) {}
 
+    /// The top of a relu that has none. It is NaN, so that nothing compares as above it.
+    static constexpr double no_top = std::numeric_limits<double>::quiet_NaN();
+
     struct Ending {
         std::int64_t addend = -1;
         bool has_relu = false;
+        /// Where the relu stops rising, as relu6 does.
+        double top = no_top;
     };
 
-    /// If the map is `relu(source + addend)`, in which either function may be missing.
+    /// If the map is `relu(source + addend)`, in which either function may be missing. The relu has no top.
     std::optional<Ending> as_ending_of(std::int64_t source) const {
-        const Instruction* step = result();
-        if (step == nullptr) return std::nullopt;
-        const bool has_relu = step->opcode == TENON_OP_MAX && (is_zero(step->a) || is_zero(step->b));
-        auto [first, second] = terms(has_relu ? at(is_zero(step->a) ? step->b : step->a) : *step);
-        if (second == source) std::swap(first, second);
-        return first == source && second != source ? std::optional(Ending{second, has_relu}) : std::nullopt;
+        return result() != nullptr ? ending(*result(), source) : std::nullopt;
     }
 
-    /// If the map is `value <= 0`, that value.
-    std::int64_t as_relu_mask() const { return result() != nullptr ? tested_by(*result()) : -1; }
+    /// The same for a kernel whose relu can have a top.
+    std::optional<Ending> as_topped_ending_of(std::int64_t source) const {
+        const Instruction* step = result();
+        if (step == nullptr || step->opcode != TENON_OP_MIN || !is_top(step->b)) return as_ending_of(source);
+        const std::optional<Ending> inner = ending(at(step->a), source);
+        return inner && inner->has_relu ? std::optional(Ending{inner->addend, true, at(step->b).real()}) : std::nullopt;
+    }
+
+    /// A test of where a relu is flat: `value <= 0`, or that `| value >= top`.
+    struct ReluTest {
+        std::int64_t value = -1;
+        double top = no_top;
+    };
+
+    ReluTest as_relu_mask() const { return result() != nullptr ? test_of(*result()) : ReluTest(); }
 
     struct ReluGradient {
         std::int64_t grad;
         std::int64_t other_grad;
 
-        /// One of these says where the gradient is 0: the relu's result, or a bool that is true there.
-        std::int64_t result;
+        /// One of these says where the gradient is 0: a test of the relu's result, or a bool that is true there.
+        ReluTest result;
         std::int64_t mask;
     };
 
@@ -163,8 +177,8 @@ public:
         const Instruction* select = result();
         if (select == nullptr || select->opcode != TENON_OP_SELECT || !is_zero(select->b)) return std::nullopt;
         const auto [grad, other_grad] = terms(at(select->c));
-        const ReluGradient found{grad, other_grad, tested_by(at(select->a)), value_of(at(select->a), DType::boolean)};
-        return grad >= 0 && (found.result >= 0 || found.mask >= 0) ? std::optional(found) : std::nullopt;
+        const ReluGradient found{grad, other_grad, test_of(at(select->a)), value_of(at(select->a), DType::boolean)};
+        return grad >= 0 && (found.result.value >= 0 || found.mask >= 0) ? std::optional(found) : std::nullopt;
     }
 
 private:
@@ -201,8 +215,25 @@ private:
         return {value_of(is_sum ? at(step.a) : step), is_sum ? value_of(at(step.b)) : -1};
     }
 
-    std::int64_t tested_by(const Instruction& test) const {
-        return test.opcode == TENON_OP_LE && is_zero(test.b) ? value_of(at(test.a)) : -1;
+    std::optional<Ending> ending(const Instruction& step, std::int64_t source) const {
+        const bool has_relu = step.opcode == TENON_OP_MAX && (is_zero(step.a) || is_zero(step.b));
+        auto [first, second] = terms(has_relu ? at(is_zero(step.a) ? step.b : step.a) : step);
+        if (second == source) std::swap(first, second);
+        return first == source && second != source ? std::optional(Ending{second, has_relu}) : std::nullopt;
+    }
+
+    bool is_top(std::int64_t position) const {
+        const Instruction& step = at(position);
+        return step.opcode == TENON_OP_CONSTANT && step.dtype == compute_type(dtype()) && step.real() > 0;
+    }
+
+    ReluTest test_of(const Instruction& test) const {
+        if (test.opcode == TENON_OP_LE && is_zero(test.b)) return {value_of(at(test.a))};
+        if (test.opcode != TENON_OP_OR || at(test.a).opcode != TENON_OP_LE) return {};
+        const Instruction& above = at(test.b);
+        const std::int64_t value = test_of(at(test.a)).value;
+        const bool has_top = above.opcode == TENON_OP_LE && is_top(above.a) && value_of(at(above.b)) == value;
+        return has_top ? ReluTest{value, at(above.a).real()} : ReluTest();
     }
 
     const Region::Step& map_;
