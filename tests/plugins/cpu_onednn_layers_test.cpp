@@ -69,6 +69,33 @@ TEST_F(CpuOnednnLayers, Convolution) {
     }
 }
 
+TEST_F(CpuOnednnLayers, DepthwiseConvolution) {
+    struct Sample {
+        Shape image;
+        Shape window;
+        ConvFuncOptions options;
+    };
+    const Sample samples[] = {
+        {{3, 32, 20, 19}, {3, 3}, {.padding = 1}},
+        {{2, 21, 23, 18}, {5, 5}, {.stride = 2, .padding = 2}},
+        {{2, 19, 9, 30}, {7, 4}, {.stride = {3, 2}, .padding = {7, 1}, .dilation = 2}},
+        {{1, 5, 8, 9}, {1, 2}, {.stride = 4}},
+        {{2, 40, 700}, {31}, {.padding = 15}},
+        {{2, 8, 5, 7, 6}, {2, 3, 3}, {.stride = {1, 2, 1}, .padding = 1}},
+    };
+    for (Sample sample : samples) {
+        const auto convolve = sample.image.size() == 3 ? conv1d : sample.image.size() == 4 ? conv2d : conv3d;
+        Shape weight(sample.image[1], 1);
+        weight.append(sample.window);
+        sample.options.groups = weight[0];
+        const auto kernels =
+            expect_matches({whole(sample.image), whole(weight), whole(weight[0])},
+                           [&](const Tensors& in) { return convolve(in[0], in[1], in[2], sample.options); }, {});
+        for (const std::string op : {"convolution", "convolution_backward_data", "convolution_backward_weight"})
+            EXPECT_TRUE(kernels.contains(op + "/depthwise")) << op;
+    }
+}
+
 // The next five depend on variables that the plugin reads when it loads, and with which ctest runs them again.
 
 TEST_F(CpuOnednnLayers, PreferredGemm) {

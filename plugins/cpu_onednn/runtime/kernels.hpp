@@ -50,6 +50,7 @@ std::unique_ptr<Plan> prepare_convolution_by_panels(const Problem& problem);
 template <int tile_side>
 std::unique_ptr<Plan> prepare_winograd(const Problem& problem);
 std::unique_ptr<Plan> prepare_few_channels_backward_data(const Problem& problem);
+std::unique_ptr<Plan> prepare_depthwise(const Problem& problem);
 std::unique_ptr<Plan> prepare_weight_gradient(const Problem& problem);
 std::unique_ptr<Plan> prepare_batch_norm(const Problem& problem);
 std::unique_ptr<Plan> prepare_batch_norm_backward(const Problem& problem);
