@@ -7,7 +7,7 @@ find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # What the library shares with the tools and tests. It is not exported, so each links a copy.
 file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/files/gzip_stream.cpp src/data/files/input_file.cpp
-     src/data/image/formats.cpp src/data/arrays/json_form.cpp src/io/atomic_file.cpp)
+     src/data/image/formats.cpp src/data/arrays/json_form.cpp src/io/atomic_file.cpp src/io/mapped_file.cpp)
 list(FILTER shared_sources EXCLUDE REGEX "/verify\\.cpp$")
 add_library(tenon_internals STATIC ${shared_sources})
 tenon_library_part(tenon_internals)
@@ -16,6 +16,7 @@ target_link_libraries(tenon_internals PRIVATE tenon::plugin nlohmann_json::nlohm
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM sources ${shared_sources})
+list(FILTER sources EXCLUDE REGEX "/api/src/onnx/")
 add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)
 tenon_library_part(tenon)
@@ -43,6 +44,8 @@ foreach(
   list(APPEND hot src/${name}.cpp)
 endforeach()
 set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
+add_subdirectory(src/onnx)
 
 include(LoadOnDemand)
 tenon_load_on_demand(tenon uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)

@@ -3,10 +3,14 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tenon)
 
-install(TARGETS tenon tenon_plugin_headers EXPORT tenon-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tenon tenon_onnx tenon_plugin_headers EXPORT tenon-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY api/include/ core/include/ TYPE INCLUDE)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+# Their code is compiled in, and their licences ask for the notice.
+foreach(library kissfft protozero)
+  install(FILES /usr/share/doc/lib${library}-dev/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses/${library} OPTIONAL)
+endforeach()
 
 # Files are linked with their final search paths. CMake would otherwise make room for those with an empty entry, which
 # means the working directory.

@@ -49,7 +49,7 @@ set_tests_properties(toy_with_addresses PROPERTIES ENVIRONMENT TOY_HAS_ADDRESSES
 
 tenon_add_tests(tools)
 find_package(nlohmann_json REQUIRED)
-target_link_libraries(tools_tests PRIVATE gpt2_tokenizer tenon_fetch nlohmann_json::nlohmann_json)
+target_link_libraries(tools_tests PRIVATE gpt2_tokenizer tenon_fetch tenon_workloads nlohmann_json::nlohmann_json)
 foreach(program global_tensor resumable sample)
   add_executable(${program} tools/${program}.cpp)
   target_link_libraries(${program} PRIVATE tenon::tenon)
@@ -59,7 +59,7 @@ add_subdirectory(distributed)
 
 tenon_add_tests(fuzz)
 set_source_files_properties(api/data/file_formats_test.cpp api/data/image_folder_test.cpp api/data/image_test.cpp
-                            api/nn/pytorch_modules_test.cpp api/training/released_files_test.cpp
+                            api/nn/pytorch_modules_test.cpp api/onnx/import_test.cpp tools/onnx_test.cpp api/training/released_files_test.cpp
                             api/training/torch_files_test.cpp fuzz/mutation_test.cpp tools/inspect_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 

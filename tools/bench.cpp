@@ -19,24 +19,14 @@
 namespace tenon::tools {
 namespace {
 
-constexpr int warm_up_steps = 3;
-constexpr int rounds = 7;
-
 void measure(const std::string& workload, const std::string& mode, const BenchArguments& arguments) {
     manual_seed(0);
     set_tf32_allowed(true);  // as PyTorch is set up for comparison
     const std::function<void()> step =
         make_workload(workload, {mode == "compile", arguments.batch, arguments.size}).step;
-    const double warm_up = timed(step, warm_up_steps) * warm_up_steps;
-    if (!current_device().is_cpu()) timed(step, warm_up_steps);  // eager kernels are chosen at their sixth use
-    reset_peak_memory();
-    const long count = std::max(1L, std::lround(arguments.seconds / rounds / timed(step, warm_up_steps)));
-    double times[rounds];
-    for (double& time : times) time = timed(step, count) * 1e3;
-    std::sort(times, times + rounds);
-
+    const Timing timing = time_steps(step, arguments.seconds);
     std::printf(R"({"workload": "%s", "mode": "%s", "ms": %.4f, "min_ms": %.4f, "warm_up_s": %.1f)", workload.c_str(),
-                mode.c_str(), times[rounds / 2], times[0], warm_up);
+                mode.c_str(), timing.median_ms, timing.least_ms, timing.warm_up_seconds);
     std::printf(", \"peak_mib\": %.3f}\n", static_cast<double>(memory_stats().peak_in_use) / (1 << 20));
     std::fflush(stdout);
 }

@@ -17,6 +17,7 @@
 #include "data/files/letter_case.hpp"
 #include "data/image/formats.hpp"
 #include "io/weight_format.hpp"
+#include "printable.hpp"
 
 namespace tenon::tools {
 namespace {
@@ -127,12 +128,6 @@ std::string sum_of(const Tensor& tensor) {
     char text[64];
     std::snprintf(text, sizeof text, is_floating(packed.dtype()) ? "%.9Lg" : "%.0Lf", total);
     return total == total ? text : "nan";
-}
-
-/// Text from a file must not break the line, or steer the terminal.
-std::string printable(std::string text) {
-    std::replace_if(text.begin(), text.end(), [](unsigned char letter) { return letter < ' ' || letter == 127; }, '?');
-    return text;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The `tenon` command: its arguments.
 #include <CLI/CLI.hpp>
+#include <tenon/core/error.hpp>
 #include <tenon/version.hpp>
 
 #include <cstdio>
@@ -10,6 +11,7 @@
 #include "check/command.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
+#include "onnx_commands.hpp"
 #include "workloads.hpp"
 
 int main(int argc, char** argv) try {
@@ -25,7 +27,9 @@ int main(int argc, char** argv) try {
 
     check::CheckArguments testing;
     CLI::App* check = app.add_subcommand("check", "Test the backend against cpu_reference, or replay case files");
-    check->add_option("files", testing.files, "Case files, or folders of them, to replay instead of sampling");
+    check->add_option("files", testing.files,
+                      "Case files, ONNX's test folders, folders of either, or an ONNX model, instead of sampling");
+    check->add_option("--inputs", testing.inputs, "The tensors for an ONNX model, by name");
     check->add_option("--op", testing.ops, "Sample only this op; may be repeated")->allow_extra_args(false);
     check->add_option("--seed", testing.seed, "Selects the samples")->check(CLI::Range(0.0, 1.8e19));
     check->add_option("--samples", testing.samples, "Samples for each op")->capture_default_str();
@@ -39,7 +43,13 @@ int main(int argc, char** argv) try {
     CLI::App* bench = app.add_subcommand("bench", "Time training steps or ops, and print a JSON line for each");
     CLI::Option_group* subject = bench->add_option_group("What to time");
     subject->require_option(1);
-    subject->add_option("workloads", timing.workloads, "Training steps")->check(CLI::IsMember(tools::workload_names()));
+    subject->add_option("workloads", timing.workloads, "Training steps, or ONNX models")
+        ->check(CLI::IsMember(tools::workload_names()) |
+                CLI::Validator(
+                    [](const std::string& name) { return tools::is_onnx_path(name) ? "" : "it is no .onnx file"; },
+                    "MODEL.onnx"));
+    std::string inputs;
+    bench->add_option("--inputs", inputs, "The tensors for an ONNX model, by name");
     std::vector<std::string> timed_ops;
     CLI::Option* ops = subject->add_option("--ops", timed_ops, "Single ops, or all if none is named")->expected(0, -1);
     std::string inputs_folder;
@@ -47,10 +57,10 @@ int main(int argc, char** argv) try {
         ->add_option("--save-inputs", inputs_folder,
                      "With --ops, a folder for the inputs, so that a peer can time them")
         ->needs(ops);
-    bench->add_option("--modes", timing.modes, "How to run each step")
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->check(CLI::IsMember({"eager", "compile"}));
+    const CLI::Option* modes = bench->add_option("--modes", timing.modes, "How to run each step")
+                                   ->delimiter(',')
+                                   ->allow_extra_args(false)
+                                   ->check(CLI::IsMember({"eager", "compile"}));
     bench->add_option("--seconds", timing.seconds, "Time spent measuring each line, or each op")
         ->check(CLI::Range(0.0, 1e6));
     bench->add_option("--batch", timing.batch, "Another batch size")->check(CLI::Range(1, 1 << 30));
@@ -74,17 +84,32 @@ int main(int argc, char** argv) try {
     bool shows_metadata = false;
     CLI::App* inspect = app.add_subcommand("inspect", "Print the name, dtype, shape and sum of each tensor in a file");
     inspect
-        ->add_option("file", file,
-                     "safetensors, torch.save's files, an index of shards, .npy, .npz, JSON, IDX, CIFAR-10, an image, "
-                     "WAV, FLAC or CSV")
+        ->add_option(
+            "file", file,
+            "ONNX, safetensors, torch.save's files, an index of shards, .npy, .npz, JSON, IDX, CIFAR-10, an image, "
+            "WAV, FLAC or CSV")
         ->required();
     inspect->add_flag("--metadata", shows_metadata, "Print the metadata of weights, or a sound's sample rate, instead");
 
+    std::string outputs;
+    CLI::App* run = app.add_subcommand("run", "Run an ONNX model on the tensors of one file, and write another");
+    run->add_option("model", file, "An .onnx file")->required();
+    run->add_option("inputs", inputs, "safetensors, by the names of the model's inputs")->required();
+    run->add_option("outputs", outputs, "safetensors, by the names of its outputs")->required();
+
     CLI11_PARSE(app, argc, argv);
+    if (*run) return tools::run_model(file, inputs, outputs), 0;
+    if (*inspect && tools::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
     if (*check) return check::run_command(testing);
+    if (std::ranges::any_of(timing.workloads, tools::is_onnx_path)) {
+        if (inputs.empty()) fail("a model needs --inputs");
+        if (!*modes) timing.modes = {"eager", "compile"};
+        for (const std::string& model : timing.workloads) tools::time_model(model, inputs, timing);
+        return 0;
+    }
     if (!*ops) return tools::run_benchmarks(timing);
     std::erase(timed_ops, "");
     tools::time_ops(timed_ops, timing.seconds, inputs_folder);

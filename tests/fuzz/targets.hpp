@@ -9,6 +9,7 @@
 #include <tenon/data/npy.hpp>
 #include <tenon/data/standard_sets.hpp>
 #include <tenon/io/safetensors.hpp>
+#include <tenon/onnx.hpp>
 #include <tenon/ops/create.hpp>
 
 #include <sys/mman.h>
@@ -83,6 +84,7 @@ inline constexpr Target targets[] = {
     {"json", [](const std::string& path, std::size_t) { return values_of(data::read_json(path)); }},
     {"npy", [](const std::string& path, std::size_t) { return Tensors{data::read_npy(path)}; }},
     {"npz", [](const std::string& path, std::size_t) { return values_of(data::read_npz(path)); }},
+    {"onnx", [](const std::string& path, std::size_t) { return load_onnx(path).parameters(); }},
     {"safetensors", read_weights},
     {"shards", read_shards},
     {"tiff", read_image},

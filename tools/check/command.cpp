@@ -4,9 +4,12 @@
 #include <cmath>
 #include <filesystem>
 #include <iostream>
+#include <tenon/onnx.hpp>
 #include <tenon/verify.hpp>
 #include "testing/memory_guard.hpp"
 
+#include "../printable.hpp"
+#include "onnx_cases.hpp"
 #include "trial.hpp"
 
 namespace tenon::check {
@@ -177,30 +180,35 @@ int sample_ops(const CheckArguments& arguments, std::ostream& report) {
     return run.finish();
 }
 
-/// `path` itself, or the .json files under it if it is a folder that has any.
+/// `path` itself, or the .json files and ONNX cases under it if it is a folder that has any.
 std::set<std::string> case_files(const std::string& path) {
+    if (is_onnx_case(path)) return {path};
     std::set<std::string> files;
     std::error_code failure;
     for (fs::recursive_directory_iterator entry(path, failure), end; !failure && entry != end;
          entry.increment(failure)) {
-        if (entry->path().extension() == ".json") files.insert(entry->path());
+        const bool is_model = is_onnx_case(entry->path());
+        if (is_model) entry.disable_recursion_pending();
+        if (is_model || entry->path().extension() == ".json") files.insert(entry->path());
     }
     if (files.empty() || failure) files.insert(path);
     return files;
 }
 
 std::optional<std::string> replay(const std::string& path, const CheckArguments& arguments) {
-    try {
-        Case call = differential::read_case(path);
-        call.tf32 |= arguments.tf32;
-        call.guarded = !arguments.no_guards;
-        const Outcome outcome = run_on_backend(call);
-        const std::optional<std::string> failure = find_failure(call, outcome);
-        if (!failure) return std::nullopt;
-        return text_of(call.op, ": ", *failure, "\n  kernels: ", joined(outcome.kernels));
-    } catch (const std::exception& error) {
-        return error.what();
+    if (is_onnx_case(path)) return run_onnx_case(path);
+    if (path.ends_with(".onnx")) {
+        if (arguments.inputs.empty()) fail("a model needs --inputs");
+        verify_model(path, arguments.inputs);
+        return std::nullopt;
     }
+    Case call = differential::read_case(path);
+    call.tf32 |= arguments.tf32;
+    call.guarded = !arguments.no_guards;
+    const Outcome outcome = run_on_backend(call);
+    const std::optional<std::string> failure = find_failure(call, outcome);
+    if (!failure) return std::nullopt;
+    return text_of(call.op, ": ", *failure, "\n  kernels: ", joined(outcome.kernels));
 }
 
 /// The plugins that the user has named and the device's base, without those that would fill in for them; or nothing.
@@ -222,7 +230,16 @@ int replay_files(const CheckArguments& arguments, std::ostream& report) {
         for (const std::string& path : case_files(given)) {
             if (!shard.takes_next()) continue;
             if (arguments.verbose) report << path << std::endl;
-            const std::optional<std::string> failure = replay(path, arguments);
+            std::optional<std::string> failure;
+            try {
+                failure = replay(path, arguments);
+            } catch (const OnnxUnsupported& error) {
+                report << "skipped " << path << ": " << tools::printable(error.what()) << std::endl;
+                ++tally.skipped;
+                continue;
+            } catch (const std::exception& error) {
+                failure = error.what();
+            }
             if (failure) report << "FAILED " << path << ": " << *failure << std::endl;
             ++(failure ? tally.failed : tally.passed);
         }

@@ -11,8 +11,10 @@ namespace tenon::check {
 struct CheckArguments {
     /// The ops to sample; all if empty.
     std::vector<std::string> ops;
-    /// Case files, or folders of them, to replay instead of sampling.
+    /// Case files, ONNX's test folders, or folders of either, to replay instead of sampling. Or else ONNX models.
     std::vector<std::string> files;
+    /// The file of those models' inputs.
+    std::string inputs;
     std::uint64_t seed = 0;
     /// Samples for each op. The ops that lead to a whole family of kernels get 3 or 10 times as many.
     int samples = 12;

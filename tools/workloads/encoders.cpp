@@ -67,7 +67,7 @@ struct Bert : nn::Module {
 
     Tensor operator()(const Tensor& tokens) const {
         Tensor x = norm(words(tokens));
-        for (const EncoderBlock& block : blocks) x = block.with_norms_after(x, is_real, 0.1);
+        for (const EncoderBlock& block : blocks) x = block.with_norms_after(x, is_real, is_training() ? 0.1 : 0);
         return head(x);
     }
 };

@@ -22,9 +22,11 @@ struct Task {
         : score(score), update(update), inputs(std::move(inputs)), targets(std::move(targets)) {
         const auto model = std::make_shared<Model>(std::move(given));
         parameters = model->parameters();
+        module = model;
         forward = [model](const Tensor& x) { return (*model)(x); };
     }
 
+    std::shared_ptr<nn::Module> module;
     std::function<Tensor(const Tensor&)> forward;
     /// What a step returns, from the model's output and the targets.
     decltype(classification_loss)* score;

@@ -24,6 +24,9 @@ namespace internal {
 class GraphCache;
 class CallRecorder;
 
+/// Runs the ops of `work` at once, even while a function is compiled or traced.
+void run_unrecorded(const std::function<void()>& work);
+
 template <class T>
 concept TupleLike = requires { std::tuple_size<T>::value; };
 

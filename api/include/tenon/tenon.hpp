@@ -37,6 +37,7 @@
 #include <tenon/nn/sequential.hpp>
 #include <tenon/nn/transformer.hpp>
 #include <tenon/nn/weight_norms.hpp>
+#include <tenon/onnx.hpp>
 #include <tenon/ops.hpp>
 #include <tenon/optim/algorithms.hpp>
 #include <tenon/optim/clip.hpp>

@@ -90,6 +90,26 @@ private:
 template <class T>
 using Passed = std::conditional_t<std::derived_from<T, Tensor>, Tensor, T>;
 
+/// A function's ops, for an exporter. Their operands are views of storages that have a number but no memory.
+struct RecordedOps {
+    struct Step {
+        const Op* op;
+        Attributes attributes;
+        std::vector<Array> inputs;
+        std::vector<Array> outputs;
+    };
+
+    std::vector<Array> arguments;
+    std::vector<Step> steps;
+    std::vector<Array> results;
+    /// By those numbers, the memory of what the function captured; null for all else.
+    std::vector<std::shared_ptr<Storage>> captured;
+};
+
+/// Runs `function` on tensors that have no values. An op that `keeps` declines is recorded as its decomposition.
+RecordedOps record_ops(const std::function<Tensors(const Tensors&)>& function, const std::vector<LayoutPtr>& arguments,
+                       Device device, bool (*keeps)(const Op&, const Call&));
+
 /// A traced function without its C++ types.
 class TracedGraph {
 public:

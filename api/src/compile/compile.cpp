@@ -5,6 +5,11 @@
 
 namespace tenon::internal {
 
+void run_unrecorded(const std::function<void()>& work) {
+    const Recorder::Pause pause;
+    work();
+}
+
 CompiledGraphs::CompiledGraphs() : cache_(std::make_shared<GraphCache>(layer_passes)) {}
 
 CompileStats CompiledGraphs::stats() const {

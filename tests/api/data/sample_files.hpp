@@ -1,4 +1,4 @@
-// The files under tests/samples, which come from scripts/make_sample_files.py.
+// The files under tests/samples, which come from scripts/samples/make_sample_files.py.
 #pragma once
 
 #include <fstream>

@@ -1,4 +1,4 @@
-// Modules against PyTorch's, from the files of scripts/make_module_fixtures.py: names, results and gradients.
+// Modules against PyTorch's, from the files of scripts/samples/make_module_fixtures.py: names, results and gradients.
 #include "testing.hpp"
 
 namespace tenon::test {

@@ -1,4 +1,4 @@
-// PyTorch's results, written by scripts/make_optimizer_fixtures.py.
+// PyTorch's results, written by scripts/samples/make_optimizer_fixtures.py.
 #pragma once
 
 #include <map>

@@ -20,7 +20,7 @@ MakeOptimizer with(Options options) {
     return [=](const ParameterGroups& parameters) { return std::make_unique<Algorithm>(parameters, options); };
 }
 
-/// A case of scripts/make_optimizer_fixtures.py. Those with a schedule have two groups.
+/// A case of scripts/samples/make_optimizer_fixtures.py. Those with a schedule have two groups.
 struct Descent {
     std::string name;
     MakeOptimizer optimizer;

@@ -1,4 +1,4 @@
-// The optimizers whose rules are not elementwise, against the cases of scripts/make_optimizer_fixtures.py.
+// The optimizers whose rules are not elementwise, against the cases of scripts/samples/make_optimizer_fixtures.py.
 #include <tenon/optim/lbfgs.hpp>
 
 #include "optim_expected.hpp"

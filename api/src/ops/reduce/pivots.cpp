@@ -10,23 +10,38 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
+Layouts pivot_layouts(const Signature& signature) {
+    const Layout& x = signature.input(0);
+    Shape shape = x.shape();
+    for (const std::int64_t axis : signature.attributes.integers("axes")) shape[axis] = 1;
+    return {Layout::ordered_like(compute_type(x.dtype()), shape, x)};
+}
+
 /// For each group, the median of three of its elements, or 0 if that is not finite. One outlier cannot become it.
-Tensor pivots_of(const Tensor& x, const Axes& axes) {
-    const DType wide = compute_type(x.dtype());
-    if (x.numel() == 0) return zeros({}, {.dtype = wide, .device = x.device()});
+void choose_pivots(const Call& call) {
+    const Tensor x(*call.inputs[0]);
     const auto element_at = [&](double share) {
-        Tensor elements = x.detach();
-        for (const std::int64_t axis : axes) {
+        Tensor elements = x;
+        for (const std::int64_t axis : call.attributes.integers("axes")) {
             const auto place = static_cast<std::int64_t>(share * static_cast<double>(x.size(axis)));
             elements = elements.slice(axis, place, place + 1);
         }
         return elements;
     };
-    return Tensor(
-        map_elements(wide, {element_at(0.2), element_at(0.5), element_at(0.8)}, [](Value a, Value b, Value c) {
-            const Value median = maximum(minimum(a, b), minimum(maximum(a, b), c));
-            return where(abs(median) < infinity, median, 0);
-        })[0]);
+    const auto median_of = [](Value a, Value b, Value c) {
+        const Value median = maximum(minimum(a, b), minimum(maximum(a, b), c));
+        return where(abs(median) < infinity, median, 0);
+    };
+    map_elements(call.outputs[0]->dtype(), {element_at(0.2), element_at(0.5), element_at(0.8)}, median_of,
+                 call.outputs);
+}
+
+/// Any finite number among a group's elements will do. It is an op so that an exporter can choose its own.
+const Op& pivots_op = define_op({.name = "pivots", .shape_rule = pivot_layouts, .decompose = choose_pivots});
+
+Tensor pivots_of(const Tensor& x, const Axes& axes) {
+    if (x.numel() == 0) return zeros({}, {.dtype = compute_type(x.dtype()), .device = x.device()});
+    return Tensor(apply(pivots_op, {x}, {{"axes", axes}})[0]);
 }
 
 }  // namespace

@@ -1,0 +1,65 @@
+#include "onnx_commands.hpp"
+
+#include <tenon/autograd.hpp>
+#include <tenon/compile.hpp>
+#include <tenon/core/backend.hpp>
+#include <tenon/io/safetensors.hpp>
+#include <tenon/onnx.hpp>
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+
+#include "check/onnx_cases.hpp"
+#include "printable.hpp"
+#include "timing.hpp"
+
+namespace tenon::tools {
+
+void run_model(const std::string& model, const std::string& inputs, const std::string& outputs) {
+    const NoGrad no_grad;
+    OnnxModel loaded = load_onnx(model);
+    loaded.eval();
+    save(loaded.run(check::load_inputs(inputs)), outputs);
+}
+
+void time_model(const std::string& model, const std::string& inputs, const BenchArguments& arguments) {
+    const NoGrad no_grad;
+    OnnxModel loaded = load_onnx(model);
+    loaded.eval();
+    const StateDict given = check::load_inputs(inputs);
+    loaded.run(given);  // which names any input that is missing
+    Tensors ordered;
+    for (const OnnxPort& port : loaded.inputs()) ordered.push_back(given.at(port.name));
+
+    const auto compiled = compile([&](const Tensors& tensors) { return loaded(tensors); });
+    for (const std::string& mode : arguments.modes) {
+        const Timing timing =
+            time_steps([&] { mode == "compile" ? compiled(ordered) : loaded(ordered); }, arguments.seconds);
+        const nlohmann::ordered_json line{{"workload", std::filesystem::path(model).stem().string()},
+                                          {"mode", mode},
+                                          {"ms", timing.median_ms},
+                                          {"min_ms", timing.least_ms}};
+        std::puts(line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).c_str());
+        std::fflush(stdout);
+    }
+}
+
+void describe_model(const std::string& model) {
+    set_default_backend("cpu");
+    const OnnxModel loaded = load_onnx(model);
+    const auto print = [](const char* kind, const OnnxPort& port) {
+        std::puts(printable(text_of(kind, port)).c_str());
+    };
+    for (const OnnxPort& port : loaded.inputs()) print("input   ", port);
+    for (const OnnxPort& port : loaded.outputs()) print("output  ", port);
+    std::int64_t count = 0;
+    for (const auto& [name, weight] : loaded.named_parameters()) {
+        print("weight  ", {name, weight.dtype(), weight.shape()});
+        count += weight.numel();
+    }
+    for (const auto& [name, buffer] : loaded.named_buffers()) print("buffer  ", {name, buffer.dtype(), buffer.shape()});
+    std::puts(text_of(count, " parameters. Tenon has all of its operators.").c_str());
+}
+
+}  // namespace tenon::tools
