@@ -3,8 +3,6 @@
 // these.
 #include "dot_products.hpp"
 
-#include <tenon/plugin/element.hpp>
-
 #include <algorithm>
 
 #include "simd/targets.hpp"
@@ -13,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "matmul/dot_products.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/highway.h>
+#include "simd/widening-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
@@ -26,22 +24,6 @@ using Vector = hn::Vec<Tag>;
 constexpr std::int64_t lanes = hn::MaxLanes(Tag());
 constexpr int tile_columns = 4;
 constexpr int tile_rows = lanes == 16 ? 6 : 3;
-
-/// Only x86's instructions are used for f16, because Highway's portable conversion does not keep NaN.
-template <class T>
-HWY_INLINE Vector load_widened(const T* from) {
-    const Tag d;
-    if constexpr (std::is_same_v<T, float>) {
-        return hn::LoadU(d, from);
-    } else if constexpr (HWY_TARGET <= HWY_AVX2) {
-        using Half = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-        return hn::PromoteTo(d, hn::LoadU(hn::Rebind<Half, Tag>(), reinterpret_cast<const Half*>(from)));
-    } else {
-        float wide[lanes];
-        for (std::int64_t lane = 0; lane < lanes; ++lane) wide[lane] = static_cast<float>(from[lane]);
-        return hn::LoadU(d, wide);
-    }
-}
 
 /// Writes the sum of each vector's lanes.
 HWY_INLINE void add_up(const Vector (&sums)[tile_columns], float* totals) {
@@ -72,12 +54,20 @@ HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std:
     Vector sums[rows][tile_columns];
     HWY_UNROLL(24)
     for (int at = 0; at < rows * tile_columns; ++at) sums[at / tile_columns][at % tile_columns] = hn::Zero(d);
+    constexpr std::int64_t line = 64 / sizeof(T);
+    const bool is_dense = product.b_step == product.depth;
     const std::int64_t whole = product.depth / lanes * lanes;
     for (std::int64_t depth = 0; depth < whole; depth += lanes) {
-        for (int at = 0; at < coming_rows; ++at) __builtin_prefetch(coming + at * product.b_step + depth, 0, 2);
+        // Rows without gaps are fetched in the order of memory, which the processor's own prefetching can follow.
+        if (is_dense && coming_rows == tile_columns) {
+            for (std::int64_t at = 0; at < tile_columns * lanes; at += line)
+                __builtin_prefetch(coming + tile_columns * depth + at, 0, 2);
+        } else if (depth % line == 0) {
+            for (int at = 0; at < coming_rows; ++at) __builtin_prefetch(coming + at * product.b_step + depth, 0, 2);
+        }
         Vector weights[tile_columns];
         HWY_UNROLL(4)
-        for (int at = 0; at < tile_columns; ++at) weights[at] = load_widened(b[at] + depth);
+        for (int at = 0; at < tile_columns; ++at) weights[at] = load_widened(d, b[at] + depth);
         HWY_UNROLL(6)
         for (int own = 0; own < rows; ++own) {
             const Vector x = hn::LoadU(d, a + own * product.a_step + depth);
@@ -127,9 +117,7 @@ HWY_FLATTEN void multiply_as(const DotProducts& product) {
 }
 
 void multiply_all(const DotProducts& product) {
-    if (product.b_type == DType::bf16) return multiply_as<BFloat16>(product);
-    if (product.b_type == DType::f16) return multiply_as<Float16>(product);
-    multiply_as<float>(product);
+    visit_f32_or_half(product.b_type, [&]<class T>(T) { multiply_as<T>(product); });
 }
 
 }  // namespace
