@@ -3,6 +3,7 @@
 #include <tenon/autograd.hpp>
 #include <tenon/compile.hpp>
 #include <tenon/core/backend.hpp>
+#include <tenon/core/settings.hpp>
 #include <tenon/io/safetensors.hpp>
 #include <tenon/onnx.hpp>
 
@@ -17,6 +18,7 @@
 namespace tenon::tools {
 
 void run_model(const std::string& model, const std::string& inputs, const std::string& outputs) {
+    set_tuning_enabled(false);  // one call cannot repay the timing of kernels
     const NoGrad no_grad;
     OnnxModel loaded = load_onnx(model);
     loaded.eval();
