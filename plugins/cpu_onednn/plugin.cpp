@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "attention/attention_one_query.hpp"
+#include "attention/attention_few_queries.hpp"
 #include "matmul/gemm.hpp"
 #include "packed/packed_layer.hpp"
 #include "runtime/kernels.hpp"
@@ -111,7 +111,8 @@ constexpr Entry entries[] = {
     {"softmax_backward", "simd", prepare_softmax},
     {"cross_entropy", "simd", prepare_cross_entropy},
     {"cross_entropy_backward", "simd", prepare_cross_entropy_backward},
-    {"attention", "one_query", prepare_one_query_attention, f32_only, specialised},
+    {"attention", "few_queries", prepare_few_queries_attention, dtype_mask({DType::f32, DType::bf16, DType::f16}),
+     specialised},
     {"pack_weight", "direct", prepare_packed<0>},
     {"pack_weight", "winograd2", prepare_packed<2>, f32_only, specialised},
     {"pack_weight", "winograd4", prepare_packed<4>, f32_only, specialised},

@@ -1,13 +1,13 @@
 // The two products of attention for one query, which read each row of a key-value cache once.
 #pragma once
 
-#include <cstdint>
+#include <tenon/plugin/dtype.hpp>
 
 namespace tenon::onednn {
 
 /// `count` rows of `width` elements, a whole number of vectors, that start `step` apart.
 struct CacheRows {
-    const float* data;
+    const void* data;
     std::int64_t step;
     std::int64_t count;
     std::int64_t width;
@@ -21,6 +21,7 @@ struct CacheKernels {
     void (*blend)(const float* weights, const CacheRows& values, float* result);
 };
 
-CacheKernels cache_kernels();
+/// For a cache of f32, bf16 or f16.
+CacheKernels cache_kernels(DType dtype);
 
 }  // namespace tenon::onednn

@@ -69,24 +69,25 @@ void sample_packed_layer(Sampler& s) {
     set_call(s, inputs, {}, attributes);
 }
 
-/// One query, with a mask that hides the unused end of the cache and some keys before it.
+/// One query or a few, with a mask that hides the unused end of the cache and some keys before it.
 void sample_cached_attention(Sampler& s) {
     s.keep_tidy();
-    const std::int64_t batch = s.between(1, 2), heads = s.between(1, 3);
+    const std::int64_t batch = s.between(1, 2), heads = s.between(1, 3), queries = s.pick({1, 1, 3});
+    const DType type = s.pick({DType::f32, DType::f32, DType::bf16, DType::f16});
     const std::int64_t keys = s.between(1, s.by_size(9, 600, 600));
     std::vector<Array> inputs;
     const std::int64_t width = s.size() == Sampler::Size::small ? 16 : s.pick({32, 64}),
                        value_width = s.pick({16, 64, 80});
-    for (const Shape& rows : {Shape(1, width), Shape(keys, width), Shape(keys, value_width)})
+    for (const Shape& rows : {Shape(queries, width), Shape(keys, width), Shape(keys, value_width)})
         inputs.push_back(
-            s.tensor(DType::f32, {batch, heads, rows[0], rows[1]}, {.low = -1, .high = 1, .specials = Specials::none}));
+            s.tensor(type, {batch, heads, rows[0], rows[1]}, {.low = -1, .high = 1, .specials = Specials::none}));
     const DType dtype = s.pick({DType::boolean, DType::f32});
     const Array mask = s.tensor(dtype, {batch, keys}, {.specials = Specials::none, .writable = true});
     const std::int64_t used = s.between(0, keys);
     for (std::int64_t at = 0; at < mask.numel(); ++at) {
         if (at % keys >= used) store_element(dtype, mask.own_address(), at, dtype == DType::f32 ? -INFINITY : 0);
     }
-    inputs.push_back(s.chance(0.8) ? mask.view({batch, heads, 1, keys}, {keys, 0, 0, 1}) : Array());
+    inputs.push_back(s.chance(0.8) ? mask.view({batch, heads, queries, keys}, {keys, 0, 0, 1}) : Array());
     inputs.emplace_back();
     set_call(s, inputs, {}, {{"scale", s.real(0.05, 0.3)}, {"dropout", 0.0}, {"causal", s.chance(0.1)}});
 }
