@@ -160,7 +160,9 @@ def write_graphs() -> None:
         onnx.save(model, SAMPLES / f"onnx/{name}.onnx")
         x = torch.randn(2, 2, 3, 4)
         outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x.numpy()})
-        write_results(name, {"input.x": x} | {f"output.{at}": torch.tensor(np.array(y)) for at, y in enumerate(outputs)})
+        write_results(
+            name, {"input.x": x} | {f"output.{at}": torch.tensor(np.array(y)) for at, y in enumerate(outputs)}
+        )
 
 
 def main() -> None:
