@@ -8,6 +8,16 @@ TENON_SUITE_ON_EACH_BACKEND(DerivedFunctions);
 
 constexpr Tolerance exactly{.relative = 0, .absolute = 0};
 
+TEST_P(DerivedFunctions, EqualFindsADifferenceAnywhereInALargeTensor) {
+    const Tensor a = zeros({700, 401}).t(), b = zeros({401, 700});
+    EXPECT_TRUE(equal(a, b));
+    for (const std::int64_t column : {0, 39, 40, 639, 640, 699}) {
+        b.set({400, column}, 1);
+        EXPECT_FALSE(equal(a, b)) << column;
+        b.set({400, column}, 0);
+    }
+}
+
 TEST_P(DerivedFunctions, LogarithmsOfTheBasesPowersAreWhole) {
     for (const DType dtype : {DType::f32, DType::f64}) {
         std::vector<double> twos, tens;

@@ -3,7 +3,9 @@
 #include <tenon/ops/reduce.hpp>
 #include <tenon/pointwise.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace tenon {
 namespace {
@@ -100,7 +102,16 @@ bool allclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options) {
 }
 
 bool equal(const Tensor& a, const Tensor& b) {
-    return a.shape() == b.shape() && all(a == b).item<bool>();
+    if (a.shape() != b.shape()) return false;
+    // On the CPU, growing parts let an early difference end the search.
+    constexpr std::int64_t first_elements = 1 << 14, growth = 16;
+    if (!a.device().is_cpu() || a.numel() <= growth * first_elements) return all(a == b).item<bool>();
+    const std::int64_t axis = std::ranges::max_element(a.strides()) - a.strides().begin(), size = a.size(axis);
+    std::int64_t stop = std::max<std::int64_t>(first_elements / (a.numel() / size), 1);
+    for (std::int64_t start = 0; start < size; start = std::exchange(stop, stop * growth)) {
+        if (!all(a.slice(axis, start, stop) == b.slice(axis, start, stop)).item<bool>()) return false;
+    }
+    return true;
 }
 
 }  // namespace tenon
