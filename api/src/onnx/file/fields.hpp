@@ -62,8 +62,9 @@ public:
     template <class Visit>
     void for_each_integer(const Visit& visit) const {
         if (type_ != protozero::pbf_wire_type::length_delimited) return visit(integer());
-        for (const char *at = bytes_.data(), *end = at + bytes_.size(); at != end;)
-            visit(static_cast<std::int64_t>(checked([&] { return protozero::decode_varint(&at, end); })));
+        const char* at = bytes_.data();
+        const char* const end = at + bytes_.size();
+        while (at != end) visit(static_cast<std::int64_t>(checked([&] { return protozero::decode_varint(&at, end); })));
     }
 
     /// The same for f32 or f64.

@@ -1,6 +1,4 @@
 // Attention and rotary embeddings.
-#include <cmath>
-
 #include "operators.hpp"
 
 namespace tenon::onnx {

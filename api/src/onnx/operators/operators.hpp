@@ -3,6 +3,8 @@
 
 #include <tenon/ops.hpp>
 
+#include <cmath>
+
 #include "../file/element_types.hpp"
 #include "../operator.hpp"
 

@@ -1,7 +1,5 @@
 // Resizing. The usual cases are `interpolate`'s. In all others the host works out, for one axis after another, which
 // pixels each result reads and with what weights.
-#include <cmath>
-
 #include "operators.hpp"
 
 namespace tenon::onnx {
