@@ -56,9 +56,9 @@ static tenon_status activate(void* device) {
 }
 
 static tenon_status allocate(void* device, size_t bytes, void** handle) {
-    Buffer* buffer = malloc(sizeof *buffer + bytes);
+    Buffer* buffer = malloc(sizeof(Number) + bytes); /* the handle takes the room of one, so the rest is aligned */
     if (buffer == NULL) return TENON_OUT_OF_MEMORY;
-    buffer->data = (char*)(buffer + 1);
+    buffer->data = (char*)buffer + sizeof(Number);
     *handle = buffer;
     return TENON_OK;
 }

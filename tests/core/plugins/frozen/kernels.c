@@ -1,4 +1,4 @@
-/* The frozen device's five base ops. Every value is a double, which holds the tests' small integers too. They decline
+/* The frozen device's five base ops. Every value is a Number, which holds floats and integers alike. They decline
  * 16-bit floats and random numbers, and fail on a dtype, an opcode or a kind of attribute that ABI 1.0 does not have,
  * since Tenon promises never to show them one. */
 #include <math.h>
