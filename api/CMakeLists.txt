@@ -16,7 +16,7 @@ target_link_libraries(tenon_internals PRIVATE tenon::plugin nlohmann_json::nlohm
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM sources ${shared_sources})
-list(FILTER sources EXCLUDE REGEX "/api/src/onnx/")
+list(FILTER sources EXCLUDE REGEX "/api/src/(language|onnx|text)/")
 add_library(tenon SHARED ${sources})
 add_library(tenon::tenon ALIAS tenon)
 tenon_library_part(tenon)
@@ -46,6 +46,7 @@ endforeach()
 set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 add_subdirectory(src/onnx)
+add_subdirectory(src/text)
 
 include(LoadOnDemand)
 tenon_load_on_demand(tenon uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)
