@@ -14,9 +14,14 @@ struct Message {
 
 /// What stands around the content of a message.
 struct ChatTurn {
-    std::string before;
-    std::string after;
+    std::string before = {};
+    std::string after = {};
+    /// Whether the content loses the white space at its ends.
+    bool trim = false;
 };
+
+/// Where the system's turn stands: on its own, or as plain text at the start of a message of the user.
+enum class SystemPlace { own_turn, first_user_turn, last_user_turn };
 
 /// Special tokens go by their names, such as `<|im_start|>`.
 struct ChatFormat {
@@ -29,12 +34,9 @@ struct ChatFormat {
     std::string end_of_turn = {};
     /// The system message of a conversation that starts with none.
     std::optional<std::string> default_system = {};
-    /// Whether the system's turn stands inside the user's first one, before its content.
-    bool system_in_user = false;
-    /// Whether contents lose the white space at their ends.
-    bool trim = false;
-    /// Follows `assistant.before` in the turn that answers the last message of the user, and in no earlier one.
-    std::string last_answer_prefix = {};
+    SystemPlace system_place = SystemPlace::own_turn;
+    /// Whether the last answer opens with reasoning between `<think>` and `</think>`, which earlier ones lose.
+    bool thinks = false;
 };
 
 /// A format from Tenon's table, such as "chatml", or the one in a JSON file with ChatFormat's fields.

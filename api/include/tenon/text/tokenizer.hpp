@@ -34,7 +34,7 @@ struct EncodeBatchOptions {
     /// Longer texts lose their ends, so that this many tokens are left, the special ones included.
     std::optional<std::int64_t> max_length = {};
     bool pad_left = false;
-    /// By default the one that the tokenizer's files name, or else 0.
+    /// By default the one that the file pads with, or that of `[PAD]` or `<pad>`, or else 0.
     std::optional<std::int64_t> pad_id = {};
 };
 
