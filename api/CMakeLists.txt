@@ -7,7 +7,8 @@ find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # What the library shares with the tools and tests. It is not exported, so each links a copy.
 file(GLOB shared_sources CONFIGURE_DEPENDS src/testing/*.cpp src/data/files/gzip_stream.cpp src/data/files/input_file.cpp
-     src/data/image/formats.cpp src/data/arrays/json_form.cpp src/io/atomic_file.cpp src/io/mapped_file.cpp)
+     src/data/image/formats.cpp src/data/arrays/json_form.cpp src/io/atomic_file.cpp src/io/mapped_file.cpp
+     src/text/json_file.cpp)
 list(FILTER shared_sources EXCLUDE REGEX "/verify\\.cpp$")
 add_library(tenon_internals STATIC ${shared_sources})
 tenon_library_part(tenon_internals)

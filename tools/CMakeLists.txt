@@ -5,9 +5,10 @@ add_subdirectory(check)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
-add_library(tenon_fetch STATIC fetch.cpp http.cpp)
+add_library(tenon_fetch STATIC fetch.cpp fetch_model.cpp http.cpp)
 target_include_directories(tenon_fetch INTERFACE .)
-target_link_libraries(tenon_fetch PRIVATE tenon_internals tenon::tenon CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
+target_link_libraries(tenon_fetch PRIVATE tenon_internals tenon::tenon CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB
+                                          nlohmann_json::nlohmann_json)
 
 file(GLOB workload_sources CONFIGURE_DEPENDS workloads/*.cpp)
 add_library(tenon_workloads STATIC ${workload_sources})
@@ -17,6 +18,7 @@ target_include_directories(tenon_workloads INTERFACE workloads PRIVATE ${PROJECT
 target_link_libraries(tenon_workloads PUBLIC tenon::tenon)
 
 add_executable(tenon_command main.cpp backends.cpp bench.cpp bench_ops.cpp inspect.cpp onnx_commands.cpp)
+target_sources(tenon_command PRIVATE text_commands.cpp)
 add_executable(tenon::command ALIAS tenon_command)
 set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
 # These wait on the library, and are slow to optimise.

@@ -2,13 +2,15 @@
 
 #include <tenon/core/error.hpp>
 
-#include <openssl/sha.h>
+#include <openssl/evp.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <span>
+#include <sstream>
 
 #include "http.hpp"
 #include "io/atomic_file.hpp"
@@ -21,16 +23,27 @@ namespace fs = std::filesystem;
 /// More than gzip adds to a file, or an archive to its wanted members.
 constexpr std::size_t packaging_bytes = 1 << 20;
 
-std::string sha256_of(std::string_view bytes) {
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest);
+/// Of `start`, and then of what `rest` holds.
+std::string digest_of(const char* algorithm, std::string_view start, std::istream&& rest = std::istringstream()) {
+    const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+    const auto check = [&](int status) {
+        if (status != 1) fail("OpenSSL cannot compute ", algorithm);
+    };
+    check(EVP_DigestInit(context.get(), EVP_get_digestbyname(algorithm)));
+    check(EVP_DigestUpdate(context.get(), start.data(), start.size()));
+    for (std::string piece(1 << 16, '\0'); rest.read(piece.data(), std::ssize(piece)).gcount() > 0;)
+        check(EVP_DigestUpdate(context.get(), piece.data(), rest.gcount()));
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned size = 0;
+    check(EVP_DigestFinal(context.get(), digest, &size));
     std::string text;
-    for (const unsigned char byte : digest) text += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    for (const unsigned char byte : std::span(digest, size))
+        text += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
     return text;
 }
 
 void verify(std::string_view bytes, const Download& download) {
-    if (const std::string found = sha256_of(bytes); found != download.sha256)
+    if (const std::string found = digest_of("SHA256", bytes); found != download.sha256)
         fail("its SHA-256 is ", found, ", not ", download.sha256);
 }
 
@@ -77,15 +90,13 @@ bool is_present(const Download& download, const fs::path& folder) {
         return std::all_of(download.members.begin(), download.members.end(),
                            [&](const WantedFile& member) { return has_size(folder / member.name, member.bytes); });
     }
-    if (!has_size(unpacked_path(download, folder), download.bytes)) return false;
-    std::string bytes(download.bytes, '\0');
-    std::ifstream(unpacked_path(download, folder), std::ios::binary).read(bytes.data(), std::ssize(bytes));
-    return sha256_of(bytes) == download.sha256;
+    const fs::path path = unpacked_path(download, folder);
+    return has_size(path, download.bytes) && file_digest("SHA256", path) == download.sha256;
 }
 
 void fetch_one(const std::string& url, const Download& download, const fs::path& folder) {
     const std::string bytes = named(url, [&] {
-        std::string packed = http_get(url, download.bytes + packaging_bytes, download.name);
+        std::string packed = http_get({.url = url, .limit = download.bytes + packaging_bytes, .label = download.name});
         if (!download.members.empty()) verify(packed, download);
         std::size_t limit = packaging_bytes + (download.members.empty() ? download.bytes : 0);
         for (const WantedFile& member : download.members) limit += member.bytes;
@@ -129,10 +140,18 @@ const std::vector<Source>& known_sources() {
 
 }  // namespace
 
-void fetch(const Source& source, const std::string& folder) {
+std::string file_digest(const char* algorithm, const std::string& path, const std::string& start) {
+    return digest_of(algorithm, start, std::ifstream(path, std::ios::binary));
+}
+
+void create_folder(const std::string& folder) {
     std::error_code failure;
     fs::create_directories(folder, failure);
     if (failure) fail("cannot create the folder ", folder, ": ", failure.message());
+}
+
+void fetch(const Source& source, const std::string& folder) {
+    create_folder(folder);
     const std::string base = source.base_url + (source.base_url.ends_with('/') ? "" : "/");
     for (const Download& download : source.downloads) {
         if (!is_present(download, folder)) fetch_one(base + download.name, download, folder);
@@ -140,16 +159,28 @@ void fetch(const Source& source, const std::string& folder) {
 }
 
 int run_fetch(const FetchArguments& arguments) {
+    if (arguments.name.find('/') != std::string::npos) {
+        const std::string folder = arguments.folder.empty() ? "models/" + arguments.name : arguments.folder;
+        HubModel model{arguments.mirror, arguments.name, arguments.included};
+        if (model.hub_url.empty()) {  // A mirror is never shown the token.
+            model.hub_url = "https://huggingface.co";
+            if (const char* token = std::getenv("HF_TOKEN")) model.token = token;
+        }
+        fetch_model(model, folder);
+        std::puts(folder.c_str());
+        return 0;
+    }
+    if (!arguments.included.empty()) fail("--include is for a model, whose name is OWNER/NAME");
     std::string names;
     for (const Source& known : known_sources()) {
         names += (names.empty() ? "" : ", ") + known.name;
-        if (known.name != arguments.dataset) continue;
+        if (known.name != arguments.name) continue;
         const std::string folder = arguments.folder.empty() ? "datasets/" + known.name : arguments.folder;
         fetch({known.name, arguments.mirror.empty() ? known.base_url : arguments.mirror, known.downloads}, folder);
         std::puts(folder.c_str());
         return 0;
     }
-    fail("there is no dataset called ", arguments.dataset, ". Available: ", names);
+    fail("there is no dataset called ", arguments.name, ". Available: ", names, ", or a model's OWNER/NAME");
 }
 
 }  // namespace tenon::tools

@@ -31,12 +31,32 @@ struct Source {
 /// Downloads into `folder` whatever it lacks. A file appears there only once it is whole and has been checked.
 void fetch(const Source& source, const std::string& folder);
 
+/// A model on a server with Hugging Face's interface.
+struct HubModel {
+    std::string hub_url;
+    /// "OWNER/NAME".
+    std::string name;
+    /// Files that are wanted besides the configuration, the tokenizer and the safetensors.
+    std::vector<std::string> included = {};
+    std::string token = {};
+};
+
+/// The same for a model. A download that was cut off goes on where it stopped.
+void fetch_model(const HubModel& model, const std::string& folder);
+
+/// In hexadecimal, by an algorithm such as "SHA256", of `start` and then the file's content.
+std::string file_digest(const char* algorithm, const std::string& path, const std::string& start = {});
+
+void create_folder(const std::string& folder);
+
 struct FetchArguments {
-    std::string dataset;
-    /// `datasets/NAME` if empty.
+    /// Of a dataset or a model.
+    std::string name;
+    /// `datasets/NAME` or `models/OWNER/NAME` if empty.
     std::string folder;
     /// Replaces the source's base URL.
     std::string mirror;
+    std::vector<std::string> included;
 };
 
 /// `tenon fetch`: prints the folder last. Returns the exit status.

@@ -12,6 +12,7 @@
 #include "fetch.hpp"
 #include "inspect.hpp"
 #include "onnx_commands.hpp"
+#include "text_commands.hpp"
 #include "workloads.hpp"
 
 int main(int argc, char** argv) try {
@@ -75,10 +76,19 @@ int main(int argc, char** argv) try {
         ->excludes("--losses");
 
     tools::FetchArguments fetching;
-    CLI::App* fetch = app.add_subcommand("fetch", "Download a dataset, check it, and print its folder");
-    fetch->add_option("dataset", fetching.dataset, "mnist, fashion-mnist or cifar10")->required();
-    fetch->add_option("folder", fetching.folder, "Where it goes; by default datasets/DATASET");
-    fetch->add_option("--mirror", fetching.mirror, "The URL of another folder that has the published files");
+    CLI::App* fetch = app.add_subcommand("fetch", "Download a dataset or a model, check it, and print its folder");
+    fetch->add_option("name", fetching.name, "mnist, fashion-mnist, cifar10, or a model's OWNER/NAME")->required();
+    fetch->add_option("folder", fetching.folder, "Where it goes; by default datasets/NAME or models/OWNER/NAME");
+    fetch->add_option("--mirror", fetching.mirror, "The URL of another folder that has the dataset, or of another hub");
+    fetch->add_option("--include", fetching.included, "A further file of the model, such as onnx/model.onnx")
+        ->allow_extra_args(false);
+
+    tools::TokenizeArguments tokenizing;
+    CLI::App* tokenize = app.add_subcommand("tokenize", "Turn each line of stdin, a JSON string, into an array of ids");
+    tokenize->add_option("folder", tokenizing.folder, "A model's folder, or its tokenizer.json")->required();
+    CLI::Option* decode = tokenize->add_flag("--decode", tokenizing.decodes, "Turn arrays of ids into strings");
+    tokenize->add_flag("--chat", tokenizing.chats, "Take arrays of messages, in the model's chat format")
+        ->excludes(decode);
 
     std::string file;
     bool shows_metadata = false;
@@ -100,6 +110,7 @@ int main(int argc, char** argv) try {
     CLI11_PARSE(app, argc, argv);
     if (*run) return tools::run_model(file, inputs, outputs), 0;
     if (*inspect && tools::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
+    if (*tokenize) return tools::run_tokenize(tokenizing), 0;
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);

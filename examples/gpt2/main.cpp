@@ -4,13 +4,13 @@
 #include <tenon/models/gpt2.hpp>
 #include <tenon/optim/clip.hpp>
 #include <tenon/tenon.hpp>
+#include <tenon/text/tokenizer.hpp>
 
 #include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "../read_file.hpp"
-#include "tokenizer.hpp"
 
 using namespace tenon;
 
@@ -76,18 +76,19 @@ void save_model(const models::GPT2& model, const Arguments& arguments) {
     namespace fs = std::filesystem;
     save(model, arguments.save + "/model.safetensors", {{"format", "pt"}});
     if (fs::equivalent(arguments.folder, arguments.save)) return;
-    for (const char* name : {"/config.json", "/vocab.json", "/merges.txt"})
+    for (const char* name : {"/config.json", "/tokenizer.json"})
         fs::copy_file(arguments.folder + name, arguments.save + name, fs::copy_options::overwrite_existing);
 }
 
-void generate(const models::GPT2& model, const gpt2::Tokenizer& tokenizer, const std::vector<std::int64_t>& prompt,
-              std::int64_t end_token, const Arguments& arguments) {
+void generate(const models::GPT2& model, const Tokenizer& tokenizer, const TokenIds& prompt, std::int64_t end_token,
+              const Arguments& arguments) {
     // The cache keeps the keys and values of all earlier tokens, so each step runs the model on the newest alone.
     const NoGrad no_grad;
     const models::KeyValueCache cache = model.make_cache(1, std::ssize(prompt) + arguments.tokens);
     const auto last_logits = [&](const Tensor& tokens) { return model(tokens, cache).select(1, -1); };
     const auto step = trace(last_logits, zeros({1, 1}, {.dtype = DType::i64}));
 
+    StreamDecoder decoder(tokenizer);
     std::cout << arguments.prompt << std::flush;
     Tensor logits = last_logits(tensor(prompt).unsqueeze(0));
     for (int count = 0; count < arguments.tokens; ++count) {
@@ -95,15 +96,15 @@ void generate(const models::GPT2& model, const gpt2::Tokenizer& tokenizer, const
                                                       : argmax(logits, -1, true);
         const auto token = next.item<std::int64_t>();
         if (token == end_token) break;
-        std::cout << tokenizer.decode(token) << std::flush;
+        std::cout << decoder.push(token) << std::flush;
         logits = step(next);
     }
-    std::cout << "\n";
+    std::cout << decoder.finish() << "\n";
 }
 
 void run(const Arguments& arguments) {
     const auto config = nlohmann::json::parse(read_file(arguments.folder + "/config.json"));
-    const gpt2::Tokenizer tokenizer(arguments.folder);
+    const Tokenizer tokenizer = load_tokenizer(arguments.folder);
     const std::int64_t end_token = config.at("eos_token_id");
     const auto prompt = arguments.prompt.empty() ? std::vector{end_token} : tokenizer.encode(arguments.prompt);
     if (const std::size_t limit = config.at("n_positions"); prompt.size() + arguments.tokens > limit)
@@ -124,7 +125,7 @@ int main(int argc, char** argv) try {
     Arguments arguments;
     CLI::App app("Writes text with GPT-2, and fine-tunes it.");
     app.option_defaults()->always_capture_default();
-    app.add_option("model", arguments.folder, "A folder with config.json, model.safetensors, vocab.json and merges.txt")
+    app.add_option("model", arguments.folder, "A folder with config.json, model.safetensors and tokenizer.json")
         ->required();
     app.add_option("--prompt", arguments.prompt, "The text to continue");
     app.add_option("--tokens", arguments.tokens, "The most tokens to add")->check(CLI::Range(0, 1000000));
@@ -142,7 +143,7 @@ int main(int argc, char** argv) try {
     run(arguments);
     return 0;
 } catch (const nlohmann::json::exception& error) {
-    std::fprintf(stderr, "gpt2: config.json or vocab.json is not that of a GPT-2 model: %s\n", error.what());
+    std::fprintf(stderr, "gpt2: config.json is not that of a GPT-2 model: %s\n", error.what());
     return 1;
 } catch (const std::exception& error) {
     std::fprintf(stderr, "gpt2: %s\n", error.what());

@@ -11,6 +11,7 @@
 #include <tenon/io/safetensors.hpp>
 #include <tenon/onnx.hpp>
 #include <tenon/ops/create.hpp>
+#include <tenon/text/tokenizer.hpp>
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -74,6 +75,18 @@ inline Tensors read_shards(const std::string& path, std::size_t choice) {
     return named(path, [&] { return read_weights(index, choice); });
 }
 
+inline Tensors read_tokenizer(const std::string& path, std::size_t choice) {
+    const Tokenizer tokenizer = load_tokenizer(path);
+    return named(path, [&] {
+        const Tensor ids = tokenizer
+                               .encode_pairs({"<s> ab  aab\u00E9 b1"}, {"e\u0301\r\n\u4E16 <s>A"},
+                                             {.split_special_tokens = choice % 2 == 0, .max_length = choice % 200})
+                               .input_ids;
+        tokenizer.decode({0, 1, 2, 3, 4, 5, 6, 7});
+        return Tensors{ids};
+    });
+}
+
 inline constexpr Target targets[] = {
     {"audio", read_audio},
     {"bmp", read_image},
@@ -88,6 +101,7 @@ inline constexpr Target targets[] = {
     {"safetensors", read_weights},
     {"shards", read_shards},
     {"tiff", read_image},
+    {"tokenizer", read_tokenizer},
     {"torch", read_weights},
     {"webp", read_image},
 };

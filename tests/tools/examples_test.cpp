@@ -4,7 +4,6 @@
 #include <tenon/models/resnet.hpp>
 
 #include "shell.hpp"
-#include "tokenizer.hpp"
 
 namespace tenon::test {
 namespace {
@@ -24,9 +23,13 @@ protected:
 
     /// A vocabulary in the published form, where "Ġ" is a space and "Ã©" the two bytes of "é".
     void write_vocabulary() const {
-        folder.write("vocab.json", R"({"a": 0, "b": 1, "c": 2, "Ġ": 3, "Ċ": 4, "Ã": 5, "©": 6, "1": 7, "bc": 8, "ab": 9,
-                                       "Ġa": 10, "aÃ": 11, "a1": 12, "<|endoftext|>": 13})");
-        folder.write("merges.txt", "#version: 0.2\nb c\na b\nĠ a\na Ã\na 1\n");
+        folder.write("tokenizer.json", R"({
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "decoder": {"type": "ByteLevel"},
+            "added_tokens": [{"content": "<|endoftext|>", "special": true, "lstrip": false, "rstrip": false,
+                              "single_word": false, "normalized": false}],
+            "model": {"merges": ["b c", "a b", "Ġ a", "a Ã", "a 1"],
+                      "vocab": {"a": 0, "b": 1, "c": 2, "Ġ": 3, "Ċ": 4, "Ã": 5, "©": 6, "1": 7, "bc": 8, "ab": 9,
+                                "Ġa": 10, "aÃ": 11, "a1": 12}}})");
     }
 
     const TemporaryFolder folder;
@@ -68,18 +71,6 @@ TEST_F(Examples, ClassifyRanksAndNamesTheClasses) {
     EXPECT_EQ(shell(text_of("./classify ", folder.path(), " ", image, " --labels ", labels)).output,
               "0.7000 1 hot dog\n0.2000 0 cat\n0.1000 2 owl\n");
     expect_failure(text_of("./classify ", folder.path(), " ", labels), "it is not a PNG, JPEG");
-}
-
-TEST_F(Examples, Gpt2TokenizerMergesByRankAndWithinWords) {
-    write_vocabulary();
-    const gpt2::Tokenizer tokenizer(folder.path());
-    const std::string text = "abc  aé a1\n<|endoftext|>aé";
-    const std::vector<std::int64_t> tokens = tokenizer.encode(text);
-    EXPECT_EQ(tokens, (std::vector<std::int64_t>{0, 8, 3, 10, 5, 6, 10, 7, 4, 13, 11, 6}));
-    std::string decoded;
-    for (const std::int64_t token : tokens) decoded += tokenizer.decode(token);
-    EXPECT_EQ(decoded, text);
-    EXPECT_ERROR(tokenizer.encode("a\xFF"), "UTF-8");
 }
 
 TEST_F(Examples, Gpt2FineTunesSavesAndContinuesAPrompt) {

@@ -27,7 +27,7 @@ std::string reply_with(const std::string& body) {
     return text_of("HTTP/1.0 200 OK\r\nContent-Length: ", body.size(), "\r\n\r\n", body);
 }
 
-/// An HTTP server on a free loopback port, with a fixed reply for each path.
+/// An HTTP server on a free loopback port, with a fixed reply for each path, or for a path and a header.
 class Server {
 public:
     explicit Server(std::map<std::string, std::string> replies) : replies_(std::move(replies)) {
@@ -56,7 +56,12 @@ private:
             std::string request;
             for (char letter = 0; !request.ends_with("\r\n\r\n") && read(client, &letter, 1) == 1;) request += letter;
             ++requests;
-            const auto found = replies_.find(request.substr(4, request.find(' ', 4) - 4));
+            const std::string path = request.substr(4, request.find(' ', 4) - 4);
+            auto found = replies_.find(path);
+            for (const char* header : {"Range: bytes=3-", "Authorization: Bearer secret"}) {
+                const auto special = replies_.find(path + " " + header);
+                if (request.find(header) != std::string::npos && special != replies_.end()) found = special;
+            }
             const std::string reply = found != replies_.end() ? found->second : "HTTP/1.0 404 Not Found\r\n\r\n";
             send(client, reply.data(), reply.size(), MSG_NOSIGNAL);
         }
@@ -121,6 +126,90 @@ TEST_F(Fetch, TakesTheWantedMembersOfAnArchive) {
     tools::fetch(source, target.path());
     EXPECT_EQ(shell("cd " + target.path() + " && ls -A && cat *").output,
               "one.bin\ntwo.bin\n" + std::string(600, '1') + "22");
+}
+
+/// A hub whose model o/m has the weights "abcdef", the configuration "{}", and files that are not wanted.
+class FetchModel : public Fetch {
+protected:
+    std::map<std::string, std::string> replies(const std::string& config_name = "a config.json") const {
+        const std::string config = made_by(R"(printf 'blob 2\0{}' | sha1sum)").substr(0, 40);
+        const auto small = [&](const std::string& path) {
+            return text_of(R"({"type": "file", "size": 2, "oid": ")", config, R"(", "path": ")", path, "\"}");
+        };
+        const std::string large = R"({"type": "file", "size": 6, "path": "model.safetensors", "lfs": {"oid": ")" +
+                                  made_by("printf abcdef | sha256sum").substr(0, 64) + "\"}}";
+        return {
+            {"/api/models/o/m/tree/main", reply_with(text_of("[", small(config_name), ",", small("model.bin"), ",",
+                                                             large, R"(, {"type": "directory", "path": "onnx"}])"))},
+            {"/api/models/o/m/tree/main/onnx", reply_with("[" + small("onnx/model.onnx") + "]")},
+            {"/o/m/resolve/main/a%20config.json", reply_with("{}")},
+            {"/o/m/resolve/main/onnx/model.onnx", reply_with("{}")},
+            {weights_route, reply_with("abcdef")}};
+    }
+
+    void fetch_from(const std::map<std::string, std::string>& given, const std::string& token = "") const {
+        const Server server(given);
+        tools::fetch_model({server.url, "o/m", {}, token}, target.path());
+    }
+
+    std::string listing() const { return shell("cd " + target.path() + " && grep -r '' | LC_ALL=C sort").output; }
+
+    const std::string weights_route = "/o/m/resolve/main/model.safetensors";
+    const std::string whole = "a config.json:{}\nmodel.safetensors:abcdef\n";
+};
+
+TEST_F(FetchModel, TakesTheWantedFilesOnceAndKeepsOneThatDiffers) {
+    const Server server(replies());
+    const std::string command = text_of("./tenon fetch o/m ", target.path(), " --mirror ", server.url);
+    target.write("a config.json", "[]");
+    ASSERT_EQ(shell(command + " --include onnx/model.onnx").status, 0);
+    EXPECT_EQ(listing(), "a config.json.old:[]\n" + whole + "onnx/model.onnx:{}\n");
+    const int requests = server.requests;
+    EXPECT_EQ(shell(command).output, target.path() + "\n");
+    EXPECT_EQ(server.requests, requests + 1);
+    expect_failure(command + " --include onnx/other.onnx", "has no file");
+}
+
+TEST_F(FetchModel, GoesOnWhereItStoppedOrElseStartsAgain) {
+    const std::string rest = "HTTP/1.0 206 Partial\r\nContent-Range: bytes 3-5/6\r\nContent-Length: 3\r\n\r\ndef";
+    // What came before the cut, and then the replies to a request for the rest and for the whole.
+    const std::string cases[][3] = {{"abc", rest, "HTTP/1.0 500 No\r\n\r\n"},
+                                    {"abc", reply_with("abcdef"), reply_with("abcdef")},
+                                    {"abX", rest, reply_with("abcdef")}};
+    auto given = replies();
+    for (const auto& [start, ranged, plain] : cases) {
+        given[weights_route] = "HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\n" + start;
+        EXPECT_ERROR(fetch_from(given), "cannot download");
+        EXPECT_FALSE(fs::exists(target.path() + "/model.safetensors"));
+        given[weights_route + " Range: bytes=3-"] = ranged;
+        given[weights_route] = plain;
+        fetch_from(given);
+        EXPECT_EQ(listing(), whole);
+        fs::remove(target.path() + "/model.safetensors");
+    }
+}
+
+TEST_F(FetchModel, RefusesWrongContentAndNamesThatLeaveTheFolder) {
+    for (const std::string& name : {std::string("../a.json"), originals.path() + "/a.json", std::string("b/a.json")})
+        EXPECT_ERROR(fetch_from(replies(name)), "outside the folder");
+    EXPECT_ERROR(tools::fetch_model({"", "../m"}, target.path()), "OWNER/NAME");
+    EXPECT_TRUE(fs::is_empty(target.path()));
+    auto given = replies();
+    given[weights_route] = reply_with("abcdeX");
+    EXPECT_ERROR(fetch_from(given), "checksum");
+    EXPECT_EQ(listing(), "a config.json:{}\n");
+}
+
+TEST_F(FetchModel, ShowsItsTokenToTheHubAlone) {
+    const std::string refusal = "HTTP/1.0 401 No\r\n\r\n", with_token = " Authorization: Bearer secret";
+    const Server other({{"/file", reply_with("abcdef")}, {"/file" + with_token, refusal}});
+    auto given = replies();
+    given[weights_route] = refusal;
+    given[weights_route + with_token] = "HTTP/1.0 302 Found\r\nLocation: " + other.url + "/file\r\n\r\n";
+    const Server mirror(given);
+    expect_failure(text_of("HF_TOKEN=secret ./tenon fetch o/m ", target.path(), " --mirror ", mirror.url), "401");
+    fetch_from(given, "secret");
+    EXPECT_EQ(listing(), whole);
 }
 
 TEST_F(Fetch, GetsFashionMnistFromAMirrorOfDebiansFiles) {

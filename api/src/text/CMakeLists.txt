@@ -6,6 +6,7 @@ find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../language/*.cpp)
+list(REMOVE_ITEM sources ${shared_sources})
 add_library(tenon_text SHARED ${sources})
 tenon_library_part(tenon_text)
 set_target_properties(tenon_text PROPERTIES OUTPUT_NAME tenon-text EXPORT_NAME text VERSION ${PROJECT_VERSION} SOVERSION 2

@@ -45,6 +45,9 @@ ChatFormat chat_format(const std::string& name_or_file);
 /// The format of the model in `folder`. If it is not a known one, the error says how to give it.
 ChatFormat load_chat_format(const std::string& folder);
 
+/// Reads `[{"role": "user", "content": "Hi"}, ...]`.
+std::vector<Message> parse_messages(std::string_view json);
+
 /// Options of `encode_chat`.
 struct EncodeChatOptions {
     /// Whether to open a turn of the assistant at the end, for the model to continue.
