@@ -7,6 +7,7 @@
 #include "attention/attention_few_queries.hpp"
 #include "matmul/gemm.hpp"
 #include "packed/packed_layer.hpp"
+#include "quantized/quantized_linear.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/neighbours.hpp"
 
@@ -113,6 +114,7 @@ constexpr Entry entries[] = {
     {"cross_entropy_backward", "simd", prepare_cross_entropy_backward},
     {"attention", "few_queries", prepare_few_queries_attention, dtype_mask({DType::f32, DType::bf16, DType::f16}),
      specialised},
+    {"quantized_linear", "pairs", prepare_quantized_linear, dtype_mask({DType::f32, DType::bf16, DType::f16})},
     {"pack_weight", "direct", prepare_packed<0>},
     {"pack_weight", "winograd2", prepare_packed<2>, f32_only, specialised},
     {"pack_weight", "winograd4", prepare_packed<4>, f32_only, specialised},
@@ -155,7 +157,7 @@ bool allows_winograd() {
 }
 
 bool knows_1_1(std::string_view op) {
-    return op == "map" || op == "map_each" || op == "gather" || op == "scatter";
+    return op == "map" || op == "map_each" || op == "gather" || op == "scatter" || op == "quantized_linear";
 }
 
 /// TENON_PREFER names a variant that is asked before all others, so that tests reach it without its having to win.

@@ -19,7 +19,14 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, co
 }
 
 Tensor Embedding::operator()(const Tensor& input) const {
-    return call(input, [&](const Tensor& x) { return with_weight(x, weight); });
+    return call(input, [&](const Tensor& x) {
+        if (!is_quantized()) return with_weight(x, weight);
+        if (options_.max_norm) fail("embedding: max_norm changes the weight, which is quantised");
+        Shape shape = x.shape();
+        shape.push_back(weight_shape()[1]);
+        const Tensor ids = x.flatten();
+        return unpacked({embedding(ids, codes), embedding(ids, scales)}).reshape(shape);
+    });
 }
 
 Tensor Embedding::with_weight(const Tensor& input, const Tensor& other_weight) const {

@@ -12,14 +12,15 @@ const nn::InitOptions defaults;
 thread_local const nn::InitOptions* current = &defaults;
 
 Tensor skipped(const Shape& shape) {
-    return full(shape, NAN, {.dtype = current->dtype, .device = current->device});
+    const TensorOptions options{.dtype = current->dtype, .device = current->device};
+    return current->shapes_only ? full({}, NAN, options).expand(shape) : full(shape, NAN, options);
 }
 
 }  // namespace
 
 nn::InitScope::InitScope(const InitOptions& options)
     : options_{options.dtype ? options.dtype : current->dtype, options.device ? options.device : current->device,
-               options.skip || current->skip},
+               options.skip || options.shapes_only || current->skip, options.shapes_only || current->shapes_only},
       outer_(current) {
     if (options.dtype && !is_floating(*options.dtype))
         fail("parameters must be floating, and cannot be ", *options.dtype);

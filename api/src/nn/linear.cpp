@@ -14,7 +14,12 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
 }
 
 Tensor Linear::operator()(const Tensor& input) const {
-    return call(input, [&](const Tensor& x) { return with_weight(x, weight); });
+    return call(input, [&](const Tensor& x) {
+        if (!is_quantized()) return with_weight(x, weight);
+        if (x.dim() == 0 || x.size(-1) != weight_shape()[1])
+            fail("linear: input ", x.shape(), " does not match weight ", weight_shape(), ", which is [out, in]");
+        return quantized_linear(x, {codes, scales}, bias);
+    });
 }
 
 Tensor Linear::with_weight(const Tensor& input, const Tensor& other_weight) const {

@@ -183,7 +183,25 @@ void add_product(const Estimates& inputs, const std::vector<double>& a, const st
     }
 }
 
-void bound_matmul(const Attributes& /*attributes*/, const Estimates& inputs, Estimates& outputs) {
+/// A kernel for `quantized_linear` may round its input to 15 bits a group, and need not round its weights.
+Estimates with_quantized_slack(Estimates factors, std::size_t group) {
+    const std::vector<double> x = to_doubles(factors[0].values), weights = to_doubles(factors[1].values);
+    for (std::size_t start = 0; start < x.size(); start += group) {
+        double largest = 0;
+        for (std::size_t at = start; at < start + group; ++at) largest = std::max(largest, finite_magnitude(x[at]));
+        for (std::size_t at = start; at < start + group; ++at) factors[0].bounds[at] += largest * 0x1p-14 + 0x1p-100;
+    }
+    const Format format = format_of(factors[1].dtype);
+    for (std::size_t at = 0; at < weights.size(); ++at)
+        factors[1].bounds[at] += format.epsilon * finite_magnitude(weights[at]) + format.tiny;
+    return factors;
+}
+
+void bound_matmul(const Attributes& attributes, const Estimates& inputs, Estimates& outputs) {
+    for (const Attribute& each : attributes.all()) {
+        if (each.name == "quantized_group")
+            return bound_matmul({}, with_quantized_slack(inputs, each.integers[0]), outputs);
+    }
     const DType dtype = inputs[0].dtype;
     std::vector<double>& bounds = outputs[0].bounds;
     std::vector<double> magnitudes[2];

@@ -1,4 +1,6 @@
 // Matrix products.
+#include <tenon/ops/quantized.hpp>
+
 #include "../table.hpp"
 
 namespace tenon::check {
@@ -64,6 +66,22 @@ void sample_linear(Sampler& s) {
     s.input("input", s.floating(), shape);
     s.input("weight", s.floating(), {sizes[2], sizes[1]});
     if (s.chance(0.8)) s.input("bias", s.floating(), sizes[2]);
+}
+
+/// A few rows, as in decoding, or many, as in a prompt.
+void sample_quantized_linear(Sampler& s) {
+    if (s.chance(0.7)) s.keep_tidy();
+    const std::int64_t rows = s.chance(0.5) ? s.between(1, 5) : s.between(1, s.by_size(2, 30, 70));
+    const std::int64_t groups = s.between(1, s.by_size(1, 4, rows > 5 ? 6 : 70)),
+                       outputs = s.between(1, s.by_size(5, 40, 70));
+    const std::int64_t depth = groups * QuantizedMatrix::group_size - (s.chance(0.8) ? 0 : s.between(1, 31));
+    const bool is_wide = s.chance(0.5);
+    s.input("input", s.floating(), rows == 1 && s.chance(0.5) ? Shape(depth) : Shape(rows, depth),
+            {.specials = Specials::nan});
+    s.set("codes", is_wide ? s.tensor(DType::i8, {outputs, 32 * groups}, {.low = -128, .high = 127})
+                           : s.tensor(DType::u8, {outputs, 16 * groups}, {.low = 0, .high = 255}));
+    s.set("scales", s.tensor(DType::bf16, {outputs, groups}, {.low = -0.01, .high = 0.01, .specials = Specials::none}));
+    if (s.chance(0.3)) s.input("bias", s.floating(), outputs);
 }
 
 std::int64_t side(Sampler& s) {
@@ -178,6 +196,11 @@ constexpr Row rows[] = {
      }},
     {"linear", [](Arguments& a) -> Outputs { return linear(a.input(), a.tensor("weight"), a.optional_tensor("bias")); },
      sample_linear, layer},
+    {"quantized_linear",
+     [](Arguments& a) -> Outputs {
+         return quantized_linear(a.input(), {a.tensor("codes"), a.tensor("scales")}, a.optional_tensor("bias"));
+     },
+     sample_quantized_linear, layer},
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Trained tables of vectors.
 #pragma once
 
-#include <tenon/nn/hooks.hpp>
+#include <tenon/nn/quantize.hpp>
 #include <tenon/ops/embedding.hpp>
 
 #pragma GCC visibility push(default)
@@ -18,7 +18,7 @@ struct EmbeddingLayerOptions {
 };
 
 /// `embedding` as a layer. The weight starts standard normal, with zeros in the row `padding_idx`.
-class Embedding : public Hookable {
+class Embedding : public Quantizable {
 public:
     Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingLayerOptions& options = {});
 
@@ -33,9 +33,6 @@ public:
 
     /// The same with another weight, and without the hooks.
     Tensor with_weight(const Tensor& input, const Tensor& other_weight) const;
-
-    Parameter weight;
-    TENON_MEMBERS(weight)
 
 private:
     EmbeddingOptions options_;

@@ -12,6 +12,8 @@ struct InitOptions {
     std::optional<Device> device = {};
     /// Nothing is drawn, for weights that are about to be loaded. Those that would have been hold NaN until then.
     bool skip = false;
+    /// The same, and they take no memory, for a loader that replaces each with `set_data`.
+    bool shapes_only = false;
 };
 
 /// While it lives, this thread's new parameters and buffers go to that device, and the floating ones to that dtype.

@@ -1,7 +1,7 @@
 // The fully connected layer.
 #pragma once
 
-#include <tenon/nn/hooks.hpp>
+#include <tenon/nn/quantize.hpp>
 
 #pragma GCC visibility push(default)
 namespace tenon::nn {
@@ -14,7 +14,7 @@ struct LinearOptions {
 };
 
 /// `x @ weight.T + bias`.
-class Linear : public Hookable {
+class Linear : public Quantizable {
 public:
     Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
     Tensor operator()(const Tensor& input) const;
@@ -22,9 +22,8 @@ public:
     /// The same with another weight, and without the hooks.
     Tensor with_weight(const Tensor& input, const Tensor& other_weight) const;
 
-    Parameter weight;
     Parameter bias;
-    TENON_MEMBERS(weight, bias)
+    TENON_MEMBERS(bias)
 };
 
 }  // namespace tenon::nn
