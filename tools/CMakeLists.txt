@@ -18,9 +18,10 @@ target_include_directories(tenon_workloads INTERFACE workloads PRIVATE ${PROJECT
 target_link_libraries(tenon_workloads PUBLIC tenon::tenon)
 
 add_executable(tenon_command main.cpp backends.cpp bench.cpp bench_ops.cpp inspect.cpp onnx_commands.cpp)
-target_sources(tenon_command PRIVATE text_commands.cpp)
+target_sources(tenon_command PRIVATE language_commands.cpp text_commands.cpp)
 add_executable(tenon::command ALIAS tenon_command)
 set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
 # These wait on the library, and are slow to optimise.
-set_source_files_properties(main.cpp backends.cpp bench.cpp bench_ops.cpp onnx_commands.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp backends.cpp bench.cpp bench_ops.cpp language_commands.cpp onnx_commands.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(tenon_command PRIVATE tenon_check tenon_fetch tenon_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -11,6 +11,7 @@
 #include "check/command.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
+#include "language_commands.hpp"
 #include "onnx_commands.hpp"
 #include "text_commands.hpp"
 #include "workloads.hpp"
@@ -44,8 +45,8 @@ int main(int argc, char** argv) try {
     CLI::App* bench = app.add_subcommand("bench", "Time training steps or ops, and print a JSON line for each");
     CLI::Option_group* subject = bench->add_option_group("What to time");
     subject->require_option(1);
-    subject->add_option("workloads", timing.workloads, "Training steps, or ONNX models")
-        ->check(CLI::IsMember(tools::workload_names()) |
+    subject->add_option("workloads", timing.workloads, "Training steps, ONNX models, or the folders of language models")
+        ->check(CLI::IsMember(tools::workload_names()) | CLI::ExistingDirectory |
                 CLI::Validator(
                     [](const std::string& name) { return tools::is_onnx_path(name) ? "" : "it is no .onnx file"; },
                     "MODEL.onnx"));
@@ -74,6 +75,11 @@ int main(int argc, char** argv) try {
                      "Time nothing, and compare N steps' compiled gradients with eager ones")
         ->check(CLI::Range(1, 1000))
         ->excludes("--losses");
+    LanguageModelOptions loading;
+    Sampling sampling;
+    CLI::App* language = bench->add_option_group("For a language model");
+    tools::add_model_options(*language, loading);
+    tools::add_sampling_options(*language, sampling);
 
     tools::FetchArguments fetching;
     CLI::App* fetch = app.add_subcommand("fetch", "Download a dataset or a model, check it, and print its folder");
@@ -107,6 +113,8 @@ int main(int argc, char** argv) try {
     run->add_option("inputs", inputs, "safetensors, by the names of the model's inputs")->required();
     run->add_option("outputs", outputs, "safetensors, by the names of its outputs")->required();
 
+    tools::add_language_commands(app);
+
     CLI11_PARSE(app, argc, argv);
     if (*run) return tools::run_model(file, inputs, outputs), 0;
     if (*inspect && tools::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
@@ -115,6 +123,16 @@ int main(int argc, char** argv) try {
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
     if (*check) return check::run_command(testing);
+    if (!*bench) return 0;
+    const auto is_folder = [](const std::string& name) {
+        return std::ranges::count(tools::workload_names(), name) == 0 && !tools::is_onnx_path(name);
+    };
+    if (std::ranges::any_of(timing.workloads, is_folder)) {
+        for (const std::string& folder : timing.workloads)
+            tools::time_language_model(folder, loading, sampling, timing);
+        return 0;
+    }
+    if (language->count_all() > 0) fail("--dtype, --quantize and the options of sampling are for language models");
     if (std::ranges::any_of(timing.workloads, tools::is_onnx_path)) {
         if (inputs.empty()) fail("a model needs --inputs");
         if (!*modes) timing.modes = {"eager", "compile"};

@@ -1,4 +1,5 @@
 // Loading weights from a file of any format, or from the shards that it lists.
+#include <tenon/io/mapped_weights.hpp>
 #include <tenon/io/safetensors.hpp>
 
 #include <set>
@@ -16,6 +17,14 @@ using internal::WeightFormat;
 
 constexpr std::size_t most_shards = 10'000;
 
+using MappedFiles = std::vector<std::shared_ptr<internal::MappedFile>>;
+
+FileBytes map_file(const std::string& path, MappedFiles* mapped) {
+    FileBytes file = internal::map_file(path);
+    if (mapped != nullptr) mapped->push_back(file.file);
+    return file;
+}
+
 TensorFile read_one(const FileBytes& file, Memory memory) {
     switch (internal::weight_format_of(file.bytes)) {
         case WeightFormat::zip: return internal::read_torch_zip(file, memory);
@@ -25,7 +34,7 @@ TensorFile read_one(const FileBytes& file, Memory memory) {
     }
 }
 
-TensorFile read_shards(const std::string& path, const internal::ShardIndex& index, Memory memory) {
+TensorFile read_shards(const std::string& path, const internal::ShardIndex& index, Memory memory, MappedFiles* mapped) {
     std::set<std::string> shards;
     for (const auto& [name, shard] : index.shard_of) shards.insert(shard);
     if (shards.size() > most_shards)
@@ -35,7 +44,7 @@ TensorFile read_shards(const std::string& path, const internal::ShardIndex& inde
     TensorFile whole{{}, index.metadata};
     for (const std::string& shard : shards) {
         named(text_of(path, ": ", shard), [&] {
-            TensorFile part = read_one(internal::map_file(folder + shard), memory);
+            TensorFile part = read_one(map_file(folder + shard, mapped), memory);
             whole.metadata.merge(part.metadata);
             for (const auto& [name, tensor] : part.tensors) {
                 const auto listed = index.shard_of.find(name);
@@ -51,12 +60,12 @@ TensorFile read_shards(const std::string& path, const internal::ShardIndex& inde
     return whole;
 }
 
-TensorFile read_any(const std::string& path, Memory memory) {
+TensorFile read_any(const std::string& path, Memory memory, MappedFiles* mapped = nullptr) {
     internal::forbid_while_tracing("loading");
-    const FileBytes file = named(path, [&] { return internal::map_file(path); });
+    const FileBytes file = named(path, [&] { return map_file(path, mapped); });
     if (internal::weight_format_of(file.bytes) != WeightFormat::json)
         return named(path, [&] { return read_one(file, memory); });
-    return read_shards(path, named(path, [&] { return internal::parse_shard_index(file.bytes); }), memory);
+    return read_shards(path, named(path, [&] { return internal::parse_shard_index(file.bytes); }), memory, mapped);
 }
 
 /// What the file has in front of all of the model's names, as a training checkpoint or a wrapped model does; or
@@ -87,6 +96,20 @@ LoadReport load(nn::Module& module, const std::string& path, const LoadOptions& 
 
 TensorFile load_tensors(const std::string& path) {
     return read_any(path, Memory::own);
+}
+
+MappedWeights::MappedWeights(const std::string& path) {
+    tensors_ = read_any(path, Memory::borrowed, &files_).tensors;
+}
+
+void MappedWeights::release(const Tensor& part) const {
+    const std::string_view bytes(static_cast<const char*>(part.array().own_address()),
+                                 part.array().layout().extent_bytes());
+    for (const auto& file : files_) {
+        const std::span<const char> whole = file->bytes();
+        if (!std::less()(bytes.data(), whole.data()) && std::less()(bytes.data(), whole.data() + whole.size()))
+            file->release(bytes);
+    }
 }
 
 }  // namespace tenon
