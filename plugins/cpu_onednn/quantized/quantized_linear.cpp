@@ -24,8 +24,9 @@ public:
           // Weights come from memory, which is several times slower than the cache.
           threads_(threads_for(4.0 * static_cast<double>(rows_ * columns_ * product_.groups * group_size),
                                problem.thread_count())),
-          level_bytes_(rows_ * product_.groups * group_size * 2),
-          rounded_bytes_(level_bytes_ + round_up(rows_ * product_.groups * 4, 64) + 128) {}
+          tile_rows_(rows_ > most_rows_for_dots ? QuantizedKernels::panel_tile_rows : 1),
+ level_bytes_(round_up(rows_, tile_rows_) * product_.groups * group_size * 2),
+          rounded_bytes_(level_bytes_ + round_up(level_bytes_ / 16, 64) + 128) {}
 
     std::size_t workspace_size() const override {
         return rounded_bytes_ * (rows_ <= most_rows_for_dots ? threads_ : 1);
@@ -47,19 +48,19 @@ public:
 private:
     RoundedRows rounded(const Launch& launch, int part) const {
         std::byte* start = launch.workspace() + part * rounded_bytes_;
-        return {reinterpret_cast<std::int16_t*>(start), reinterpret_cast<float*>(start + level_bytes_)};
+        return {reinterpret_cast<std::int16_t*>(start), reinterpret_cast<float*>(start + level_bytes_), tile_rows_};
     }
 
     void multiply_by_panels(const QuantizedProduct& product, RoundedRows x) const {
         const int rounders = threads_for(static_cast<double>(4 * level_bytes_), threads_);
-        parallel(rounders, [&](int part) { kernels_.round(product, share(rows_, part, rounders), x); });
+        parallel(rounders, [&](int part) { kernels_.round(product, share(rows_, part, rounders, tile_rows_), x); });
         const std::int64_t width = kernels_.panel_columns, panels = divide_up(columns_, width);
         const std::int64_t blocks = divide_up(rows_, QuantizedKernels::panel_rows);
         parallel(threads_, [&](int part) {
             const Range tasks = share(blocks * panels, part, threads_);
             for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
                 const std::int64_t column = task % panels * width;
-                kernels_.multiply_panel(product, x, share(rows_, task / panels, blocks),
+                kernels_.multiply_panel(product, x, share(rows_, task / panels, blocks, tile_rows_),
                                         {column, std::min(column + width, columns_)});
             }
         });
@@ -70,6 +71,7 @@ private:
     std::int64_t rows_;
     std::int64_t columns_;
     int threads_;
+    std::int64_t tile_rows_;
     std::int64_t level_bytes_;
     std::int64_t rounded_bytes_;
 };

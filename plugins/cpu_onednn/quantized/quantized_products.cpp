@@ -45,64 +45,84 @@ HWY_INLINE Words levels_of(Words codes) {
     return hn::BitCast(words, hn::TableLookupBytes(levels, hn::And(hn::BitCast(bytes, codes), hn::Set(bytes, 15))));
 }
 
+/// Each half of a vector holds one half of the group, so that no shuffle has to cross between them.
 template <class T>
 HWY_INLINE float round_group(const T* x, std::int16_t* levels) {
+    const hn::FixedTag<float, 4> quarter;
     hn::Vec<decltype(floats)> parts[4];
     Words largest = hn::Zero(words);
     HWY_UNROLL(4)
     for (int at = 0; at < 4; ++at) {
-        parts[at] = load_widened(floats, x + 8 * at);
+        parts[at] = hn::Combine(floats, load_widened(quarter, x + 4 * at + 16), load_widened(quarter, x + 4 * at));
         largest = hn::Max(largest, hn::BitCast(words, hn::Abs(parts[at])));  // as integers, NaN is the largest
     }
     const std::int32_t exponent = hn::GetLane(hn::MaxOfLanes(words, largest)) >> 23;
     const bool is_negligible = exponent < 27;
     const auto factor = hn::BitCast(floats, hn::Set(words, is_negligible ? 0 : (267 - exponent) << 23));
+    // After this addition, the low bits of a float are the nearest integer.
     const auto rounded = [&](auto part) HWY_ATTR {
-        const Words nearest = hn::NearestInt(hn::Mul(part, factor));
-        return hn::Clamp(nearest, hn::Set(words, -16383), hn::Set(words, 16383));
+        const auto nearest = hn::BitCast(shorts, hn::MulAdd(part, factor, hn::Set(floats, 0x1.8p23F)));
+        alignas(16) static constexpr std::uint8_t evens_first[16] = {0, 1, 8, 9, 4, 5, 12, 13};
+        return hn::BitCast(words, hn::TableLookupBytes(hn::Max(nearest, hn::Set(shorts, -16383)), hn::LoadDup128(bytes, evens_first)));
     };
-    const auto pack = [&](Words low, Words high, std::int16_t* to) HWY_ATTR {
-        const hn::Half<std::remove_const_t<decltype(shorts)>> half;
-        hn::StoreU(hn::Combine(shorts, hn::DemoteTo(half, high), hn::DemoteTo(half, low)), shorts, to);
-    };
-    const Words a = rounded(parts[0]), b = rounded(parts[1]), c = rounded(parts[2]), d = rounded(parts[3]);
-    pack(hn::ConcatEven(words, b, a), hn::ConcatEven(words, d, c), levels);
-    pack(hn::ConcatOdd(words, b, a), hn::ConcatOdd(words, d, c), levels + 16);
+    const Words first = hn::InterleaveLower(words, rounded(parts[0]), rounded(parts[2]));
+    const Words second = hn::InterleaveLower(words, rounded(parts[1]), rounded(parts[3]));
+    hn::StoreU(hn::BitCast(shorts, hn::InterleaveLower(words, first, second)), shorts, levels);
+    hn::StoreU(hn::BitCast(shorts, hn::InterleaveUpper(words, first, second)), shorts, levels + 16);
     return exponent == 255 ? NAN : is_negligible ? 0 : std::bit_cast<float>((exponent - 13) << 23);
 }
 
 HWY_FLATTEN void round_rows(const QuantizedProduct& product, Range rows, RoundedRows rounded) {
+    const std::int64_t groups = product.groups, tile = rounded.tile_rows;
     visit_f32_or_half(product.type, [&]<class T>(T) HWY_ATTR {
         for (std::int64_t row = rows.begin; row < rows.end; ++row) {
             const T* x = static_cast<const T*>(product.x) + row * product.x_step;
-            for (std::int64_t group = 0, at = row * product.groups; group < product.groups; ++group, ++at)
+            std::int64_t at = row / tile * tile * groups + row % tile;
+            for (std::int64_t group = 0; group < groups; ++group, at += tile)
                 rounded.scales[at] = round_group(x + group * group_size, rounded.levels + at * group_size);
         }
     });
 }
 
 HWY_INLINE void store_results(const QuantizedProduct& product, std::int64_t row, Range columns, const float* results) {
-    visit_f32_or_half(product.type, [&]<class T>(T) {
+    visit_f32_or_half(product.type, [&]<class T>(T) HWY_ATTR {
         T* y = static_cast<T*>(product.y) + row * product.y_step + columns.begin;
-        for (std::int64_t at = 0; at < columns.size(); ++at) y[at] = static_cast<T>(results[at]);
+        std::int64_t at = 0;
+        if constexpr (std::is_same_v<T, float>) {
+            for (; at + 8 <= columns.size(); at += 8) hn::StoreU(hn::LoadU(floats, results + at), floats, y + at);
+        }
+        for (; at < columns.size(); ++at) y[at] = static_cast<T>(results[at]);
     });
 }
 
 constexpr int dot_columns = 4;
-constexpr std::int64_t dot_groups = 64;
-/// How far the weights are fetched ahead.
+/// Scales are prepared for a block of so many weight rows and groups at a time.
+constexpr std::int64_t block_columns = 16;
+constexpr std::int64_t block_groups = 128;
+/// How far the weights are fetched ahead, at least.
 constexpr std::int64_t bytes_ahead = 2048;
 
-/// The scales of a weight row times those of x, and by 2^-8, since dots take levels as the high byte of 16 bits.
-HWY_INLINE void combine_scales(const BFloat16* weight, const float* x, std::int64_t count, float* factors) {
-    for (std::int64_t next = 0; next < count && count >= 8; next += 8) {
-        const std::int64_t at = std::min(next, count - 8);
-        const auto both = hn::Mul(load_widened(floats, weight + at), hn::LoadU(floats, x + at));
-        hn::StoreU(both, floats, factors + at);
+/// For each column and group of a block, the weight's scale times that of x.
+using Factors = float[block_columns][block_groups + 8];
+
+HWY_INLINE void combine_scales(const QuantizedProduct& product, const float* x, Range columns, Range groups, Factors& factors) {
+    const BFloat16* first = product.scales + columns.begin * product.groups;
+    const std::int64_t count = groups.size(), step = product.groups;
+    for (std::int64_t next = 0; next < count; next += count < 8 ? 1 : 8) {
+        const std::int64_t at = count < 8 ? next : std::min(next, count - 8), group = groups.begin + at;
+        if (count < 8) {
+            for (std::int64_t column = 0; column < columns.size(); ++column)
+                factors[column][at] = static_cast<float>(first[column * step + group]) * x[group];
+            continue;
+        }
+        const auto of_x = hn::LoadU(floats, x + group);
+        HWY_UNROLL(4)
+        for (std::int64_t column = 0; column < columns.size(); ++column)
+            hn::StoreU(hn::Mul(load_widened(floats, first + column * step + group), of_x), floats, factors[column] + at);
     }
-    for (std::int64_t at = 0; at < count && count < 8; ++at) factors[at] = static_cast<float>(weight[at]) * x[at];
 }
 
+/// 256 times the sums of products, since a level is taken as the high byte of 16 bits.
 template <int group_bytes>
 HWY_INLINE Words dot_group(const std::uint8_t* codes, Words evens, Words odds) {
     Words levels;
@@ -117,54 +137,63 @@ HWY_INLINE Words dot_group(const std::uint8_t* codes, Words evens, Words odds) {
     return add_pair_products(add_pair_products(hn::Zero(words), even_levels, evens), odd_levels, odds);
 }
 
-template <int group_bytes>
-HWY_INLINE void multiply_dot_tile(const QuantizedProduct& product, RoundedRows x, std::int64_t row, Range columns) {
-    const std::int64_t groups = product.groups;
-    std::int64_t starts[dot_columns];
+/// Adds to `results`. `codes` is the first of `columns` weight rows that are `step` groups apart.
+template <int group_bytes, int columns>
+HWY_INLINE void multiply_dot_tile(const std::uint8_t* codes, std::int64_t step, std::int64_t count, const std::int16_t* x,
+                                  const float (*factors)[block_groups + 8], const std::uint8_t* coming, float* results) {
     hn::Vec<decltype(floats)> sums[dot_columns];
     HWY_UNROLL(4)
-    for (int at = 0; at < dot_columns; ++at) {
-        starts[at] = std::min(columns.begin + at, columns.end - 1) * groups;
-        sums[at] = hn::Zero(floats);
-    }
-    const std::uint8_t* coming =
-        product.codes + starts[0] * group_bytes + std::max(bytes_ahead, dot_columns * groups * group_bytes);
-    for (std::int64_t first = 0; first < groups; first += dot_groups) {
-        const std::int64_t count = std::min(dot_groups, groups - first);
-        float factors[dot_columns][dot_groups];
+    for (auto& sum : sums) sum = hn::Zero(floats);
+    for (std::int64_t group = 0; group < count; ++group) {
+        HWY_UNROLL(2)
+        for (int line = 0; line < columns * group_bytes; line += 64) __builtin_prefetch(coming + group * columns * group_bytes + line);
+        const Words evens = hn::BitCast(words, hn::LoadU(shorts, x + group * group_size));
+        const Words odds = hn::BitCast(words, hn::LoadU(shorts, x + group * group_size + 16));
         HWY_UNROLL(4)
-        for (int at = 0; at < dot_columns; ++at)
-            combine_scales(product.scales + starts[at] + first, x.scales + row * groups + first, count, factors[at]);
-        for (std::int64_t at = 0; at < dot_columns * count; at += 32)
-            __builtin_prefetch(product.scales + starts[0] + dot_columns * (4 * groups + first) + at);
-        const auto* levels = reinterpret_cast<const std::int32_t*>(x.levels + (row * groups + first) * group_size);
-        for (std::int64_t group = 0; group < count; ++group, coming += dot_columns * group_bytes) {
-            for (int line = 0; line < dot_columns * group_bytes; line += 64) __builtin_prefetch(coming + line);
-            const Words evens = hn::LoadU(words, levels + 16 * group), odds = hn::LoadU(words, levels + 16 * group + 8);
-            HWY_UNROLL(4)
-            for (int at = 0; at < dot_columns; ++at) {
-                const Words dots =
-                    dot_group<group_bytes>(product.codes + (starts[at] + first + group) * group_bytes, evens, odds);
-                sums[at] = hn::MulAdd(hn::ConvertTo(floats, dots), hn::Set(floats, factors[at][group]), sums[at]);
-            }
+        for (int at = 0; at < columns; ++at) {
+            const Words dots = dot_group<group_bytes>(codes + (at * step + group) * group_bytes, evens, odds);
+            sums[at] = hn::MulAdd(hn::ConvertTo(floats, dots), hn::Set(floats, factors[at][group]), sums[at]);
         }
     }
     const auto fold = [](auto a, auto b) HWY_ATTR {
         return hn::Add(hn::InterleaveLower(floats, a, b), hn::InterleaveUpper(floats, a, b));
     };
     const auto halves = fold(fold(sums[0], sums[2]), fold(sums[1], sums[3]));
-    float results[8];
-    hn::StoreU(hn::Mul(hn::Add(halves, hn::SwapAdjacentBlocks(halves)), hn::Set(floats, 0x1p-8F)), floats, results);
+    const hn::FixedTag<float, 4> quarter;
+    const auto totals = hn::Add(hn::LowerHalf(quarter, halves), hn::UpperHalf(quarter, halves));
+    hn::StoreU(hn::MulAdd(totals, hn::Set(quarter, 0x1p-8F), hn::LoadU(quarter, results)), quarter, results);
+}
+
+template <int group_bytes>
+HWY_NOINLINE HWY_FLATTEN void multiply_dot_block(const QuantizedProduct& product, RoundedRows x, std::int64_t row, Range columns) {
+    const std::int64_t step = product.groups, ahead = std::max(bytes_ahead, dot_columns * step * group_bytes);
+    for (std::int64_t at = 0; at < block_columns * step; at += 32) __builtin_prefetch(product.scales + columns.end * step + at);
+    Factors factors;
+    float results[block_columns + dot_columns] = {};
+    for (std::int64_t first = 0; first < step; first += block_groups) {
+        const std::int64_t count = std::min(block_groups, step - first);
+        combine_scales(product, x.scales + row * step, columns, {first, first + count}, factors);
+        const std::int16_t* levels = x.levels + (row * step + first) * group_size;
+        for (std::int64_t at = 0; at < columns.size();) {
+            const std::uint8_t* codes = product.codes + ((columns.begin + at) * step + first) * group_bytes;
+            const std::uint8_t* coming = codes + ahead + (dot_columns - 1) * first * group_bytes;
+            if (at + dot_columns <= columns.size()) {
+                multiply_dot_tile<group_bytes, dot_columns>(codes, step, count, levels, factors + at, coming, results + at);
+                at += dot_columns;
+            } else {
+                multiply_dot_tile<group_bytes, 1>(codes, step, count, levels, factors + at, coming, results + at);
+                ++at;
+            }
+        }
+    }
     store_results(product, row, columns, results);
 }
 
-HWY_FLATTEN void multiply_dots(const QuantizedProduct& given, RoundedRows x, Range rows, Range columns) {
-    const QuantizedProduct product = given;
-    for (std::int64_t column = columns.begin; column < columns.end; column += dot_columns) {
-        const Range tile{column, std::min(column + dot_columns, columns.end)};
+void multiply_dots(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns) {
+    for (std::int64_t column = columns.begin; column < columns.end; column += block_columns) {
+        const Range block{column, std::min(column + block_columns, columns.end)};
         for (std::int64_t row = rows.begin; row < rows.end; ++row)
-            product.has_4_bits ? multiply_dot_tile<16>(product, x, row, tile)
-                               : multiply_dot_tile<32>(product, x, row, tile);
+            (product.has_4_bits ? multiply_dot_block<16> : multiply_dot_block<32>)(product, x, row, block);
     }
 }
 
@@ -173,7 +202,7 @@ using WideFloats = hn::CappedTag<float, 16>;
 constexpr std::int64_t lanes = hn::MaxLanes(WideWords());
 constexpr std::int64_t panel_columns = 2 * lanes;
 constexpr std::int64_t panel_groups = 24 * 8 / lanes;
-constexpr int tile_rows = 6;
+constexpr int tile_rows = QuantizedKernels::panel_tile_rows;
 
 /// One group of a panel's weight rows. Its pairs of levels are in the order of a group of x.
 struct alignas(64) PanelGroup {
@@ -225,14 +254,14 @@ HWY_INLINE void pack_panel(const QuantizedProduct& product, Range columns, Range
     }
 }
 
-/// Adds to `sums`. `x` starts at the tile's first row and group, and has `step` groups in a row.
+/// Adds to `sums`. `x` starts at the tile's first row and group.
 template <int rows>
-HWY_NOINLINE void multiply_tile(const PanelGroup* panel, std::int64_t groups, RoundedRows x, std::int64_t step,
+HWY_NOINLINE void multiply_tile(const PanelGroup* panel, std::int64_t groups, RoundedRows x,
                                 float (*sums)[panel_columns]) {
     const WideWords d;
     const WideFloats reals;
     for (std::int64_t group = 0; group < groups; ++group) {
-        const auto* pairs = reinterpret_cast<const std::int32_t*>(x.levels + group * group_size);
+        const auto* pairs = reinterpret_cast<const std::int32_t*>(x.levels + group * tile_rows * group_size);
         hn::Vec<WideWords> dots[rows][2];
         HWY_UNROLL(6)
         for (int row = 0; row < rows; ++row) dots[row][0] = dots[row][1] = hn::Zero(d);
@@ -242,7 +271,7 @@ HWY_NOINLINE void multiply_tile(const PanelGroup* panel, std::int64_t groups, Ro
                        right = hn::Load(d, panel[group].pairs[pair] + lanes);
             HWY_UNROLL(6)
             for (int row = 0; row < rows; ++row) {
-                const auto repeated = hn::Set(d, pairs[row * step * 16 + pair]);
+                const auto repeated = hn::Set(d, pairs[row * 16 + pair]);
                 dots[row][0] = add_pair_products(dots[row][0], left, repeated);
                 dots[row][1] = add_pair_products(dots[row][1], right, repeated);
                 // Or the compiler reorders the integer sums, and runs out of registers.
@@ -253,7 +282,7 @@ HWY_NOINLINE void multiply_tile(const PanelGroup* panel, std::int64_t groups, Ro
         for (int at = 0; at < 2 * rows; ++at) {
             float* sum = sums[at / 2] + at % 2 * lanes;
             const auto factors = hn::Mul(hn::Load(reals, panel[group].scales + at % 2 * lanes),
-                                         hn::Set(reals, x.scales[at / 2 * step + group]));
+                                         hn::Set(reals, x.scales[group * tile_rows + at / 2]));
             hn::Store(hn::MulAdd(hn::ConvertTo(reals, dots[at / 2][at % 2]), factors, hn::Load(reals, sum)), reals,
                       sum);
         }
@@ -273,8 +302,8 @@ void multiply_panel(const QuantizedProduct& product, RoundedRows x, Range rows, 
                            : pack_panel<32>(product, columns, groups, panel);
         for (std::int64_t row = rows.begin; row < rows.end; row += tile_rows) {
             const std::int64_t count = std::min<std::int64_t>(tile_rows, rows.end - row),
-                               start = row * product.groups + groups.begin;
-            tiles[count - 1](panel, groups.size(), {x.levels + start * group_size, x.scales + start}, product.groups,
+                               start = row * product.groups + groups.begin * tile_rows;
+            tiles[count - 1](panel, groups.size(), {x.levels + start * group_size, x.scales + start, tile_rows},
                              sums + (row - rows.begin));
             for (std::int64_t at = row; at < row + count && block + 1 == blocks; ++at)
                 store_results(product, at, columns, sums[at - rows.begin]);

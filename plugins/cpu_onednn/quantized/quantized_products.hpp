@@ -15,6 +15,8 @@ inline constexpr std::int64_t group_size = 32;
 struct RoundedRows {
     std::int16_t* levels;
     float* scales;
+    /// Both are `[tile][group][row of the tile]`.
+    std::int64_t tile_rows;
 };
 
 /// `y[rows, columns] = x[rows, 32 groups] weight[columns, 32 groups]^T`. Steps are in elements.
@@ -34,11 +36,13 @@ struct QuantizedProduct {
 struct QuantizedKernels {
     /// The most that one call of `multiply_panel` takes.
     static constexpr std::int64_t panel_rows = 264;
+    static constexpr std::int64_t panel_tile_rows = 6;
     std::int64_t panel_columns;
 
     void (*round)(const QuantizedProduct& product, Range rows, RoundedRows rounded);
-    /// For a row or two.
+    /// For a row or two, in tiles of one.
     void (*multiply_dots)(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns);
+    /// `rows` starts with a tile.
     void (*multiply_panel)(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns);
 };
 
