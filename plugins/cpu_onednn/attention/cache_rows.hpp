@@ -1,4 +1,4 @@
-// The two products of attention for one query, which read each row of a key-value cache once.
+// The two products of attention for a few queries, which read each row of a key-value cache once.
 #pragma once
 
 #include <tenon/plugin/dtype.hpp>
@@ -13,12 +13,17 @@ struct CacheRows {
     std::int64_t width;
 };
 
+/// For each query, its scores, its features or its result.
+inline constexpr std::int64_t query_row_length = 256;
+using QueryRow = float[query_row_length];
+
 struct CacheKernels {
     std::int64_t lanes;
-    /// Writes the query's product with each key, and meanwhile prefetches as many values.
-    void (*score)(const float* query, const CacheRows& keys, const CacheRows& values, float* products);
-    /// Adds each value, times its weight, to `result`.
-    void (*blend)(const float* weights, const CacheRows& values, float* result);
+    /// Writes each query's product with each key, and meanwhile prefetches as many values.
+    void (*score)(const QueryRow* queries, int count, const CacheRows& keys, const CacheRows& values,
+                  QueryRow* products);
+    /// Adds each value, times its weights, to the results.
+    void (*blend)(const QueryRow* weights, int count, const CacheRows& values, QueryRow* results);
 };
 
 /// For a cache of f32, bf16 or f16.

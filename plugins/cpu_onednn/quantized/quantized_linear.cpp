@@ -25,7 +25,7 @@ public:
           threads_(threads_for(4.0 * static_cast<double>(rows_ * columns_ * product_.groups * group_size),
                                problem.thread_count())),
           tile_rows_(rows_ > most_rows_for_dots ? QuantizedKernels::panel_tile_rows : 1),
- level_bytes_(round_up(rows_, tile_rows_) * product_.groups * group_size * 2),
+          level_bytes_(round_up(rows_, tile_rows_) * product_.groups * group_size * 2),
           rounded_bytes_(level_bytes_ + round_up(level_bytes_ / 16, 64) + 128) {}
 
     std::size_t workspace_size() const override {

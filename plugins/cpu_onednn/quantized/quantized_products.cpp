@@ -63,7 +63,8 @@ HWY_INLINE float round_group(const T* x, std::int16_t* levels) {
     const auto rounded = [&](auto part) HWY_ATTR {
         const auto nearest = hn::BitCast(shorts, hn::MulAdd(part, factor, hn::Set(floats, 0x1.8p23F)));
         alignas(16) static constexpr std::uint8_t evens_first[16] = {0, 1, 8, 9, 4, 5, 12, 13};
-        return hn::BitCast(words, hn::TableLookupBytes(hn::Max(nearest, hn::Set(shorts, -16383)), hn::LoadDup128(bytes, evens_first)));
+        return hn::BitCast(
+            words, hn::TableLookupBytes(hn::Max(nearest, hn::Set(shorts, -16383)), hn::LoadDup128(bytes, evens_first)));
     };
     const Words first = hn::InterleaveLower(words, rounded(parts[0]), rounded(parts[2]));
     const Words second = hn::InterleaveLower(words, rounded(parts[1]), rounded(parts[3]));
@@ -105,7 +106,8 @@ constexpr std::int64_t bytes_ahead = 2048;
 /// For each column and group of a block, the weight's scale times that of x.
 using Factors = float[block_columns][block_groups + 8];
 
-HWY_INLINE void combine_scales(const QuantizedProduct& product, const float* x, Range columns, Range groups, Factors& factors) {
+HWY_INLINE void combine_scales(const QuantizedProduct& product, const float* x, Range columns, Range groups,
+                               Factors& factors) {
     const BFloat16* first = product.scales + columns.begin * product.groups;
     const std::int64_t count = groups.size(), step = product.groups;
     for (std::int64_t next = 0; next < count; next += count < 8 ? 1 : 8) {
@@ -118,7 +120,8 @@ HWY_INLINE void combine_scales(const QuantizedProduct& product, const float* x, 
         const auto of_x = hn::LoadU(floats, x + group);
         HWY_UNROLL(4)
         for (std::int64_t column = 0; column < columns.size(); ++column)
-            hn::StoreU(hn::Mul(load_widened(floats, first + column * step + group), of_x), floats, factors[column] + at);
+            hn::StoreU(hn::Mul(load_widened(floats, first + column * step + group), of_x), floats,
+                       factors[column] + at);
     }
 }
 
@@ -139,14 +142,16 @@ HWY_INLINE Words dot_group(const std::uint8_t* codes, Words evens, Words odds) {
 
 /// Adds to `results`. `codes` is the first of `columns` weight rows that are `step` groups apart.
 template <int group_bytes, int columns>
-HWY_INLINE void multiply_dot_tile(const std::uint8_t* codes, std::int64_t step, std::int64_t count, const std::int16_t* x,
-                                  const float (*factors)[block_groups + 8], const std::uint8_t* coming, float* results) {
+HWY_INLINE void multiply_dot_tile(const std::uint8_t* codes, std::int64_t step, std::int64_t count,
+                                  const std::int16_t* x, const float (*factors)[block_groups + 8],
+                                  const std::uint8_t* coming, float* results) {
     hn::Vec<decltype(floats)> sums[dot_columns];
     HWY_UNROLL(4)
     for (auto& sum : sums) sum = hn::Zero(floats);
     for (std::int64_t group = 0; group < count; ++group) {
         HWY_UNROLL(2)
-        for (int line = 0; line < columns * group_bytes; line += 64) __builtin_prefetch(coming + group * columns * group_bytes + line);
+        for (int line = 0; line < columns * group_bytes; line += 64)
+            __builtin_prefetch(coming + group * columns * group_bytes + line);
         const Words evens = hn::BitCast(words, hn::LoadU(shorts, x + group * group_size));
         const Words odds = hn::BitCast(words, hn::LoadU(shorts, x + group * group_size + 16));
         HWY_UNROLL(4)
@@ -165,9 +170,11 @@ HWY_INLINE void multiply_dot_tile(const std::uint8_t* codes, std::int64_t step, 
 }
 
 template <int group_bytes>
-HWY_NOINLINE HWY_FLATTEN void multiply_dot_block(const QuantizedProduct& product, RoundedRows x, std::int64_t row, Range columns) {
+HWY_NOINLINE HWY_FLATTEN void multiply_dot_block(const QuantizedProduct& product, RoundedRows x, std::int64_t row,
+                                                 Range columns) {
     const std::int64_t step = product.groups, ahead = std::max(bytes_ahead, dot_columns * step * group_bytes);
-    for (std::int64_t at = 0; at < block_columns * step; at += 32) __builtin_prefetch(product.scales + columns.end * step + at);
+    for (std::int64_t at = 0; at < block_columns * step; at += 32)
+        __builtin_prefetch(product.scales + columns.end * step + at);
     Factors factors;
     float results[block_columns + dot_columns] = {};
     for (std::int64_t first = 0; first < step; first += block_groups) {
@@ -178,7 +185,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_dot_block(const QuantizedProduct& product
             const std::uint8_t* codes = product.codes + ((columns.begin + at) * step + first) * group_bytes;
             const std::uint8_t* coming = codes + ahead + (dot_columns - 1) * first * group_bytes;
             if (at + dot_columns <= columns.size()) {
-                multiply_dot_tile<group_bytes, dot_columns>(codes, step, count, levels, factors + at, coming, results + at);
+                multiply_dot_tile<group_bytes, dot_columns>(codes, step, count, levels, factors + at, coming,
+                                                            results + at);
                 at += dot_columns;
             } else {
                 multiply_dot_tile<group_bytes, 1>(codes, step, count, levels, factors + at, coming, results + at);

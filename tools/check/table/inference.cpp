@@ -72,7 +72,7 @@ void sample_packed_layer(Sampler& s) {
 /// One query or a few, with a mask that hides the unused end of the cache and some keys before it.
 void sample_cached_attention(Sampler& s) {
     s.keep_tidy();
-    const std::int64_t batch = s.between(1, 2), heads = s.between(1, 3), queries = s.pick({1, 1, 3});
+    const std::int64_t batch = s.between(1, 2), heads = s.between(1, 3), queries = s.pick({1, 1, 3, 4, 8});
     const DType type = s.pick({DType::f32, DType::f32, DType::bf16, DType::f16});
     const std::int64_t keys = s.between(1, s.by_size(9, 600, 600));
     std::vector<Array> inputs;
