@@ -89,13 +89,6 @@ int main(int argc, char** argv) try {
     fetch->add_option("--include", fetching.included, "A further file of the model, such as onnx/model.onnx")
         ->allow_extra_args(false);
 
-    tools::TokenizeArguments tokenizing;
-    CLI::App* tokenize = app.add_subcommand("tokenize", "Turn each line of stdin, a JSON string, into an array of ids");
-    tokenize->add_option("folder", tokenizing.folder, "A model's folder, or its tokenizer.json")->required();
-    CLI::Option* decode = tokenize->add_flag("--decode", tokenizing.decodes, "Turn arrays of ids into strings");
-    tokenize->add_flag("--chat", tokenizing.chats, "Take arrays of messages, in the model's chat format")
-        ->excludes(decode);
-
     std::string file;
     bool shows_metadata = false;
     CLI::App* inspect = app.add_subcommand("inspect", "Print the name, dtype, shape and sum of each tensor in a file");
@@ -114,11 +107,11 @@ int main(int argc, char** argv) try {
     run->add_option("outputs", outputs, "safetensors, by the names of its outputs")->required();
 
     tools::add_language_commands(app);
+    tools::add_text_commands(app);
 
     CLI11_PARSE(app, argc, argv);
     if (*run) return tools::run_model(file, inputs, outputs), 0;
     if (*inspect && tools::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
-    if (*tokenize) return tools::run_tokenize(tokenizing), 0;
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);

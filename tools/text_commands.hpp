@@ -1,17 +1,13 @@
-// The commands for tokens and conversations.
+// The commands tokenize, chat and finetune.
 #pragma once
 
-#include <string>
+namespace CLI {
+class App;
+}  // namespace CLI
 
 namespace tenon::tools {
 
-struct TokenizeArguments {
-    std::string folder;
-    bool decodes = false;
-    bool chats = false;
-};
-
-/// `tenon tokenize`: answers each line of stdin with one on stdout.
-void run_tokenize(const TokenizeArguments& arguments);
+/// Each runs while `app` parses.
+void add_text_commands(CLI::App& app);
 
 }  // namespace tenon::tools

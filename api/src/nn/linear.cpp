@@ -18,12 +18,14 @@ Tensor Linear::operator()(const Tensor& input) const {
         if (!is_quantized()) return with_weight(x, weight);
         if (x.dim() == 0 || x.size(-1) != weight_shape()[1])
             fail("linear: input ", x.shape(), " does not match weight ", weight_shape(), ", which is [out, in]");
-        return quantized_linear(x, {codes, scales}, bias);
+        const Tensor output = quantized_linear(x, {codes, scales}, bias);
+        return lora ? (*lora)(x, output) : output;
     });
 }
 
 Tensor Linear::with_weight(const Tensor& input, const Tensor& other_weight) const {
-    return linear(input, other_weight, bias);
+    const Tensor output = linear(input, other_weight, bias);
+    return lora ? (*lora)(input, output) : output;
 }
 
 }  // namespace tenon::nn

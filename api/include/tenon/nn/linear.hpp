@@ -13,6 +13,17 @@ struct LinearOptions {
     std::optional<Device> device = {};
 };
 
+/// What `add_lora` gives a Linear: `B @ A * alpha / rank` is added to its weight, with `A` of `[rank, in]`.
+struct LowRankUpdate : Module {
+    /// Adds its share to the layer's `output`.
+    Tensor operator()(const Tensor& input, const Tensor& output) const;
+
+    double alpha = 1;
+    double dropout = 0;
+    Parameter A, B;
+    TENON_MEMBERS(A, B)
+};
+
 /// `x @ weight.T + bias`.
 class Linear : public Quantizable {
 public:
@@ -23,7 +34,8 @@ public:
     Tensor with_weight(const Tensor& input, const Tensor& other_weight) const;
 
     Parameter bias;
-    TENON_MEMBERS(bias)
+    std::optional<LowRankUpdate> lora;
+    TENON_MEMBERS(bias, lora)
 };
 
 }  // namespace tenon::nn

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <filesystem>
 
+#include "../fingerprint.hpp"
 #include "../json_file.hpp"
 #include "../pattern.hpp"
 #include "data/files/input_file.hpp"
@@ -91,12 +92,6 @@ std::string how_to_give_one() {
     return "Give --chat-format, or chat_format() in C++, one of " + names + "or a JSON file as docs/text.md describes";
 }
 
-std::uint64_t fnv1a(std::string_view text) {
-    std::uint64_t hash = 0xCBF29CE484222325;
-    for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001B3;
-    return hash;
-}
-
 std::string replaced(std::string_view source, const std::string& from, std::string_view to) {
     return text::Pattern::from_json({{"String", from}}).replace(source, to);
 }
@@ -114,8 +109,10 @@ std::optional<ChatFormat> recognise(std::string source) {
         system = source.substr(match->begin, match->end - match->begin);
         source = replaced(source, *system, "");
     }
+    text::Fingerprint fingerprint;
+    fingerprint.add_bytes(source);
     for (KnownFormat& known : known_formats()) {
-        if (std::ranges::count(known.fingerprints, fnv1a(source)) == 0) continue;
+        if (std::ranges::count(known.fingerprints, fingerprint.value) == 0) continue;
         if (system) known.format.default_system = system;
         return known.format;
     }

@@ -8,7 +8,7 @@
 
 #include "fetch.hpp"
 #include "http.hpp"
-#include "printable.hpp"
+#include "../printable.hpp"
 #include "text/json_file.hpp"
 
 namespace tenon::tools {

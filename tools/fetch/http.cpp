@@ -8,7 +8,7 @@
 #include <memory>
 #include <optional>
 
-#include "printable.hpp"
+#include "../printable.hpp"
 
 namespace tenon::tools {
 namespace {
