@@ -81,8 +81,9 @@ TEST(Environment, DebugLogShowsEachKernelAndLoadsNoGpuPluginForTheCpu) {
 TEST(Libraries, LinkOnlyWhatTheirLayerAllows) {
     const std::string library = shell("ldd ../lib/libtenon.so").output;
     EXPECT_HOLDS(library, "libc.so");
-    for (const char* name : {"libcu", "libnv", "dnnl", "blas", "gomp", "spdlog", "fmt", "boost"})
+    for (const char* name : {"libcu", "libnv", "dnnl", "blas", "gomp", "spdlog", "fmt", "boost", "pcre2", "utf8proc"})
         EXPECT_LACKS(library, name);
+    EXPECT_LACKS(shell("ldd ./sample").output, "libtenon-text");
     EXPECT_LACKS(shell("ldd ../lib/libtenon_*.so").output, "libtenon.so");
     for (const char* name : {"cudnn", "cublas"}) EXPECT_LACKS(shell("ldd ../lib/libtenon_cuda_custom.so").output, name);
 }

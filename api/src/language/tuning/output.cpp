@@ -52,9 +52,11 @@ TuningOutput::TuningOutput(const LanguageModel& model, const std::vector<Trainin
     fs::create_directories(options.output, failure);
     if (failure) fail("cannot create the folder ", options.output, ": ", failure.message());
     const internal::AtomicFile trial(path_);  // so that a folder that cannot be written costs no training
-    if (fs::exists(path_, failure)) return resume();
-    if (fs::exists(options.output + "/adapter_model.safetensors", failure))
+    if (fs::exists(path_, failure)) {
+        resume();
+    } else if (fs::exists(options.output + "/adapter_model.safetensors", failure)) {
         fail(options.output, " holds an adapter, but no checkpoint to go on from. Choose another folder");
+    }
 }
 
 void TuningOutput::resume() {
