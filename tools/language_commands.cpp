@@ -76,7 +76,7 @@ void add_model_options(CLI::App& command, LanguageModelOptions& options) {
             [&](const std::string& name) {
                 options.dtype = find_dtype([&](const DTypeTraits& each) { return each.name == name; });
             },
-            "Of a language model; by default f32 on the CPU, and elsewhere its file's")
+            "Of a language model; by default f32 on the CPU, and elsewhere usually bf16")
         ->check(CLI::IsMember({"f32", "bf16", "f16"}));
     command
         .add_option_function<std::string>(

@@ -39,6 +39,9 @@ public:
     }
 
     std::vector<Generation> generate(const std::vector<TokenIds>& prompts, GenerateOptions options) {
+        require_idle();
+        is_running_ = true;
+        const std::unique_ptr<bool, void (*)(bool*)> running(&is_running_, [](bool* flag) { *flag = false; });
         named("generate", [&] { check(prompts, options); });
         if (!options.stop_ids) options.stop_ids = model_.config().eos_token_ids;
         std::vector<language::Transcript> transcripts;
@@ -61,6 +64,10 @@ public:
         return results;
     }
 
+    void require_idle() const {
+        if (is_running_) fail("generate: a callback cannot use its own TextGenerator");
+    }
+
     std::optional<language::Decoding> decoding;
 
 private:
@@ -76,7 +83,6 @@ private:
         const NoGrad no_grad;
         const Autocast as_loaded(std::nullopt);
         try {
-            if (!decoding && !is_first) fail("generate: the callback has reset its generator");
             if (!decoding) decoding.emplace(model_, prompts.size());
             return is_first ? decoding->start(prompts, options) : decoding->advance();
         } catch (...) {
@@ -87,6 +93,7 @@ private:
 
     const LanguageModel& model_;
     std::optional<Tokenizer> tokenizer_;
+    bool is_running_ = false;
 };
 
 TextGenerator::TextGenerator(const LanguageModel& model, std::optional<Tokenizer> tokenizer)
@@ -125,6 +132,7 @@ std::string TextGenerator::plan() const {
 }
 
 void TextGenerator::reset() {
+    state_->require_idle();
     state_->decoding.reset();
 }
 

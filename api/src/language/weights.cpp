@@ -37,7 +37,7 @@ public:
     explicit Reader(const std::string& path) : file_(path), left_(file_.tensors()) {
         // Older files hold the rotary embedding's frequencies, which follow from the configuration.
         std::erase_if(left_, [](const auto& entry) { return entry.first.ends_with(".rotary_emb.inv_freq"); });
-        for (const auto& [name, tensor] : left_) part_size_ += tensor.numel() / 1024;
+        for (const auto& [name, tensor] : left_) part_size_ += tensor.numel() / 4096;
         part_size_ = std::max<std::int64_t>(part_size_, 1 << 14);
     }
 
@@ -172,7 +172,9 @@ LanguageModel load_language_model(const std::string& folder, const LanguageModel
     const LanguageModelConfig config = load_language_model_config(folder);
     const std::string path = find_weights(folder);
     Reader reader(path);
-    const DType dtype = options.dtype.value_or(current_device().is_cpu() ? DType::f32 : reader.stored_dtype());
+    const bool is_quantized = options.quantize || reader.has("model.layers.0.mlp.up_proj.codes");
+    const DType away_from_cpu = is_quantized ? DType::bf16 : reader.stored_dtype();
+    const DType dtype = options.dtype.value_or(current_device().is_cpu() ? DType::f32 : away_from_cpu);
     const nn::InitScope hollow({.dtype = dtype, .device = current_device(), .shapes_only = true});
     LanguageModel model(config);
     const NoGrad no_grad;
@@ -188,6 +190,10 @@ LanguageModel load_language_model(const std::string& folder, const LanguageModel
 
 void save_language_model(const LanguageModel& model, const std::string& folder, const std::string& original) {
     load_language_model_config(original);
+    for (const auto& [name, module] : model.named_modules()) {
+        if (dynamic_cast<const nn::LowRankUpdate*>(module) != nullptr)
+            fail(name, ": a model's folder has no place for an adapter; merge it first, or save it by itself");
+    }
     std::error_code failure;
     if (fs::equivalent(folder, original, failure)) fail(folder, ": saving there would overwrite the original weights");
     fs::create_directories(folder, failure);
