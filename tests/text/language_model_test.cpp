@@ -29,7 +29,8 @@ TEST_P(LanguageModels, GiveTheLogitsAndGradientsOfTransformers) {
     const Tensor prompt = expected("prompt");
     for (const std::string family : {"llama2", "llama3", "mistral", "qwen2", "qwen3"}) {
         const LanguageModel model = sample_model(family);
-        const Tensor logits = model.lm_head(model.hidden_states(prompt.unsqueeze(0), {.checkpoint = family == "qwen3"}))[0];
+        const Tensor logits =
+            model.lm_head(model.hidden_states(prompt.unsqueeze(0), {.checkpoint = family == "qwen3"}))[0];
         EXPECT_CLOSE(logits, expected(family + ".logits"), {0, 5e-5}) << family;
         cross_entropy(logits.slice(0, 0, -1), prompt.slice(0, 1)).backward();
         EXPECT_CLOSE(model.model.embed_tokens.weight.grad(), expected(family + ".gradient"), {0, 5e-5}) << family;
@@ -37,7 +38,8 @@ TEST_P(LanguageModels, GiveTheLogitsAndGradientsOfTransformers) {
 }
 
 TEST(LanguageModelConfig, ReadsTheSpellingOfTransformers4) {
-    const Patched llama("llama3", R"({"rope_parameters": null, "rope_theta": 500, "head_dim": null, "eos_token_id": [3, 4],
+    const Patched llama("llama3",
+                        R"({"rope_parameters": null, "rope_theta": 500, "head_dim": null, "eos_token_id": [3, 4],
         "rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
                          "original_max_position_embeddings": 64}})");
     EXPECT_CLOSE(llama.logits(), expected("llama3.logits"), {0, 5e-5});

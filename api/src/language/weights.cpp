@@ -41,8 +41,6 @@ public:
         part_size_ = std::max<std::int64_t>(part_size_, 1 << 14);
     }
 
-    bool has(const std::string& name) const { return left_.contains(name); }
-
     DType stored_dtype() const {
         const auto norm = left_.find("model.norm.weight");
         return norm != left_.end() && is_floating(norm->second.dtype()) ? norm->second.dtype() : DType::f32;
@@ -66,35 +64,41 @@ public:
         if (!is_equal) fail(name, " and ", other, " differ, although config.json has tie_word_embeddings");
     }
 
-    Tensor take_floating(const std::string& name, const Shape& shape, DType dtype) {
-        const Tensor stored = take(name, shape);
-        if (!is_floating(stored.dtype())) fail(name, " is ", stored.dtype(), ", but must be floating");
-        return copied(stored, dtype);
+    void take_into(const std::string& name, const Tensor& whole) {
+        const Tensor stored = take(name, whole.shape());
+        if (is_floating(whole.dtype()) ? !is_floating(stored.dtype()) : stored.dtype() != whole.dtype())
+            fail(name, " is ", stored.dtype(), ", which cannot stand for ", whole.dtype());
+        for_each_part(
+            stored, [&](const Tensor& part, std::int64_t start) { whole.narrow(0, start, part.size(0)).copy_(part); });
     }
 
-    QuantizedMatrix take_codes(const std::string& layer, const Shape& shape, std::optional<Quantization> wanted) {
-        const std::int64_t size = QuantizedMatrix::group_size, groups = (shape[1] + size - 1) / size;
-        const bool is_wide = left_.at(layer + ".codes").dtype() == DType::i8;
-        if (!is_wide && wanted == Quantization::int8) fail(layer, " is stored in int4, so it cannot have int8");
-        const Tensor codes = take(layer + ".codes", {shape[0], groups * size / (is_wide ? 1 : 2)});
-        if (!is_wide && codes.dtype() != DType::u8) fail(layer, ".codes is ", codes.dtype(), ", but must be i8 or u8");
-        if (is_wide && wanted == Quantization::int4)
-            fail(layer, " is stored in int8; quantise the original weights to get int4");
-        return {copied(codes, codes.dtype()), take_floating(layer + ".scales", {shape[0], groups}, DType::bf16)};
+    /// The format in which a layer is stored, if it is quantised.
+    std::optional<Quantization> stored_format(const std::string& layer) const {
+        const auto codes = left_.find(layer + ".codes");
+        if (codes == left_.end()) return std::nullopt;
+        return codes->second.dtype() == DType::u8 ? Quantization::int4 : Quantization::int8;
     }
 
-    QuantizedMatrix take_quantized(const std::string& name, const Shape& shape, Quantization format) {
-        const Tensor stored = take(name, shape);
-        QuantizedMatrix whole;
-        for_each_part(stored, [&](const Tensor& part, std::int64_t start) {
-            const auto [codes, scales] = named(name, [&] { return quantize(part, format); });
-            if (start == 0)
-                whole = {empty({shape[0], codes.size(1)}, {codes.dtype()}),
-                         empty({shape[0], scales.size(1)}, {DType::bf16})};
-            whole.codes.narrow(0, start, part.size(0)).copy_(codes);
-            whole.scales.narrow(0, start, part.size(0)).copy_(scales);
+    /// Fills `whole` with a layer's codes and scales, or with those of its weight.
+    void take_quantized(const std::string& layer, const Shape& shape, const QuantizedMatrix& whole) {
+        if (stored_format(layer)) {
+            take_into(layer + ".codes", whole.codes);
+            return take_into(layer + ".scales", whole.scales);
+        }
+        const Quantization format = whole.codes.dtype() == DType::u8 ? Quantization::int4 : Quantization::int8;
+        for_each_part(take(layer + ".weight", shape), [&](const Tensor& part, std::int64_t start) {
+            const QuantizedMatrix rows = named(layer, [&] { return quantize(part, format); });
+            whole.codes.narrow(0, start, part.size(0)).copy_(rows.codes);
+            whole.scales.narrow(0, start, part.size(0)).copy_(rows.scales);
         });
-        return whole;
+    }
+
+    /// Throws unless the file has this tensor, in the shape that the configuration gives it.
+    void require(const std::string& name, const Shape& shape) const {
+        const auto found = left_.find(name);
+        if (found == left_.end()) fail("it lacks ", name);
+        if (found->second.shape() != shape)
+            fail(name, " is ", found->second.shape(), ", but config.json makes it ", shape);
     }
 
     void require_all_taken() const {
@@ -104,11 +108,8 @@ public:
 
 private:
     Tensor take(const std::string& name, const Shape& shape) {
-        const auto entry = left_.extract(name);
-        if (entry.empty()) fail("it lacks ", name);
-        if (entry.mapped().shape() != shape)
-            fail(name, " is ", entry.mapped().shape(), ", but config.json makes it ", shape);
-        return entry.mapped();
+        require(name, shape);
+        return left_.extract(name).mapped();
     }
 
     /// Calls `visit(some rows on the current device, the number of the first)`.
@@ -124,23 +125,67 @@ private:
         }
     }
 
-    Tensor copied(const Tensor& stored, DType dtype) const {
-        const Tensor whole = empty(stored.shape(), {dtype});
-        for_each_part(
-            stored, [&](const Tensor& part, std::int64_t start) { whole.narrow(0, start, part.size(0)).copy_(part); });
-        return whole;
-    }
-
     MappedWeights file_;
     StateDict left_;
     /// In elements.
     std::int64_t part_size_ = 0;
 };
 
-/// These few weights cost the most accuracy for each byte saved.
-Quantization format_of(const std::string& layer, Quantization wanted) {
-    const bool is_sensitive = layer == "model.embed_tokens" || layer == "lm_head" || layer.ends_with(".v_proj");
-    return is_sensitive ? Quantization::int8 : wanted;
+/// A layer that is to be quantised.
+struct Packing {
+    std::string name;
+    nn::Quantizable* layer;
+    /// The layouts of its codes and its scales.
+    LayoutPtr codes;
+    LayoutPtr scales;
+};
+
+std::optional<Quantization> format_of(const std::string& layer, const Reader& reader,
+                                      std::optional<Quantization> wanted) {
+    // These few weights lose the most accuracy for each byte saved.
+    if (wanted && (layer == "model.embed_tokens" || layer == "lm_head" || layer.ends_with(".v_proj")))
+        wanted = Quantization::int8;
+    const std::optional<Quantization> stored = reader.stored_format(layer);
+    if (stored && wanted && stored != wanted)
+        fail(layer, " is stored in ", stored == Quantization::int4 ? "int4" : "int8",
+             "; quantise the original weights instead");
+    return stored ? stored : wanted;
+}
+
+std::vector<Packing> plan_packings(LanguageModel& model, const Reader& reader, std::optional<Quantization> wanted) {
+    std::vector<Packing> packings;
+    for (const auto& [name, module] : model.named_modules()) {
+        auto* layer = dynamic_cast<nn::Quantizable*>(module);
+        if (layer == nullptr || (layer == &model.lm_head && model.config().tie_word_embeddings)) continue;
+        const std::optional<Quantization> format = format_of(name, reader, wanted);
+        if (!format) continue;
+        constexpr std::int64_t size = QuantizedMatrix::group_size;
+        const std::int64_t rows = layer->weight_shape()[0], groups = (layer->weight_shape()[1] + size - 1) / size;
+        const LayoutPtr codes = format == Quantization::int8 ? Layout::contiguous(DType::i8, {rows, groups * size})
+                                                             : Layout::contiguous(DType::u8, {rows, groups * size / 2});
+        reader.stored_format(name) ? reader.require(name + ".codes", codes->shape())
+                                   : reader.require(name + ".weight", layer->weight_shape());
+        packings.push_back({name, layer, codes, Layout::contiguous(DType::bf16, {rows, groups})});
+    }
+    return packings;
+}
+
+/// Small matrices of one dtype share a block of memory. A CPU then maps it in huge pages, and reads it a fifth faster.
+Tensors allocate_together(const std::vector<LayoutPtr>& layouts) {
+    const auto is_small = [](const LayoutPtr& layout) { return layout->extent_bytes() < (4 << 20); };
+    const auto room = [](const LayoutPtr& layout) { return (layout->numel() + 255) / 256 * 256; };
+    std::map<DType, std::int64_t> sizes;
+    for (const LayoutPtr& layout : layouts) sizes[layout->dtype()] += is_small(layout) ? room(layout) : 0;
+    std::map<DType, Tensor> left;
+    for (const auto& [dtype, size] : sizes) left[dtype] = empty(size, {dtype});
+    Tensors tensors;
+    for (const LayoutPtr& layout : layouts) {
+        Tensor& block = left[layout->dtype()];
+        tensors.push_back(is_small(layout) ? block.slice(0, 0, layout->numel()).view(layout->shape()).detach()
+                                           : empty(layout->shape(), {layout->dtype()}));
+        if (is_small(layout)) block = block.slice(0, room(layout));
+    }
+    return tensors;
 }
 
 void read_weights(LanguageModel& model, Reader& reader, std::optional<Quantization> wanted) {
@@ -148,21 +193,23 @@ void read_weights(LanguageModel& model, Reader& reader, std::optional<Quantizati
     for (const std::string part : {".weight", ".codes", ".scales"}) {
         if (is_tied) reader.merge_tied("model.embed_tokens" + part, "lm_head" + part);
     }
-    for (const auto& [name, module] : model.named_modules()) {
-        auto* layer = dynamic_cast<nn::Quantizable*>(module);
-        if (layer == nullptr) continue;
-        const std::optional<Quantization> format = wanted ? format_of(name, *wanted) : wanted;
-        if (is_tied && layer == &model.lm_head) {
-            const nn::Embedding& table = model.model.embed_tokens;
-            if (table.is_quantized()) layer->set_quantized({table.codes, table.scales});
-        } else if (reader.has(name + ".codes")) {
-            layer->set_quantized(reader.take_codes(name, layer->weight_shape(), format));
-        } else if (format) {
-            layer->set_quantized(reader.take_quantized(name + ".weight", layer->weight_shape(), *format));
-        }
+    const std::vector<Packing> packings = plan_packings(model, reader, wanted);
+    std::vector<LayoutPtr> layouts;
+    for (const Packing& each : packings) layouts.insert(layouts.end(), {each.codes, each.scales});
+    const Tensors tensors = allocate_together(layouts);
+    for (std::size_t at = 0; at < packings.size(); ++at) {
+        const QuantizedMatrix matrix{tensors[2 * at], tensors[2 * at + 1]};
+        reader.take_quantized(packings[at].name, packings[at].layer->weight_shape(), matrix);
+        packings[at].layer->set_quantized(matrix);
     }
-    for (const auto& [name, parameter] : model.named_parameters())
-        parameter.set_data(reader.take_floating(name, parameter.shape(), parameter.dtype()));
+    const nn::Embedding& table = model.model.embed_tokens;
+    if (is_tied && table.is_quantized()) model.lm_head.set_quantized({table.codes, table.scales});
+
+    for (const auto& [name, parameter] : model.named_parameters()) {
+        reader.require(name, parameter.shape());
+        parameter.set_data(empty(parameter.shape(), {parameter.dtype()}));
+        reader.take_into(name, parameter.detach());
+    }
     reader.require_all_taken();
 }
 
@@ -172,7 +219,7 @@ LanguageModel load_language_model(const std::string& folder, const LanguageModel
     const LanguageModelConfig config = load_language_model_config(folder);
     const std::string path = find_weights(folder);
     Reader reader(path);
-    const bool is_quantized = options.quantize || reader.has("model.layers.0.mlp.up_proj.codes");
+    const bool is_quantized = options.quantize || reader.stored_format("model.layers.0.mlp.up_proj");
     const DType away_from_cpu = is_quantized ? DType::bf16 : reader.stored_dtype();
     const DType dtype = options.dtype.value_or(current_device().is_cpu() ? DType::f32 : away_from_cpu);
     const nn::InitScope hollow({.dtype = dtype, .device = current_device(), .shapes_only = true});
@@ -203,7 +250,8 @@ void save_language_model(const LanguageModel& model, const std::string& folder, 
     for (const std::string part : {".weight", ".codes", ".scales"}) {
         const auto head = state.find("lm_head" + part), table = state.find("model.embed_tokens" + part);
         if (head != state.end() && table != state.end() &&
-            head->second.array().storage() == table->second.array().storage())
+            head->second.array().storage() == table->second.array().storage() &&
+            head->second.array().offset() == table->second.array().offset())
             state.erase(head);
     }
     save(state, fs::path(folder) / weight_files[0], {{"format", "pt"}});

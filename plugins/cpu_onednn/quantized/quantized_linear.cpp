@@ -38,17 +38,18 @@ public:
         product.codes = launch.input<std::uint8_t>(codes_in);
         product.scales = launch.input<BFloat16>(scales_in);
         product.y = launch.output(0);
-        if (rows_ > most_rows_for_dots) return multiply_by_panels(product, rounded(launch, 0));
-        parallel(threads_, [&](int part) {
-            kernels_.round(product, {0, rows_}, rounded(launch, part));
-            kernels_.multiply_dots(product, rounded(launch, part), {0, rows_}, share(columns_, part, threads_, 16));
+        if (rows_ > most_rows_for_dots) return multiply_by_panels(product, rounded_in(launch.workspace()));
+        parallel(threads_, [this, product, workspace = launch.workspace()](int part) {
+            // The workspace may last have been in another core's cache.
+            alignas(64) std::byte own[16 << 10];
+            std::byte* memory = rounded_bytes_ <= std::ssize(own) ? own : workspace + part * rounded_bytes_;
+            kernels_.multiply_dots(product, rounded_in(memory), {0, rows_}, share(columns_, part, threads_, 16));
         });
     }
 
 private:
-    RoundedRows rounded(const Launch& launch, int part) const {
-        std::byte* start = launch.workspace() + part * rounded_bytes_;
-        return {reinterpret_cast<std::int16_t*>(start), reinterpret_cast<float*>(start + level_bytes_), tile_rows_};
+    RoundedRows rounded_in(std::byte* memory) const {
+        return {reinterpret_cast<std::int16_t*>(memory), reinterpret_cast<float*>(memory + level_bytes_), tile_rows_};
     }
 
     void multiply_by_panels(const QuantizedProduct& product, RoundedRows x) const {

@@ -101,7 +101,7 @@ constexpr int dot_columns = 4;
 constexpr std::int64_t block_columns = 16;
 constexpr std::int64_t block_groups = 128;
 /// How far the weights are fetched ahead, at least.
-constexpr std::int64_t bytes_ahead = 2048;
+constexpr std::int64_t bytes_ahead = 3072;
 
 /// For each column and group of a block, the weight's scale times that of x.
 using Factors = float[block_columns][block_groups + 8];
@@ -198,6 +198,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_dot_block(const QuantizedProduct& product
 }
 
 void multiply_dots(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns) {
+    // The first weights arrive while x is rounded.
+    const std::int64_t start = columns.begin * product.groups;
+    for (std::int64_t at = 0; at < block_columns * product.groups; at += 32)
+        __builtin_prefetch(product.scales + start + at);
+    for (std::int64_t at = 0; at < bytes_ahead; at += 64)
+        __builtin_prefetch(product.codes + start * (product.has_4_bits ? 16 : 32) + at);
+    round_rows(product, rows, x);
     for (std::int64_t column = columns.begin; column < columns.end; column += block_columns) {
         const Range block{column, std::min(column + block_columns, columns.end)};
         for (std::int64_t row = rows.begin; row < rows.end; ++row)

@@ -40,7 +40,7 @@ struct QuantizedKernels {
     std::int64_t panel_columns;
 
     void (*round)(const QuantizedProduct& product, Range rows, RoundedRows rounded);
-    /// For a row or two, in tiles of one.
+    /// For a row or two, which it first rounds into `x`, in tiles of one.
     void (*multiply_dots)(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns);
     /// `rows` starts with a tile.
     void (*multiply_panel)(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns);

@@ -142,7 +142,8 @@ public:
 
 /// Options of `load_language_model`.
 struct LanguageModelOptions {
-    /// Of all that is not quantised, activations included. By default f32 on the CPU, and elsewhere the file's, or bf16 if it is quantised.
+    /// Of all that is not quantised, activations included. By default f32 on the CPU, and elsewhere the file's, or bf16
+    /// if it is quantised.
     std::optional<DType> dtype = {};
     /// With int4, the embedding, `lm_head` and each `v_proj` still get int8.
     std::optional<Quantization> quantize = {};
