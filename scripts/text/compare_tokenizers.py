@@ -98,7 +98,10 @@ def compare_chats(folder: Path) -> bool:
 
     peer = PreTrainedTokenizerFast.from_pretrained(folder)
     draw = random.Random(0)
-    texts = [text for text in awkward_texts(["<think>\na</think>\n"], 300)[13:] if "<unk>" not in text]
+    # In a message, Tenon leaves a special token as text.
+    special = [token.content for token in peer.added_tokens_decoder.values() if token.special]
+    texts = awkward_texts(["<think>\na</think>\n"], 300)[13:]
+    texts = [text for text in texts if text and not any(name in text for name in special)]
     chats = []
     for _ in range(200):
         roles = ["system"] * draw.randint(0, 1) + (["user", "assistant"] * 3)[: draw.randint(1, 6)]
