@@ -1,4 +1,5 @@
 #include <fstream>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "../tools/shell.hpp"
@@ -24,7 +25,7 @@ TEST_P(Forms, GiveWhatTheTokenizersPackageDoes) {
         const std::size_t index = round % texts.size();
         const TokenIds ids = expected["ids"][index];
         EXPECT_EQ(tokenizer.encode(texts[index]), ids) << texts[index];
-        EXPECT_EQ(tokenizer.decode(ids), expected["decoded"][index]);
+        EXPECT_EQ(tokenizer.decode(ids), expected["decoded"][index].get<std::string>());
     }
     const EncodedBatch pair = tokenizer.encode_pairs({texts[2]}, {texts[3]}, {.max_length = 21});
     EXPECT_EQ(ids_in(pair.input_ids), expected["pair_ids"].get<TokenIds>());
@@ -69,6 +70,16 @@ TEST(Tokenizer, BreaksTiesAndClassesCharactersAsThePackageDoes) {
     EXPECT_EQ(dashes.encode("_-------"), (TokenIds{0, 2, 2, 1}));
     // U+2E4A is punctuation since Unicode 11, and so for the package a part of the word.
     EXPECT_EQ(sample_tokenizer("bert").encode("a\u2E4Aa", {.add_special_tokens = false}), TokenIds{0});
+}
+
+TEST(Tokenizer, ServesSeveralThreadsAtOnce) {
+    std::string text;
+    for (int number = 0; number < 300; ++number) text += text_of(" the", number);
+    const TokenIds expected = sample_tokenizer("llama3").encode(text);
+    const Tokenizer shared = sample_tokenizer("llama3");
+    std::array<std::future<TokenIds>, 3> results;
+    for (auto& result : results) result = std::async(std::launch::async, [&] { return shared.encode(text); });
+    for (auto& result : results) EXPECT_EQ(result.get(), expected);
 }
 
 TEST(StreamDecoder, GivesWholeCharactersAndContinuesItsContext) {

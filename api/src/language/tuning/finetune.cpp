@@ -5,6 +5,7 @@
 #include <tenon/optim/clip.hpp>
 #include <tenon/progress.hpp>
 
+#include <cmath>
 #include <numeric>
 #include <random>
 

@@ -1,5 +1,6 @@
 #include "output.hpp"
 
+#include <bit>
 #include <filesystem>
 
 #include "io/atomic_file.hpp"

@@ -7,6 +7,8 @@
 #include <tenon/ops/matmul.hpp>
 #include <tenon/ops/random.hpp>
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "../initial_values.hpp"
