@@ -107,6 +107,17 @@ TEST_F(Tuning, TeachesAQuantizedModelWhatChatThenSays) {
     expect_failure("./tenon chat " + path, "--chat-format");
 }
 
+TEST_F(Tuning, MergingIntoATiedHeadSparesTheEmbeddingAndCannotBeSaved) {
+    LanguageModelConfig config = load_language_model_config(path);
+    config.tie_word_embeddings = true;
+    LanguageModel model(config);
+    nn::add_lora(model, {.targets = {"lm_head"}})[1].detach().fill_(1);
+    const Tensor ids = tensor({{0, 1}}), logits = model(ids);
+    nn::merge_lora(model);
+    EXPECT_CLOSE(model(ids), logits, {1e-4, 1e-4});
+    EXPECT_ERROR(save_language_model(model, path + "/merged", path), "no longer tied");
+}
+
 TEST_F(Tuning, AConversationReusesItsCacheAndSurvivesAFullContext) {
     LanguageModel model = adapted();
     finetune(model, read(chat), {.steps = 20, .batch_size = 1, .lr = 0.01});

@@ -254,6 +254,8 @@ void save_language_model(const LanguageModel& model, const std::string& folder, 
             head->second.array().offset() == table->second.array().offset())
             state.erase(head);
     }
+    if (model.config().tie_word_embeddings && (state.contains("lm_head.weight") || state.contains("lm_head.codes")))
+        fail(folder, ": lm_head is no longer tied to the embedding, as config.json would say");
     save(state, fs::path(folder) / weight_files[0], {{"format", "pt"}});
     for (const char* name : other_files) {
         const std::string path = fs::path(original) / name;
