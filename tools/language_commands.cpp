@@ -60,12 +60,10 @@ void write_quantized(Arguments& arguments) {
 }
 
 double weights_mb(const LanguageModel& model) {
-    std::set<std::pair<const Storage*, std::size_t>> counted;
+    std::set<const Storage*> counted;
     std::size_t bytes = 0;
     for (const auto& [name, tensor] : model.state_dict())
-        bytes += counted.emplace(tensor.array().storage().get(), tensor.array().offset()).second
-                     ? tensor.numel() * size_of(tensor.dtype())
-                     : 0;
+        bytes += counted.insert(tensor.array().storage().get()).second ? tensor.numel() * size_of(tensor.dtype()) : 0;
     return static_cast<double>(bytes) / 1e6;
 }
 

@@ -170,22 +170,38 @@ std::vector<Packing> plan_packings(LanguageModel& model, const Reader& reader, s
     return packings;
 }
 
-/// Small matrices of one dtype share a block of memory. A CPU then maps it in huge pages, and reads it a fifth faster.
+/// On the CPU, small matrices are parts of one block. That is mapped in huge pages, and so is read a fifth faster.
 Tensors allocate_together(const std::vector<LayoutPtr>& layouts) {
-    const auto is_small = [](const LayoutPtr& layout) { return layout->extent_bytes() < (4 << 20); };
-    const auto room = [](const LayoutPtr& layout) { return (layout->numel() + 255) / 256 * 256; };
-    std::map<DType, std::int64_t> sizes;
-    for (const LayoutPtr& layout : layouts) sizes[layout->dtype()] += is_small(layout) ? room(layout) : 0;
-    std::map<DType, Tensor> left;
-    for (const auto& [dtype, size] : sizes) left[dtype] = empty(size, {dtype});
+    const Device device = current_device();
+    const auto room = [&](const LayoutPtr& layout) -> std::size_t {
+        const bool is_part = device.is_cpu() && layout->rank() == 2 && layout->extent_bytes() < (4 << 20);
+        return is_part ? (layout->extent_bytes() + 255) / 256 * 256 : 0;
+    };
+    std::size_t total = 0, offset = 0;
+    for (const LayoutPtr& layout : layouts) total += room(layout);
+    const auto block = total > 0 ? std::make_shared<Storage>(device, total) : nullptr;
     Tensors tensors;
     for (const LayoutPtr& layout : layouts) {
-        Tensor& block = left[layout->dtype()];
-        tensors.push_back(is_small(layout) ? block.slice(0, 0, layout->numel()).view(layout->shape()).detach()
-                                           : empty(layout->shape(), {layout->dtype()}));
-        if (is_small(layout)) block = block.slice(0, room(layout));
+        const std::shared_ptr<Storage> storage = Storage::placeholder(device, layout->extent_bytes());
+        room(layout) > 0 ? storage->materialise_in(block, offset) : storage->materialise();
+        offset += room(layout);
+        tensors.emplace_back(Array(storage, layout));
     }
     return tensors;
+}
+
+void read_parameters(const LanguageModel& model, Reader& reader) {
+    const nn::NamedTensors parameters = model.named_parameters();
+    std::vector<LayoutPtr> layouts;
+    for (const auto& [name, parameter] : parameters) {
+        reader.require(name, parameter.shape());
+        layouts.push_back(Layout::contiguous(parameter.dtype(), parameter.shape()));
+    }
+    const Tensors tensors = allocate_together(layouts);
+    for (std::size_t at = 0; at < parameters.size(); ++at) {
+        reader.take_into(parameters[at].first, tensors[at]);
+        parameters[at].second.set_data(tensors[at]);
+    }
 }
 
 void read_weights(LanguageModel& model, Reader& reader, std::optional<Quantization> wanted) {
@@ -205,11 +221,7 @@ void read_weights(LanguageModel& model, Reader& reader, std::optional<Quantizati
     const nn::Embedding& table = model.model.embed_tokens;
     if (is_tied && table.is_quantized()) model.lm_head.set_quantized({table.codes, table.scales});
 
-    for (const auto& [name, parameter] : model.named_parameters()) {
-        reader.require(name, parameter.shape());
-        parameter.set_data(empty(parameter.shape(), {parameter.dtype()}));
-        reader.take_into(name, parameter.detach());
-    }
+    read_parameters(model, reader);
     reader.require_all_taken();
 }
 
@@ -250,8 +262,7 @@ void save_language_model(const LanguageModel& model, const std::string& folder, 
     for (const std::string part : {".weight", ".codes", ".scales"}) {
         const auto head = state.find("lm_head" + part), table = state.find("model.embed_tokens" + part);
         if (head != state.end() && table != state.end() &&
-            head->second.array().storage() == table->second.array().storage() &&
-            head->second.array().offset() == table->second.array().offset())
+            head->second.array().storage() == table->second.array().storage())
             state.erase(head);
     }
     save(state, fs::path(folder) / weight_files[0], {{"format", "pt"}});
