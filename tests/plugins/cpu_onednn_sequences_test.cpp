@@ -112,6 +112,21 @@ TEST_F(CpuOnednnSequences, TakesAttentionWholeAcrossTiles) {
     });
 }
 
+TEST_F(CpuOnednnSequences, FewQueriesShareTheKeysOfOneHeadAmongThreads) {
+    const NoGrad no_grad;
+    const Tensor query = randn({7, 64}), key = randn({600, 64}), value = randn({600, 72});
+    // Queries see nothing, only the first keys, only the last, or all.
+    const Tensor starts = tensor({0, 0, 590, 0, 250, 3, 0}), ends = tensor({0, 5, 600, 600, 270, 599, 300});
+    const Tensor mask = (arange(600) >= starts.unsqueeze(1)) & (arange(600) < ends.unsqueeze(1));
+    const AttentionOptions variants[] = {
+        {}, {.attn_mask = mask}, {.attn_mask = where(mask, 1.0, -INFINITY)}, {.is_causal = true}};
+    for (const AttentionOptions& options : variants) {
+        const Tensor exact =
+            scaled_dot_product_attention(query.to(DType::f64), key.to(DType::f64), value.to(DType::f64), options);
+        EXPECT_CLOSE(scaled_dot_product_attention(query, key, value, options), exact.to(DType::f32), {1e-5, 1e-5});
+    }
+}
+
 TEST_F(CpuOnednnSequences, AttentionDoesNotReadMaskedTiles) {
     const Tensor query = randn({70, 4}), key = randn({600, 4});
     const Tensor value = cat({ones({70, 4}), full({530, 4}, NAN)});
