@@ -189,7 +189,11 @@ Estimates with_quantized_slack(Estimates factors, std::size_t group) {
     for (std::size_t start = 0; start < x.size(); start += group) {
         double largest = 0;
         for (std::size_t at = start; at < start + group; ++at) largest = std::max(largest, finite_magnitude(x[at]));
-        for (std::size_t at = start; at < start + group; ++at) factors[0].bounds[at] += largest * 0x1p-14 + 0x1p-100;
+        const double step = largest > 0 ? std::ldexp(1, std::ilogb(1.001 * largest) - 13) : 0;
+        for (std::size_t at = start; at < start + group && step > 0; ++at) {
+            double& bound = factors[0].bounds[at];
+            bound += 0x1p-100 + (bound > 0 ? step : finite_magnitude(std::remainder(x[at], step)));
+        }
     }
     const Format format = format_of(factors[1].dtype);
     for (std::size_t at = 0; at < weights.size(); ++at)

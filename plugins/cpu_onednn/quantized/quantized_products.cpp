@@ -56,21 +56,22 @@ HWY_INLINE float round_group(const T* x, std::int16_t* levels) {
         parts[at] = hn::Combine(floats, load_widened(quarter, x + 4 * at + 16), load_widened(quarter, x + 4 * at));
         largest = hn::Max(largest, hn::BitCast(words, hn::Abs(parts[at])));  // as integers, NaN is the largest
     }
-    const std::int32_t exponent = hn::GetLane(hn::MaxOfLanes(words, largest)) >> 23;
+    // What would round up to 2^14, and could overflow a sum, counts as the next power of two.
+    const auto exponent =
+        static_cast<std::int32_t>((std::int64_t{hn::GetLane(hn::MaxOfLanes(words, largest))} + 512) >> 23);
     const bool is_negligible = exponent < 27;
     const auto factor = hn::BitCast(floats, hn::Set(words, is_negligible ? 0 : (267 - exponent) << 23));
     // After this addition, the low bits of a float are the nearest integer.
     const auto rounded = [&](auto part) HWY_ATTR {
         const auto nearest = hn::BitCast(shorts, hn::MulAdd(part, factor, hn::Set(floats, 0x1.8p23F)));
         alignas(16) static constexpr std::uint8_t evens_first[16] = {0, 1, 8, 9, 4, 5, 12, 13};
-        return hn::BitCast(
-            words, hn::TableLookupBytes(hn::Max(nearest, hn::Set(shorts, -16383)), hn::LoadDup128(bytes, evens_first)));
+        return hn::BitCast(words, hn::TableLookupBytes(nearest, hn::LoadDup128(bytes, evens_first)));
     };
     const Words first = hn::InterleaveLower(words, rounded(parts[0]), rounded(parts[2]));
     const Words second = hn::InterleaveLower(words, rounded(parts[1]), rounded(parts[3]));
     hn::StoreU(hn::BitCast(shorts, hn::InterleaveLower(words, first, second)), shorts, levels);
     hn::StoreU(hn::BitCast(shorts, hn::InterleaveUpper(words, first, second)), shorts, levels + 16);
-    return exponent == 255 ? NAN : is_negligible ? 0 : std::bit_cast<float>((exponent - 13) << 23);
+    return exponent >= 255 ? NAN : is_negligible ? 0 : std::bit_cast<float>((exponent - 13) << 23);
 }
 
 HWY_FLATTEN void round_rows(const QuantizedProduct& product, Range rows, RoundedRows rounded) {

@@ -91,5 +91,11 @@ TEST(QuantizedLinear, IsExactAcrossBlocksOfRowsColumnsAndGroups) {
     }
 }
 
+TEST(QuantizedLinear, DoesNotOverflowAtTheEndsOfBothRanges) {
+    const QuantizedMatrix weight{full({1, 32}, -128, {DType::i8}), ones({1, 1}, {DType::bf16})};
+    for (const std::int64_t rows : {1, 3})
+        EXPECT_CLOSE(quantized_linear(full({rows, 32}, -0.99998), weight), full({rows, 1}, 4096.0), {1e-4, 0});
+}
+
 }  // namespace
 }  // namespace tenon::test
