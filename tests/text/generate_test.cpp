@@ -38,6 +38,21 @@ TEST_P(Generate, RunsAQuantisedModel) {
     EXPECT_EQ(TextGenerator(model).generate(TokenIds{3, 9}, {4}).ids, greedy(model, {3, 9}, 4));
 }
 
+TEST_P(Generate, ContinuesFromACacheInF16) {
+    LanguageModel model = sample_model("qwen2");
+    model.cache_dtype = DType::f16;
+    const NoGrad no_grad;
+    const AttentionCache cache = model.make_cache(1, 12);
+    EXPECT_EQ(cache.values[1].dtype(), DType::f16);
+    Tensors parts;
+    for (const auto& [start, end] : {std::pair(0, 6), {6, 7}, {7, 12}}) {
+        const Tensor ids = expected("prompt").slice(0, start, end).unsqueeze(0);
+        parts.push_back(model.lm_head(model.hidden_states(ids, {&cache, start > 0 ? full(1, start) : Tensor()}))[0]);
+    }
+    EXPECT_CLOSE(cat(parts), expected("qwen2.logits"), {0, 0.02});
+    EXPECT_ERROR(model.hidden_states(tensor({{1}}), {&cache, tensor({12})}), "out of range");
+}
+
 TEST_P(Generate, TreatsEachPromptOfABatchAsIfAlone) {
     const LanguageModel model = sample_model("qwen2");
     TextGenerator generator(model);

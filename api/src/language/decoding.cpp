@@ -27,6 +27,7 @@ Decoding::Decoding(const LanguageModel& model, std::size_t batch)
     : model_(model),
       versions_(versions_of(model)),
       was_training_(model.is_training()),
+      cache_dtype_(model.cache_dtype),
       cached_(batch),
       tokens_(zeros({batch, 1}, {DType::i64, model.device()})),
       lengths_(zeros(batch, {DType::i64, model.device()})),
@@ -42,7 +43,7 @@ Decoding::TensorVersions Decoding::versions_of(const LanguageModel& model) {
 }
 
 bool Decoding::is_current() const {
-    return was_training_ == model_.is_training() &&
+    return was_training_ == model_.is_training() && cache_dtype_ == model_.cache_dtype &&
            std::ranges::equal(versions_, versions_of(model_), [](const auto& then, const auto& now) {
                return then.first.lock() == now.first.lock() && then.second == now.second;
            });
@@ -106,7 +107,9 @@ void Decoding::choose(const Tensor& hidden) {
 TokenIds Decoding::read_tokens() {
     next_ = tokens_.to_vector<std::int64_t>();
     if (std::ranges::min(next_) < 0)
-        fail("the logits are not finite", model_.dtype() == DType::f16 ? "; f16 overflows where bf16 does not" : "");
+        fail("the logits are not finite", model_.cache_dtype.value_or(model_.dtype()) == DType::f16
+                                              ? "; f16 may have overflowed, so try the dtype bf16 or f32"
+                                              : "");
     return next_;
 }
 

@@ -39,6 +39,7 @@ private:
     const LanguageModel& model_;
     TensorVersions versions_;
     bool was_training_;
+    std::optional<DType> cache_dtype_;
     AttentionCache cache_;
     /// The tokens whose keys the cache holds, and the one after them.
     std::vector<TokenIds> cached_;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "allocation.hpp"
 #include "config.hpp"
 
 namespace tenon {
@@ -68,7 +69,7 @@ Tensor rotated(const Tensor& heads, const Placement& placement) {
 
 /// Writes `fresh` to the cache, and returns all that the queries may see, as `[batch, heads, keys, head_dim]`.
 Tensor remembered(const Tensor& fresh, const Tensor& cache, const Placement& placement) {
-    index_put_(cache.view({-1, cache.size(3)}), {placement.slots}, fresh.detach());
+    index_put_(cache.view({-1, cache.size(3)}), {placement.slots}, fresh.detach().to(cache.dtype()));
     return placement.starts.defined() ? cache.slice(2, 0, placement.keys_in_use) : fresh.transpose(1, 2);
 }
 
@@ -101,13 +102,15 @@ Tensor Attention::operator()(const Tensor& x, const Placement& placement) const 
     const AttentionCache* cache = placement.cache;
     key = cache != nullptr ? remembered(key, cache->keys.at(layer_), placement) : key.transpose(1, 2);
     value = cache != nullptr ? remembered(value, cache->values.at(layer_), placement) : value.transpose(1, 2);
-    const Tensor mixed = scaled_dot_product_attention(query, key, value,
+    // One token is bound by reading the cache, so it takes that as it is. More repay a conversion.
+    const DType dtype = x.size(1) == 1 ? key.dtype() : query.dtype();
+    const Tensor mixed = scaled_dot_product_attention(query.to(dtype), key.to(dtype), value.to(dtype),
                                                       {.dropout_p = is_training() ? dropout_ : 0,
                                                        .is_causal = true,
                                                        .enable_gqa = true,
                                                        .query_positions = placement.starts,
                                                        .window = window_ < key.size(2) ? window_ : std::nullopt});
-    return o_proj(mixed.transpose(1, 2).flatten(2));
+    return o_proj(mixed.transpose(1, 2).flatten(2).to(query.dtype()));
 }
 
 FeedForward::FeedForward(const LanguageModelConfig& config)
@@ -164,11 +167,11 @@ Tensor LanguageModel::hidden_states(const Tensor& ids, const HiddenStateOptions&
 
 AttentionCache LanguageModel::make_cache(std::int64_t batch, std::int64_t capacity) const {
     const Shape shape{batch, config_.num_key_value_heads, capacity, config_.head_dim};
-    AttentionCache cache;
-    for (Tensors* each : {&cache.keys, &cache.values}) {
-        while (each->size() < model.layers.size()) each->push_back(zeros(shape, {dtype(), device()}));
-    }
-    return cache;
+    const Tensors all = language::allocate_together(
+        std::vector(2 * model.layers.size(), Layout::contiguous(cache_dtype.value_or(dtype()), shape)), device());
+    for (const Tensor& each : all) each.zero_();
+    const auto middle = all.begin() + std::ssize(model.layers);
+    return {{all.begin(), middle}, {middle, all.end()}};
 }
 
 double perplexity(const LanguageModel& model, const std::vector<std::int64_t>& ids, std::int64_t window) {

@@ -10,6 +10,7 @@
 
 #include <filesystem>
 
+#include "allocation.hpp"
 #include "io/atomic_file.hpp"
 #include "io/mapped_file.hpp"
 
@@ -170,26 +171,6 @@ std::vector<Packing> plan_packings(LanguageModel& model, const Reader& reader, s
     return packings;
 }
 
-/// On the CPU, small matrices are parts of one block. That is mapped in huge pages, and so is read a fifth faster.
-Tensors allocate_together(const std::vector<LayoutPtr>& layouts) {
-    const Device device = current_device();
-    const auto room = [&](const LayoutPtr& layout) -> std::size_t {
-        const bool is_part = device.is_cpu() && layout->rank() == 2 && layout->extent_bytes() < (4 << 20);
-        return is_part ? (layout->extent_bytes() + 255) / 256 * 256 : 0;
-    };
-    std::size_t total = 0, offset = 0;
-    for (const LayoutPtr& layout : layouts) total += room(layout);
-    const auto block = total > 0 ? std::make_shared<Storage>(device, total) : nullptr;
-    Tensors tensors;
-    for (const LayoutPtr& layout : layouts) {
-        const std::shared_ptr<Storage> storage = Storage::placeholder(device, layout->extent_bytes());
-        room(layout) > 0 ? storage->materialise_in(block, offset) : storage->materialise();
-        offset += room(layout);
-        tensors.emplace_back(Array(storage, layout));
-    }
-    return tensors;
-}
-
 void read_parameters(const LanguageModel& model, Reader& reader) {
     const nn::NamedTensors parameters = model.named_parameters();
     std::vector<LayoutPtr> layouts;
@@ -197,7 +178,7 @@ void read_parameters(const LanguageModel& model, Reader& reader) {
         reader.require(name, parameter.shape());
         layouts.push_back(Layout::contiguous(parameter.dtype(), parameter.shape()));
     }
-    const Tensors tensors = allocate_together(layouts);
+    const Tensors tensors = language::allocate_together(layouts, current_device());
     for (std::size_t at = 0; at < parameters.size(); ++at) {
         reader.take_into(parameters[at].first, tensors[at]);
         parameters[at].second.set_data(tensors[at]);
@@ -212,7 +193,7 @@ void read_weights(LanguageModel& model, Reader& reader, std::optional<Quantizati
     const std::vector<Packing> packings = plan_packings(model, reader, wanted);
     std::vector<LayoutPtr> layouts;
     for (const Packing& each : packings) layouts.insert(layouts.end(), {each.codes, each.scales});
-    const Tensors tensors = allocate_together(layouts);
+    const Tensors tensors = language::allocate_together(layouts, current_device());
     for (std::size_t at = 0; at < packings.size(); ++at) {
         const QuantizedMatrix matrix{tensors[2 * at], tensors[2 * at + 1]};
         reader.take_quantized(packings[at].name, packings[at].layer->weight_shape(), matrix);
@@ -243,6 +224,7 @@ LanguageModel load_language_model(const std::string& folder, const LanguageModel
         error.locate_in(path);
         throw;
     }
+    if (is_quantized && !options.dtype && dtype == DType::f32) model.cache_dtype = DType::f16;
     model.eval();
     return model;
 }

@@ -134,6 +134,9 @@ public:
     DType dtype() const { return model.norm.weight.dtype(); }
     Device device() const { return model.norm.weight.device(); }
 
+    /// That of the caches that it makes, if not its own.
+    std::optional<DType> cache_dtype;
+
     language::Decoder model;
     /// With `tie_word_embeddings`, its weight is the embedding's.
     nn::Linear lm_head;
