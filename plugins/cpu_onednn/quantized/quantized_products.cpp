@@ -126,16 +126,16 @@ HWY_INLINE void combine_scales(const QuantizedProduct& product, const float* x, 
     }
 }
 
-/// 256 times the sums of products, since a level is taken as the high byte of 16 bits.
+/// A group's levels, a byte each.
 template <int group_bytes>
-HWY_INLINE Words dot_group(const std::uint8_t* codes, Words evens, Words odds) {
-    Words levels;
-    if constexpr (group_bytes == 32) {
-        levels = hn::BitCast(words, hn::LoadU(bytes, codes));
-    } else {
-        alignas(32) static constexpr std::int32_t shifts[] = {0, 0, 0, 0, 4, 4, 4, 4};
-        levels = levels_of(hn::Shr(hn::BitCast(words, hn::LoadDup128(bytes, codes)), hn::Load(words, shifts)));
-    }
+HWY_INLINE Words load_levels(const std::uint8_t* codes) {
+    alignas(32) static constexpr std::int32_t shifts[] = {0, 0, 0, 0, 4, 4, 4, 4};
+    if constexpr (group_bytes == 32) return hn::BitCast(words, hn::LoadU(bytes, codes));
+    return levels_of(hn::Shr(hn::BitCast(words, hn::LoadDup128(bytes, codes)), hn::Load(words, shifts)));
+}
+
+/// 256 times the sums of products, since a level is taken as the high byte of 16 bits.
+HWY_INLINE Words dot_group(Words levels, Words evens, Words odds) {
     const Words even_levels = hn::BitCast(words, hn::ShiftLeft<8>(hn::BitCast(shorts, levels)));
     const Words odd_levels = hn::And(levels, hn::BitCast(words, hn::Set(shorts, -256)));
     return add_pair_products(add_pair_products(hn::Zero(words), even_levels, evens), odd_levels, odds);
@@ -149,7 +149,12 @@ HWY_INLINE void multiply_dot_tile(const std::uint8_t* codes, std::int64_t step, 
     hn::Vec<decltype(floats)> sums[dot_columns];
     HWY_UNROLL(4)
     for (auto& sum : sums) sum = hn::Zero(floats);
+    // Levels are made a group ahead, which halves the chain of dependent instructions.
+    Words levels[columns];
+    HWY_UNROLL(4)
+    for (int at = 0; at < columns; ++at) levels[at] = load_levels<group_bytes>(codes + at * step * group_bytes);
     for (std::int64_t group = 0; group < count; ++group) {
+        const std::uint8_t* next = codes + std::min(group + 1, count - 1) * group_bytes;
         HWY_UNROLL(2)
         for (int line = 0; line < columns * group_bytes; line += 64)
             __builtin_prefetch(coming + group * columns * group_bytes + line);
@@ -157,7 +162,8 @@ HWY_INLINE void multiply_dot_tile(const std::uint8_t* codes, std::int64_t step, 
         const Words odds = hn::BitCast(words, hn::LoadU(shorts, x + group * group_size + 16));
         HWY_UNROLL(4)
         for (int at = 0; at < columns; ++at) {
-            const Words dots = dot_group<group_bytes>(codes + (at * step + group) * group_bytes, evens, odds);
+            const Words dots = dot_group(levels[at], evens, odds);
+            levels[at] = load_levels<group_bytes>(next + at * step * group_bytes);
             sums[at] = hn::MulAdd(hn::ConvertTo(floats, dots), hn::Set(floats, factors[at][group]), sums[at]);
         }
     }
