@@ -1,6 +1,7 @@
 """Times in PyTorch the calls that `tenon bench --ops` has timed, on the same inputs."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +15,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 Function = Callable[..., Any]
+
+LEAST_ROUNDS = 5
+ROUND_SECONDS = 5e-4
 
 
 class Spellings(Writer):
@@ -53,7 +57,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def best_time(step: Callable[[], Any], seconds: float, device: str) -> float:
-    """The fastest of five rounds, in ms."""
+    """The fastest round, in ms, as `tenon bench --ops` finds it."""
 
     def timed(count: int) -> float:
         start = time.perf_counter()
@@ -64,8 +68,12 @@ def best_time(step: Callable[[], Any], seconds: float, device: str) -> float:
         return (time.perf_counter() - start) / count
 
     timed(1)
-    count = max(1, round(seconds / 5 / timed(1)))
-    return 1e3 * min(timed(count) for _ in range(5))
+    best, rounds = timed(1), 0
+    while rounds < LEAST_ROUNDS or seconds > 0:
+        count = math.ceil(ROUND_SECONDS / best)
+        each = timed(count)
+        best, rounds, seconds = min(best, each), rounds + 1, seconds - each * count
+    return 1e3 * best
 
 
 def time_function(

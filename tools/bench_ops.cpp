@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
+#include <set>
 
 #include "check/table.hpp"
 #include "timing.hpp"
@@ -30,6 +31,15 @@ std::int64_t elements_in(const Argument& value) {
     return count;
 }
 
+/// The peer gets each tensor in memory of its own, and would be spared the copy that an overlap needs.
+bool shares_memory(const Case& call) {
+    std::set<const Storage*> seen;
+    return std::ranges::any_of(call.args, [&](const auto& named) {
+        const auto& [name, value] = named;
+        return value.kind == Argument::Kind::tensor && !seen.insert(value.tensor.storage().get()).second;
+    });
+}
+
 /// The largest of a few samples, so that none is empty or broadcast down to nothing.
 Case draw(const Row& row, Timing timing) {
     constexpr int draws = 4;
@@ -40,7 +50,7 @@ Case draw(const Row& row, Timing timing) {
         row.sample(sampler);
         std::int64_t count = 0;
         for (const auto& [name, value] : sampler.call().args) count += elements_in(value);
-        if (sampler.call().raises || count <= most) continue;
+        if (sampler.call().raises || shares_memory(sampler.call()) || count <= most) continue;
         best = sampler.call();
         most = count;
     }
@@ -73,14 +83,19 @@ Json describe(const Argument& value, StateDict& storages) {
     return items;
 }
 
-/// The fastest of five rounds, in ms.
+/// The fastest round, in ms. Rounds are short enough for some to pass without another process taking a core.
 double best_time(const std::function<void()>& step, double seconds) {
-    constexpr int rounds = 5;
+    constexpr int least_rounds = 5;
+    constexpr double round_seconds = 5e-4;
     constexpr long warm_up = 7;  // on a GPU, eager kernels are chosen at their sixth use
     timed(step, current_device().is_cpu() ? 1 : warm_up);
-    const long count = std::max(1L, std::lround(seconds / rounds / timed(step, 1)));
-    double best = HUGE_VAL;
-    for (int round = 0; round < rounds; ++round) best = std::min(best, timed(step, count));
+    double best = timed(step, 1);
+    for (int round = 0; round < least_rounds || seconds > 0; ++round) {
+        const long count = std::lround(std::ceil(round_seconds / best));
+        const double each = timed(step, count);
+        best = std::min(best, each);
+        seconds -= each * static_cast<double>(count);
+    }
     return best * 1e3;
 }
 
