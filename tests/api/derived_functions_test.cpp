@@ -93,6 +93,13 @@ TEST_P(DerivedFunctions, CompiledTheyGiveTheSameValuesAndGradients) {
     EXPECT_LACKS(compiled.plan(), "then ");
 }
 
+TEST_P(DerivedFunctions, ALargePaddingHasItsValueOnEveryBorder) {
+    const Tensor x = arange(75'000.0).reshape({250, 300}), expected = full({252, 301}, 7.0);
+    expected[{Slice(3), Slice(2, -1)}] = x[{Slice(0, -1), Slice(0, -2)}];
+    const Tensor cropped = x.slice(1, 0, -2);
+    EXPECT_TRUE(equal(pad(cropped, {2, 1, 3, -1}, {.value = 7}), expected));
+}
+
 TEST_P(DerivedFunctions, ManyPlanesAreReflectedAsOneIs) {
     const Tensor planes = randn({2, 9, 4, 5}).requires_grad_(), weights = randn({2, 10, 6, 7});
     const Shape padding{3, -1, 0, 2, 1, 0};

@@ -343,13 +343,20 @@ TEST_F(CpuOnednnLayers, Pooling) {
         const MaxPoolOptions maximising{.stride = stride, .padding = padding, .ceil_mode = ceil_mode};
         const auto maximum = shape.size() == 4 ? max_pool2d : max_pool3d;
         const Tensor special = where(whole(shape, 9) == 0, NAN, where(x < 1, -INFINITY, x)).channels_last();
+        const auto with_indices = shape.size() == 4 ? max_pool2d_with_indices : max_pool3d_with_indices;
+        const auto [values, indices] = with_indices(special, windows, maximising);
+        const auto [wanted_values, wanted_indices] = [&] {
+            const BackendScope reference("cpu_reference");
+            return with_indices(special, windows, maximising);
+        }();
+        expect_all_close({values, indices}, {wanted_values, wanted_indices}, 0);
         expect_matches({special}, [&](const Tensors& in) { return maximum(in[0], windows, maximising); },
                        {"max_pool", "max_pool_backward"});
     }
 }
 
 TEST_F(CpuOnednnLayers, SoftmaxAndCrossEntropy) {
-    for (const Shape& shape : {Shape{301, 10}, Shape{13, 1031}, Shape{5, 3}}) {
+    for (const Shape& shape : {Shape{301, 10}, Shape{19, 32}, Shape{13, 1031}, Shape{5, 3}}) {
         const Tensor x = whole(shape, 40) / 8;
         const Tensor target(random_array(DType::i64, shape[0], false, 0, shape[1] - 1));
         expect_matches({x}, [](const Tensors& in) { return softmax(in[0], 1); }, {"softmax", "softmax_backward"}, 2e-6);

@@ -239,6 +239,13 @@ TEST_F(CpuOnednnMap, HighwaysFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges
     EXPECT_CLOSE(exp2(arange(40.0)), pow(2, arange(40)), {.relative = 0, .absolute = 0});
 }
 
+TEST_F(CpuOnednnMap, RoundsLargeIntegersAsTheReferenceDoes) {
+    const Tensor sizes = floor_divide(randint(0, INT64_MAX, 630), pow(2, remainder(arange(630), 63)));
+    const Tensor integers = cat({sizes, -1 - sizes, tensor({INT64_MIN, INT64_MAX})}), actual = integers.to(DType::f64);
+    const BackendScope reference("cpu_reference");
+    EXPECT_TRUE(equal(actual, integers.to(DType::f64)));
+}
+
 TEST_F(CpuOnednnMap, RemaindersAreExact) {
     const Tensor floats(all_kinds_of_floats());
     const Tensor divisors = rand(floats.shape()) + 0.01,

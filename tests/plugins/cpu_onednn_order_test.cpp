@@ -42,9 +42,21 @@ TEST_F(CpuOnednnOrder, RanksSpecialValuesAndLastBits) {
     }
 }
 
+TEST_F(CpuOnednnOrder, SortsLongLinesInBucketsHoweverTheValuesLie) {
+    constexpr std::int64_t length = 17'001;
+    const Tensor spread = randint(0, INT64_MAX, length), few = randint(0, 3000, length), rare = rand(length) < 0.01;
+    // The last three leave the leading bits of most keys equal.
+    for (const Tensor& values :
+         {spread, where(rare, NAN, randn(length)), few < 9, where(rare, INT32_MIN, few).to(DType::i32),
+          where(rare, spread, few), where(rare, 1e300, 1 + few.to(DType::f64) * 0x1p-52)})
+        expect_same_order(values.array(), 0, length / 3);
+    expect_same_order(random_array(DType::f32, {2 * length, 2}, false, -9000, 9000), 0, length);
+    EXPECT_TRUE(kernels_of([&] { sort(spread); }).contains("sort/buckets"));
+}
+
 TEST_F(CpuOnednnOrder, SelectsFromLinesThatKeepImproving) {
     for (const Tensor& values : {arange(3000.0), -arange(3000.0)}) {
-        for (const std::int64_t k : {1, 2, 64, 65, 1400}) expect_same_order(values.array(), 0, k);
+        for (const std::int64_t k : {1, 2, 16, 17, 64, 65, 1400}) expect_same_order(values.array(), 0, k);
     }
 }
 

@@ -36,4 +36,7 @@ Tensor slice_index(const Tensor& positions, Shape shape, std::int64_t axis);
 /// As i64. Throws unless it is i64 or i32.
 Tensor as_index(const Tensor& index);
 
+/// For each of `count` positions, how many of `bounds` are at most that. One outside [0, count] is a bad index.
+Tensor bounds_passed(const Tensor& bounds, std::int64_t count);
+
 }  // namespace tenon::internal

@@ -27,15 +27,14 @@ HWY_FLATTEN void apply_to_vectors(void* result, const void* a, const void*, cons
     transform(static_cast<float*>(result), count, call, static_cast<const float*>(a));
 }
 
-/// Compilers make branches of this.
 HWY_FLATTEN void apply_limits(void* result, const void* a, const void* b, const void* c, const void*,
                               std::int64_t count) {
-    const auto limited = [](Floats x, Floats low, Floats high) HWY_ATTR {
-        const Floats raised = hn::IfThenElse(hn::Or(x > low, hn::IsNaN(x)), x, low);
-        return hn::IfThenElse(hn::Or(raised < high, hn::IsNaN(raised)), raised, high);
+    const float low = *static_cast<const float*>(b), high = *static_cast<const float*>(c);
+    if (std::isunordered(low, high)) return static_cast<void>(std::fill_n(static_cast<float*>(result), count, NAN));
+    const auto limited = [low, high](Floats x) HWY_ATTR {
+        return hn::IfThenElse(hn::IsNaN(x), x, hn::Min(hn::Max(x, splat(low)), splat(high)));
     };
-    transform(static_cast<float*>(result), count, limited, static_cast<const float*>(a), static_cast<const float*>(b),
-              static_cast<const float*>(c));
+    transform(static_cast<float*>(result), count, limited, static_cast<const float*>(a));
 }
 
 TileFunction vector_math_function(int opcode) {
@@ -81,6 +80,7 @@ TileFunction floating_function(int opcode) {
         case multiply_subtract: return lanewise([](T a, T b, T c) { return c - a * b; });
         case select_less: return lanewise([](T a, T b, T c, T d) { return a < b ? c : d; });
         case select_less_equal: return lanewise([](T a, T b, T c, T d) { return a <= b ? c : d; });
+        case select_equal: return lanewise([](T a, T b, T c, T d) { return a == b ? c : d; });
         default: return ordering_function<T>(opcode);
     }
 }
@@ -175,6 +175,7 @@ T quotient(T a, T b) {
 
 template <class T>
 T remainder(T a, T b) {
+    if (a >= 0 && a < b) return a;
     return b == -1 ? 0 : a - quotient(a, b) * b;
 }
 

@@ -27,6 +27,12 @@ HWY_INLINE To convert_number(From value) {
             std::conditional_t<sizeof(To) == 8 || std::is_same_v<To, std::uint32_t>, std::int64_t, std::int32_t>;
         constexpr auto lowest = static_cast<From>(std::numeric_limits<Whole>::min());
         return static_cast<To>(static_cast<Whole>(std::fabs(value) < -lowest ? value : lowest));
+    } else if constexpr (std::is_same_v<To, double> && std::is_same_v<From, std::int64_t> && HWY_TARGET == HWY_AVX2) {
+        // AVX2 has no instruction for it. Each half is exact as the last bits of a large power of two.
+        const std::uint64_t biased = static_cast<std::uint64_t>(value) ^ (std::uint64_t{1} << 63);
+        const auto high = std::bit_cast<double>(std::bit_cast<std::uint64_t>(0x1p84) | biased >> 32);
+        const auto low = std::bit_cast<double>(std::bit_cast<std::uint64_t>(0x1p52) | (biased & UINT32_MAX));
+        return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
     } else {
         return static_cast<To>(value);
     }

@@ -19,6 +19,7 @@ constexpr std::size_t stack_bytes = 32 << 10;
 
 // In elements. Small tiles let the prefetcher work ahead while the program computes; large ones save calls.
 constexpr std::int64_t program_tile = 512;
+constexpr std::int64_t one_step_tile = 2048;
 constexpr std::int64_t transposing_tile = 1024;
 constexpr std::int64_t copy_tile = 4096;
 
@@ -131,6 +132,7 @@ void MapLoop::choose_tile(bool transposes) {
     std::size_t element_bytes = program_.bytes_per_element();
     for (const Access& access : accesses_) element_bytes += access.element_size;
     std::int64_t limit = is_copy_ ? copy_tile : transposes ? transposing_tile : program_tile;
+    if (limit == program_tile && program_.step_count() == 1) limit = one_step_tile;
     while (!is_copy_ && limit > TileProgram::capacity_multiple &&
            limit * element_bytes + program_.memory_size(0) > stack_bytes) {
         limit /= 2;

@@ -63,9 +63,20 @@ HWY_INLINE Floats two_to_the(Floats x) {
     return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(vanishes, result));
 }
 
-/// Whether f32 has to be computed in f64.
-constexpr bool needs_f64(int opcode) {
-    return opcode == TENON_OP_POW || opcode == TENON_OP_TAN;
+/// From the nearest multiple of pi / 2, which is subtracted in three parts.
+HWY_INLINE Floats tangent(Floats x) {
+    const auto quarters = hn::NearestInt(x * splat(2 * std::numbers::inv_pi_v<float>));
+    const Floats whole = hn::ConvertTo(FloatTag(), quarters);
+    Floats rest = x;
+    rest = hn::NegMulAdd(whole, splat(0x1.921fb6p+0F), rest);
+    rest = hn::NegMulAdd(whole, splat(-0x1.777a5cp-25F), rest);
+    rest = hn::NegMulAdd(whole, splat(-0x1.ee59dap-50F), rest);
+    const Floats square = rest * rest;
+    const Floats series = polynomial(square, 0.00445417454F, -6.51826558e-05F, 0.0109551828F, 0.0212372318F,
+                                     0.0540683977F, 0.133325905F, 0.333333522F);
+    const Floats near = hn::MulAdd(rest * square, series, rest);
+    const auto is_odd = hn::RebindMask(FloatTag(), hn::TestBit(quarters, hn::Set(IntTag(), 1)));
+    return hn::IfThenElse(is_odd, splat(-1) / near, near);
 }
 
 /// NaN in the lanes that it leaves to libm.
@@ -81,11 +92,7 @@ HWY_INLINE hn::Vec<Tag> ranged(Tag tag, hn::Vec<Tag> x, hn::Vec<Tag> y) {
         const Vector cosine = between(tag, x, -turns, turns, [](Vector v) HWY_ATTR { return hn::Cos(Tag(), v); });
         return hn::IfThenElse(hn::Abs(x) < hn::Set(tag, 0x1p-13F), hn::Set(tag, 1), cosine);
     } else if constexpr (opcode == TENON_OP_TAN) {
-        return odd(-turns, turns, [](Vector v) HWY_ATTR {
-            const hn::Rebind<double, Tag> wide;
-            const auto angle = hn::PromoteTo(wide, v);
-            return hn::DemoteTo(Tag(), hn::Sin(wide, angle) / hn::Cos(wide, angle));
-        });
+        return odd(-turns, turns, [](Vector v) HWY_ATTR { return tangent(v); });
     } else if constexpr (opcode == TENON_OP_ASIN) {
         return odd(-past_one, past_one, [](Vector v) HWY_ATTR { return hn::Asin(Tag(), v); });
     } else if constexpr (opcode == TENON_OP_ACOS) {
@@ -158,7 +165,7 @@ template <int opcode, class T>
 HWY_FLATTEN void apply_ranged(void* result, const void* a, const void* b, const void*, const void*,
                               std::int64_t count) {
     constexpr bool is_binary = opcode == TENON_OP_POW || opcode == TENON_OP_REM;
-    using Tag = hn::Rebind<T, hn::ScalableTag<std::conditional_t<needs_f64(opcode), double, T>>>;
+    using Tag = hn::Rebind<T, hn::ScalableTag<std::conditional_t<opcode == TENON_OP_POW, double, T>>>;
     constexpr std::int64_t lanes = hn::MaxLanes(Tag());
     const auto compute = [](const T* first, const T* second, T* to) HWY_ATTR {
         const auto x = hn::LoadU(Tag(), first), values = ranged<opcode>(Tag(), x, hn::LoadU(Tag(), second));

@@ -17,7 +17,8 @@ enum FusedOpcode {
     multiply_subtract,    // c - a * b
     select_less,          // a < b ? c : d
     select_less_equal,    // a <= b ? c : d
-    limit,                // min(max(a, b), c), in f32
+    select_equal,         // a == b ? c : d
+    limit,                // min(max(a, b), c), in f32, with one b and c for all elements
     exponential_of_two,   // pow(2, a), which not every instruction set and type has
 };
 

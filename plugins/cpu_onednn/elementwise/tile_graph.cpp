@@ -23,6 +23,16 @@ TileNode constant(const plugin::Instruction& instruction) {
     return node;
 }
 
+int fused_selection(int comparison) {
+    switch (comparison) {
+        case TENON_OP_LT: return select_less;
+        case TENON_OP_LE: return select_less_equal;
+        case TENON_OP_EQ:
+        case TENON_OP_NE: return select_equal;
+        default: return TENON_OP_SELECT;
+    }
+}
+
 }  // namespace
 
 TileGraph::TileGraph(const plugin::Program& program, std::span<const TileOperand> inputs,
@@ -100,7 +110,8 @@ int TileGraph::sum_or_difference(int opcode, DType dtype, int a, int b) {
 
 int TileGraph::minimum(DType dtype, int a, int b) {
     const TileNode first = nodes_[a];
-    if (dtype != DType::f32 || first.opcode != TENON_OP_MAX || first.is_uniform)
+    if (dtype != DType::f32 || first.opcode != TENON_OP_MAX || first.is_uniform ||
+        nodes_[first.arguments[1]].kind != Kind::broadcast || !nodes_[b].is_uniform)
         return arithmetic(TENON_OP_MIN, dtype, {a, b});
     return arithmetic(limit, dtype, {first.arguments[0], first.arguments[1], b});
 }
@@ -115,11 +126,11 @@ int TileGraph::power(DType dtype, int base, int exponent) {
 
 int TileGraph::selection(DType dtype, int condition, int a, int b) {
     const TileNode test = nodes_[condition];
-    const bool orders = test.opcode == TENON_OP_LT || test.opcode == TENON_OP_LE;
-    if (!orders || !is_floating(dtype) || nodes_[test.arguments[0]].dtype != dtype) {
+    const int fused = fused_selection(test.opcode);
+    if (fused == TENON_OP_SELECT || !is_floating(dtype) || nodes_[test.arguments[0]].dtype != dtype) {
         return arithmetic(TENON_OP_SELECT, dtype, {condition, a, b});
     }
-    const int fused = test.opcode == TENON_OP_LT ? select_less : select_less_equal;
+    if (test.opcode == TENON_OP_NE) std::swap(a, b);
     return arithmetic(fused, dtype, {test.arguments[0], test.arguments[1], a, b});
 }
 
@@ -127,7 +138,8 @@ int TileGraph::converted(int node, DType dtype) {
     const TileNode source = nodes_[node];
     if (source.dtype == dtype) return node;
     const bool is_widened = source.kind == Kind::call && source.opcode == TENON_OP_CAST &&
-                            source.dtype == compute_type(dtype) && nodes_[source.arguments[0]].dtype == dtype;
+                            (source.dtype == compute_type(dtype) || dtype == DType::boolean) &&
+                            nodes_[source.arguments[0]].dtype == dtype;
     if (is_widened) return source.arguments[0];
     if ((is_half(source.dtype) || is_half(dtype)) && source.dtype != DType::f32 && dtype != DType::f32) {
         return converted(converted(node, DType::f32), dtype);

@@ -3,10 +3,9 @@
 // gets its terms in the order of the index.
 #include <tenon/plugin/element.hpp>
 
-#include <optional>
 #include <utility>
 
-#include "elementwise/map_loop.hpp"
+#include "base_copy.hpp"
 #include "row_sums.hpp"
 #include "runtime/kernels.hpp"
 
@@ -21,7 +20,8 @@ public:
         : has_picks_(problem.has_input(picks_operand)),
           has_factors_(problem.has_input(factors_operand)),
           wraps_(problem.integer("wrap") != 0),
-          picks_wrap_(has_picks_ && problem.integer("wrap_picks") != 0) {
+          picks_wrap_(has_picks_ && problem.integer("wrap_picks") != 0),
+          base_(problem) {
         const TensorInfo output = problem.output(0), index = problem.input(index_operand);
         const std::int64_t axis = problem.integer("axis");
         Loop loop{index.shape, {output.strides, index.strides, problem.input(table_operand).strides}};
@@ -40,20 +40,13 @@ public:
         length_ = row_steps == Dims{1, 0, 1, 0, 0} ? others.shape.back() : 0;
         slices_ = others.without({others.rank() - 1});
         threads_ = threads_for(static_cast<double>(index.numel()) * 3 * sizeof(float), problem.thread_count());
-        if (output.alias == 0) return;
-        copy_base_ = MapLoop::copy({problem.input(0), 0}, {output, problem.input_count()});
-        copy_threads_ = threads_for(copy_base_->work(), problem.thread_count());
     }
 
     /// Without picks, sharing the columns serves better where there are few rows to share.
     bool is_suitable() const { return length_ >= 8 && (has_picks_ || rows_ >= 4 * std::int64_t{threads_}); }
 
     void run(const Launch& launch) const override {
-        if (copy_base_) {
-            parallel(copy_threads_, [&](int part) {  //
-                copy_base_->run(launch, share(copy_base_->tile_count(), part, copy_threads_));
-            });
-        }
+        base_.run(launch);
         parallel(threads_, [&](int part) {
             for (std::int64_t slice = 0; slice < slices_.count(); ++slice)
                 add_slice(launch, slice, share(rows_, part, threads_));
@@ -101,8 +94,7 @@ private:
     std::int64_t length_;
     Loop slices_;
     int threads_;
-    std::optional<MapLoop> copy_base_;
-    int copy_threads_ = 1;
+    BaseCopy base_;
 };
 
 }  // namespace

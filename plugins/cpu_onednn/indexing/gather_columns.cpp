@@ -5,6 +5,7 @@
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/threads.hpp"
+#include "simd/block_copy.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -13,6 +14,9 @@ constexpr std::int64_t least_rows = 8;
 
 /// Stretches that are shorter than this on average are not worth telling apart.
 constexpr std::int64_t least_stretch = 8;
+
+/// Rows are taken in groups of about this many elements, which stay in the cache while the stretches take turns.
+constexpr std::int64_t group_elements = 2048;
 
 /// Neighbouring columns of the table, in one direction.
 struct Stretch {
@@ -26,13 +30,19 @@ class ColumnsPlan : public Plan {
 public:
     /// `rows` is over the table and the output, which are both dense along the axis.
     ColumnsPlan(const Problem& problem, Loop rows)
-        : rows_(std::move(rows)),
+        : groups_(std::move(rows)),
+          rows_(groups_.shape.back()),
+          from_step_(groups_.strides[0].back()),
+          to_step_(groups_.strides[1].back()),
           size_(problem.input(0).shape[problem.integer("axis")]),
           count_(problem.input(1).shape[problem.integer("axis")]),
           index_step_(problem.input(1).strides[problem.integer("axis")]),
           wraps_(problem.integer("wrap") != 0),
           threads_(
-              threads_for(2.0 * sizeof(T) * static_cast<double>(problem.output(0).numel()), problem.thread_count())) {}
+              threads_for(2.0 * sizeof(T) * static_cast<double>(problem.output(0).numel()), problem.thread_count())) {
+        group_rows_ = std::min(divide_up(group_elements, count_), divide_up(rows_, threads_));
+        tile_axis(groups_, groups_.rank() - 1, group_rows_);
+    }
 
     std::size_t workspace_size() const override {
         return count_ * sizeof(std::int64_t) + (count_ / least_stretch + 1) * sizeof(Stretch);
@@ -45,12 +55,13 @@ public:
         const std::span<const Stretch> stretches =
             find_stretches(columns, reinterpret_cast<Stretch*>(columns + count_));
         parallel(threads_, [&](int part) {
-            const Range range = share(rows_.count(), part, threads_);
-            Cursor<2> cursor(rows_, range.begin);
+            const Range range = share(groups_.count(), part, threads_);
+            Cursor<2> cursor(groups_, range.begin);
             for (std::int64_t left = range.size(); left > 0; --left, cursor.advance()) {
                 const T* from = launch.input<T>(0) + cursor.offset(0);
                 T* to = launch.output<T>(0) + cursor.offset(1);
-                stretches.empty() ? pick(from, {columns, columns + count_}, to) : copy(from, stretches, to);
+                const std::int64_t rows = std::min(group_rows_, rows_ - cursor.inner_coordinate(0) * group_rows_);
+                stretches.empty() ? pick(from, {columns, columns + count_}, to, rows) : copy(from, stretches, to, rows);
             }
         });
     }
@@ -69,26 +80,29 @@ private:
         return {stretches, next};
     }
 
-    static void pick(const T* from, std::span<const std::int64_t> columns, T* to) {
+    void pick(const T* from, std::span<const std::int64_t> columns, T* to, std::int64_t rows) const {
+        for (; rows > 0; --rows, from += from_step_, to += to_step_) {
+            T* next = to;
 #pragma GCC unroll 4
-        for (const std::int64_t column : columns) *to++ = from[column];
-    }
-
-    static void copy(const T* row, std::span<const Stretch> stretches, T* to) {
-        for (const Stretch& stretch : stretches) {
-            const T* from = row + stretch.first;
-            const std::int64_t length = stretch.length;
-            if (stretch.descends || length == 1) {
-#pragma omp simd
-                for (std::int64_t at = 0; at < length; ++at) to[at] = from[-at];
-            } else {
-                std::copy_n(from, length, to);
-            }
-            to += length;
+            for (const std::int64_t column : columns) *next++ = from[column];
         }
     }
 
-    Loop rows_;
+    void copy(const T* from, std::span<const Stretch> stretches, T* to, std::int64_t rows) const {
+        for (const Stretch& stretch : stretches) {
+            copy_(to, {to_step_, 1}, from + stretch.first, {from_step_, stretch.descends ? -1 : 1}, rows,
+                  stretch.length);
+            to += stretch.length;
+        }
+    }
+
+    /// A group is `group_rows_` of the `rows_` along the innermost other axis.
+    Loop groups_;
+    std::int64_t rows_;
+    std::int64_t group_rows_;
+    std::int64_t from_step_;
+    std::int64_t to_step_;
+    CopyBlock copy_ = block_copier(sizeof(T));
     std::int64_t size_;
     std::int64_t count_;
     std::int64_t index_step_;

@@ -4,7 +4,8 @@
 
 #include <optional>
 
-#include "elementwise/map_loop.hpp"
+#include "base_copy.hpp"
+#include "batches.hpp"
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
 
@@ -137,12 +138,9 @@ public:
     explicit ScatterPlan(const Problem& problem)
         : axis_(problem, problem.output(0)),
           combine_(opcode == assigns ? nullptr : arithmetic_function(opcode, problem.output(0).dtype)),
-          copy_(block_copier(sizeof(T))) {
+          copy_(block_copier(sizeof(T))),
+          base_(problem) {
         const TensorInfo output = problem.output(0);
-        if (output.alias != 0) {
-            copy_base_ = MapLoop::copy({problem.input(0), 0}, {output, 3});
-            copy_threads_ = threads_for(copy_base_->work(), problem.thread_count());
-        }
         const std::int64_t axis = problem.integer("axis");
         const Loop loop = index_loop(output, problem.input(1), problem.input(2), axis);
         // The axis that spans the most memory leaves the threads the fewest cache lines in common.
@@ -157,11 +155,7 @@ public:
     }
 
     void run(const Launch& launch) const override {
-        if (copy_base_) {
-            parallel(copy_threads_, [&](int part) {  //
-                copy_base_->run(launch, share(copy_base_->tile_count(), part, copy_threads_));
-            });
-        }
+        base_.run(launch);
         parallel(static_cast<int>(slices_.size()), [&](int part) {
             if (slices_[part]) scatter_slice(launch, *slices_[part]);
         });
@@ -198,18 +192,19 @@ private:
                 if (opcode == assigns) return copy_(row, {}, list, {}, 1, length);
                 return combine_(row, row, list, nullptr, nullptr, length);
             }
-            for (std::int64_t at = 0; at < length; ++at) {
-                T& element = table[at * table_step + axis.offset(index[at * index_step])];
-                element = combined<opcode>(element, list[at * list_step]);
-            }
+            in_batches(
+                {0, length}, [=](std::int64_t at) { return at * table_step + axis.offset(index[at * index_step]); },
+                [table](std::int64_t place) { return table + place; },
+                [=](std::int64_t at, std::int64_t, T* element) {
+                    *element = combined<opcode>(*element, list[at * list_step]);
+                });
         });
     }
 
     IndexedAxis axis_;
     TileFunction combine_;
     CopyBlock copy_;
-    std::optional<MapLoop> copy_base_;
-    int copy_threads_ = 1;
+    BaseCopy base_;
     /// One for each thread; empty if there is nothing left for it.
     std::vector<std::optional<Slice>> slices_;
 };

@@ -87,6 +87,7 @@ public:
 
 private:
     static Offsets moved(Offsets offsets, const Offsets& steps, std::int64_t times) {
+#pragma GCC unroll 3
         for (int operand = 0; operand < operands; ++operand) offsets[operand] += steps[operand] * times;
         return offsets;
     }
@@ -158,7 +159,7 @@ public:
         auto* positions = launch.output<std::int64_t>(1);
         const auto step = [from, values, positions](Best best, std::int64_t position, Lines<3>::Offsets at) {
             const T next = from[at[0]];
-            if ((is_max ? next >= best.value : next <= best.value) || std::isnan(next) || position == 0)
+            if ((is_max ? next >= best.value : next <= best.value) || std::isnan(next) || position == 0) [[unlikely]]
                 best = {next, position};
             values[at[1]] = best.value;
             positions[at[2]] = best.position;

@@ -1,35 +1,12 @@
 // `sort` and `topk`. Each element becomes one unsigned key, with its value's rank above its position. All keys then
 // differ, so Highway's vectorised quicksort is stable on them. Threads share the lines, and one line is one thread's.
-#include <tenon/plugin/element.hpp>
-
-#include <hwy/contrib/sort/vqsort.h>
-
 #include <optional>
 #include <span>
 
-#include "runtime/cursor.hpp"
-#include "runtime/kernels.hpp"
-#include "runtime/threads.hpp"
+#include "sort_keys.hpp"
 
 namespace tenon::onednn {
 namespace {
-
-/// An unsigned number that is ordered as the values are. NaN is the largest, and -0 equals 0.
-template <class T>
-auto ordinal_of(T value) {
-    using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-    constexpr Bits sign = Bits{1} << (8 * sizeof(Bits) - 1);
-    if constexpr (is_half<T>) {
-        return ordinal_of(static_cast<float>(value));
-    } else if constexpr (std::is_floating_point_v<T>) {
-        const auto bits = std::bit_cast<Bits>(value);
-        const Bits magnitude = bits & ~sign, flips = -(bits >> (8 * sizeof(Bits) - 1));
-        const Bits ordinal = sign + ((magnitude ^ flips) - flips);
-        return magnitude > std::bit_cast<Bits>(std::numeric_limits<T>::infinity()) ? ~Bits{0} : ordinal;
-    } else {
-        return std::is_signed_v<T> ? static_cast<Bits>(value) ^ sign : static_cast<Bits>(value);
-    }
-}
 
 std::uint64_t key_of(std::uint32_t ordinal, std::int64_t position) {
     return std::uint64_t{ordinal} << 32 | position;
@@ -58,6 +35,9 @@ std::uint64_t ordinal_in(hwy::uint128_t key) {
 /// Up to this length, comparing all pairs without a branch is faster than sorting.
 constexpr std::int64_t longest_counted = 12;
 
+/// Up to this many are selected by putting each new candidate in its place.
+constexpr std::int64_t most_inserted = 16;
+
 /// While selecting, this many elements at a time are compared with the worst that is still in.
 constexpr std::int64_t screened = 64;
 
@@ -65,20 +45,14 @@ template <class T>
 class SortPlan : public Plan {
 public:
     explicit SortPlan(const Problem& problem)
-        : has_values_(problem.op() == "sort"), inversion_(problem.integer("descending") != 0 ? ~Ordinal{0} : 0) {
-        const std::int64_t axis = problem.integer("axis");
-        const TensorInfo input = problem.input(0), positions = problem.output(has_values_ ? 1 : 0);
-        const Loop all{input.shape, {input.strides, problem.output(0).strides, positions.strides}};
-        lines_ = all.without({axis}).coalesced();
-        for (int operand = 0; operand < 3; ++operand) steps_[operand] = all.strides[operand][axis];
-        length_ = input.shape[axis];
-        kept_ = positions.shape[axis];
+        : lines_(problem), inversion_(lines_.descends ? ~Ordinal{0} : 0), length_(lines_.length), kept_(lines_.kept) {
         room_ = std::min(length_, std::max(2 * kept_, screened) + screened);
         constexpr double bytes_per_element = 32;
-        threads_ = lines_.count() == 1
+        threads_ = lines_.others.count() == 1
                        ? 1
-                       : threads_for(bytes_per_element * static_cast<double>(input.numel()), problem.thread_count());
-        parts_ = static_cast<int>(std::min<std::int64_t>(threads_, lines_.count()));
+                       : threads_for(bytes_per_element * static_cast<double>(problem.input(0).numel()),
+                                     problem.thread_count());
+        parts_ = static_cast<int>(std::min<std::int64_t>(threads_, lines_.others.count()));
     }
 
     std::size_t workspace_size() const override { return parts_ * round_up(room_, 16) * sizeof(Key); }
@@ -88,18 +62,18 @@ public:
             if (part >= parts_) return;
             Key* keys = launch.workspace<Key>() + part * round_up(room_, 16);
             std::optional<hwy::Sorter> sorter;
-            if (length_ > longest_counted) sorter.emplace();
-            const Range lines = share(lines_.count(), part, parts_);
-            Cursor<3> cursor(lines_, lines.begin);
+            if (length_ > longest_counted && kept_ > most_inserted) sorter.emplace();
+            const Range lines = share(lines_.others.count(), part, parts_);
+            Cursor<3> cursor(lines_.others, lines.begin);
             for (std::int64_t left = lines.size(); left > 0; --left, cursor.advance()) {
                 const T* line = launch.input<T>(0) + cursor.offset(0);
-                sorter ? select(line, keys, *sorter) : count_ranks(line, keys);
-                std::int64_t* positions = launch.output<std::int64_t>(has_values_ ? 1 : 0) + cursor.offset(2);
-                for (std::int64_t at = 0; at < kept_; ++at) positions[at * steps_[2]] = position_of(keys[at]);
-                if (!has_values_) continue;
-                T* values = launch.output<T>(0) + cursor.offset(1);
-                for (std::int64_t at = 0; at < kept_; ++at)
-                    values[at * steps_[1]] = line[position_of(keys[at]) * steps_[0]];
+                if (sorter) {
+                    select(line, keys, *sorter);
+                } else {
+                    length_ > longest_counted ? insert_best(line, keys) : count_ranks(line, keys);
+                }
+                lines_.write<T>(launch, cursor, {0, kept_},
+                                [keys](std::int64_t rank) { return position_of(keys[rank]); });
             }
         });
     }
@@ -108,7 +82,9 @@ private:
     using Ordinal = decltype(ordinal_of(T()));
     using Key = decltype(key_of(Ordinal(), 0));
 
-    Ordinal ordinal_at(const T* line, std::int64_t at) const { return ordinal_of(line[at * steps_[0]]) ^ inversion_; }
+    Ordinal ordinal_at(const T* line, std::int64_t at) const {
+        return ordinal_of(line[at * lines_.steps[0]]) ^ inversion_;
+    }
 
     void count_ranks(const T* line, Key* keys) const {
         Ordinal ordinals[longest_counted];
@@ -122,32 +98,46 @@ private:
         }
     }
 
-    /// Sorts a whole line of wide values by as many leading bits of their range as fit beside a position in 64, which
-    /// is three times as fast, and then settles what those leave open. It gives the keys their positions only.
-    void sort_by_leading_bits(const T* line, Key* keys, const hwy::Sorter& sorter) const {
-        const std::int64_t length = length_;
-        std::uint64_t* packed = reinterpret_cast<std::uint64_t*>(keys) + length;
-        for (std::int64_t at = 0; at < length; ++at) packed[at] = ordinal_at(line, at);
-        const auto [least, most] = std::ranges::minmax(std::span(packed, length));
-        const int position_bits = std::bit_width(static_cast<std::uint64_t>(length));
-        const int dropped = std::max(static_cast<int>(std::bit_width(most - least)) + position_bits - 64, 0);
-        for (std::int64_t at = 0; at < length; ++at) packed[at] = (packed[at] - least) >> dropped << position_bits | at;
-        sorter(packed, length, hwy::SortAscending());
-
-        const std::uint64_t mask = (std::uint64_t{1} << position_bits) - 1;
-        for (std::int64_t start = 0, stop = 0; start < length; start = stop) {
-            const std::uint64_t lead = packed[start] | mask;
-            for (; stop < length && (packed[stop] | mask) == lead; ++stop) keys[stop] = {packed[stop] & mask, 0};
-            if (dropped == 0 || stop == start + 1) continue;
-            for (std::int64_t at = start; at < stop; ++at) keys[at].hi = ordinal_at(line, position_of(keys[at]));
-            if (!std::is_sorted(keys + start, keys + stop)) sorter(keys + start, stop - start, hwy::SortAscending());
+    void insert_best(const T* line, Key* keys) const {
+        const std::int64_t kept = kept_, length = length_;
+        const auto insert = [keys](Key key, std::int64_t count) {
+            for (std::int64_t at = 0; at < count; ++at) {
+                const Key other = keys[at];
+                const bool is_before = key < other;
+                keys[at] = is_before ? key : other;
+                key = is_before ? other : key;
+            }
+            return key;
+        };
+        for (std::int64_t at = 0; at < kept; ++at) keys[at] = insert(key_of(ordinal_at(line, at), at), at);
+        for (std::int64_t start = kept; start < length; start += screened) {
+            const std::int64_t stop = std::min(start + screened, length);
+            if (start > kept * screened && !may_beat(line, start, stop, ordinal_in(keys[kept - 1]))) continue;
+            for (std::int64_t at = start; at < stop; ++at) {
+                const Ordinal ordinal = ordinal_at(line, at);
+                if (ordinal < ordinal_in(keys[kept - 1])) insert(key_of(ordinal, at), kept);
+            }
         }
+    }
+
+    /// Sorts a whole line of wide values as packed keys, which is three times as fast. It gives the keys their
+    /// positions only.
+    void sort_packed(const T* line, Key* keys, const hwy::Sorter& sorter) const {
+        const std::span packed(reinterpret_cast<std::uint64_t*>(keys) + length_, length_);
+        for (std::int64_t at = 0; at < std::ssize(packed); ++at) packed[at] = ordinal_at(line, at);
+        const auto [least, most] = std::ranges::minmax(packed);
+        const KeyPacking packing(least, most, length_);
+        for (std::int64_t at = 0; at < std::ssize(packed); ++at) packed[at] = packing.key_of(packed[at], at);
+        sorter(packed.data(), packed.size(), hwy::SortAscending());
+        packing.settle_ties(packed, sorter, [&](std::int64_t at) { return ordinal_at(line, at); });
+        for (std::int64_t at = 0; at < std::ssize(packed); ++at)
+            keys[at] = key_of(Ordinal(), packing.position_of(packed[at]));
     }
 
     /// Leaves the first `kept_` keys in order. Whenever the room is full, the worse half of it goes.
     void select(const T* line, Key* keys, const hwy::Sorter& sorter) const {
         if constexpr (sizeof(T) == 8) {
-            if (room_ == length_) return sort_by_leading_bits(line, keys, sorter);
+            if (room_ == length_) return sort_packed(line, keys, sorter);
         }
         std::int64_t count = room_;
         for (std::int64_t at = 0; at < count; ++at) keys[at] = key_of(ordinal_at(line, at), at);
@@ -169,20 +159,15 @@ private:
     }
 
     bool may_beat(const T* line, std::int64_t start, std::int64_t stop, Ordinal worst) const {
-        if (steps_[0] != 1) return true;
+        if (lines_.steps[0] != 1) return true;
         Ordinal found = 0;
 #pragma omp simd reduction(| : found)
         for (std::int64_t at = start; at < stop; ++at) found |= (ordinal_of(line[at]) ^ inversion_) < worst;
         return found != 0;
     }
 
-    bool has_values_;
+    SortedLines lines_;
     Ordinal inversion_;
-
-    /// Over the input, the values and the positions.
-    Loop lines_;
-    std::int64_t steps_[3];
-
     std::int64_t length_;
     std::int64_t kept_;
 
@@ -197,9 +182,7 @@ private:
 
 std::unique_ptr<Plan> prepare_sort(const Problem& problem) {
     if (problem.input(0).shape[problem.integer("axis")] > UINT32_MAX) return nullptr;
-    return visit_dtype(problem.input(0).dtype, [&]<class T>(T) {
-        return prepare_as<SortPlan<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>>>(problem);
-    });
+    return visit_dtype(problem.input(0).dtype, [&]<class T>(T) { return prepare_as<SortPlan<Sortable<T>>>(problem); });
 }
 
 }  // namespace tenon::onednn

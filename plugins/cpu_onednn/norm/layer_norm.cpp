@@ -66,7 +66,8 @@ public:
     explicit BackwardPlan(const Problem& problem)
         : NormPlan(problem, 1, problem.has_input(3)),
           is_wanted_{problem.has_output(1), problem.has_output(2)},
-          sum_count_(is_wanted_[0] || is_wanted_[1] ? round_up(2 * length_, 16) : 0) {}
+          sum_count_(is_wanted_[0] || is_wanted_[1] ? round_up(2 * length_, 16) : 0),
+          total_count_(threads_ == 1 && row_count_ <= rows_per_sum ? 0 : sum_count_) {}
 
     std::size_t workspace_size() const override { return threads_ * thread_bytes(); }
 
@@ -75,6 +76,10 @@ public:
         for (int which = 0; which < 2; ++which) {
             if (!is_wanted_[which]) continue;
             float* result = launch.output<float>(1 + which);
+            if (total_count_ == 0) {
+                std::copy_n(launch.workspace<float>() + which * length_, length_, result);
+                continue;
+            }
             for (std::int64_t column = 0; column < length_; ++column) {
                 double total = 0;
                 for (int part = 0; part < threads_; ++part) total += totals_of(launch, part)[which * length_ + column];
@@ -86,7 +91,7 @@ public:
 private:
     static constexpr std::int64_t rows_per_sum = 64;
 
-    std::size_t thread_bytes() const { return sum_count_ * (sizeof(double) + sizeof(float)); }
+    std::size_t thread_bytes() const { return total_count_ * sizeof(double) + sum_count_ * sizeof(float); }
 
     /// The weight's and then the bias's. The f32 sums follow.
     double* totals_of(const Launch& launch, int part) const {
@@ -95,8 +100,8 @@ private:
 
     void run_part(const Launch& launch, int part) const {
         double* totals = totals_of(launch, part);
-        auto* sums = reinterpret_cast<float*>(totals + sum_count_);
-        std::fill_n(totals, sum_count_, 0.0);
+        auto* sums = reinterpret_cast<float*>(totals + total_count_);
+        std::fill_n(totals, total_count_, 0.0);
         const Range rows = share(row_count_, part, threads_);
         for (std::int64_t first = rows.begin; first < rows.end; first += rows_per_sum) {
             std::fill_n(sums, sum_count_, 0.0F);
@@ -107,12 +112,14 @@ private:
                                          launch.output<float>(0) + row * length_, sum_count_ > 0 ? sums : nullptr);
             }
 #pragma omp simd
-            for (std::int64_t at = 0; at < sum_count_; ++at) totals[at] += sums[at];
+            for (std::int64_t at = 0; at < total_count_; ++at) totals[at] += sums[at];
         }
     }
 
     const bool is_wanted_[2];
     const std::int64_t sum_count_;
+    /// 0 where one round of sums is the result.
+    const std::int64_t total_count_;
 };
 
 }  // namespace

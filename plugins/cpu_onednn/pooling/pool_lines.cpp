@@ -19,7 +19,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // A *window* below handles one vector of channels of one output pixel, at offset `at` in the line. It is started,
-// shown each tap's offset in the image in row-major order, and finished.
+// shown each tap's offset and pixel in the image in row-major order, and finished.
 
 template <class D>
 struct MaxWindow {
@@ -27,7 +27,7 @@ struct MaxWindow {
 
     void start(const PoolLine&, std::int64_t, float) { best = hn::Set(D(), -std::numeric_limits<float>::infinity()); }
 
-    void tap(const PoolLine& line, std::int64_t at) {
+    void tap(const PoolLine& line, std::int64_t at, std::int64_t) {
         const auto value = hn::LoadU(D(), line.x + at);
         best = hn::IfThenElse(hn::Or(value > best, hn::IsNaN(value)), value, best);
     }
@@ -36,11 +36,40 @@ struct MaxWindow {
 };
 
 template <class D>
+struct IndexingWindow {
+    using Pixels = hn::RebindToSigned<D>;
+
+    MaxWindow<D> maximum;
+    hn::Vec<Pixels> where;
+
+    void start(const PoolLine& line, std::int64_t at, float divisor) {
+        maximum.start(line, at, divisor);
+        where = hn::Set(Pixels(), -1);
+    }
+
+    void tap(const PoolLine& line, std::int64_t at, std::int64_t pixel) {
+        const auto value = hn::LoadU(D(), line.x + at);
+        const auto stays = hn::Or(value <= maximum.best, hn::IsNaN(maximum.best));
+        const auto keeps_place = hn::And(hn::RebindMask(Pixels(), stays), where > hn::Set(Pixels(), -1));
+        maximum.best = hn::IfThenElse(stays, maximum.best, value);
+        where = hn::IfThenElse(keeps_place, where, hn::Set(Pixels(), static_cast<std::int32_t>(pixel)));
+    }
+
+    void finish(const PoolLine& line, std::int64_t at, float divisor) {
+        maximum.finish(line, at, divisor);
+        std::int32_t pixels[hn::MaxLanes(D())];
+        hn::StoreU(where, Pixels(), pixels);
+#pragma omp simd
+        for (std::size_t lane = 0; lane < hn::MaxLanes(D()); ++lane) line.indices[at + lane] = pixels[lane];
+    }
+};
+
+template <class D>
 struct AverageWindow {
     hn::Vec<D> total;
 
     void start(const PoolLine&, std::int64_t, float) { total = hn::Zero(D()); }
-    void tap(const PoolLine& line, std::int64_t at) { total += hn::LoadU(D(), line.x + at); }
+    void tap(const PoolLine& line, std::int64_t at, std::int64_t) { total += hn::LoadU(D(), line.x + at); }
 
     void finish(const PoolLine& line, std::int64_t at, float divisor) {
         hn::StoreU(total / hn::Set(D(), divisor), D(), line.y + at);
@@ -65,7 +94,7 @@ struct Backward {
             grad = hn::LoadU(D(), line.y_grad + at);
         }
 
-        void tap(const PoolLine& line, std::int64_t at) {
+        void tap(const PoolLine& line, std::int64_t at, std::int64_t) {
             const auto value = hn::LoadU(D(), line.x + at);
             const auto wins = hn::Or(value == best, hn::IsNaN(value));
             write(D(), hn::IfThenElseZero(wins, grad), line.x_grad + at);
@@ -83,7 +112,7 @@ struct Backward {
             grad = hn::LoadU(D(), line.y_grad + at) / hn::Set(D(), divisor);
         }
 
-        void tap(const PoolLine& line, std::int64_t at) { write(D(), grad, line.x_grad + at); }
+        void tap(const PoolLine& line, std::int64_t at, std::int64_t) { write(D(), grad, line.x_grad + at); }
         void finish(const PoolLine&, std::int64_t, float) {}
     };
 };
@@ -96,16 +125,17 @@ HWY_INLINE std::int64_t pool_channels(const PoolLine& line, std::int64_t pixel, 
     const auto divisor = static_cast<float>(line.depth.divisor * line.height.divisor * width.divisor);
     for (; channel + count * lanes <= line.channels; channel += count * lanes) {
         const std::int64_t output = pixel * line.channels + channel;
-        const std::int64_t corner = line.depth.offset + line.height.offset + width.offset + channel;
+        const std::int64_t corner = line.depth.offset + line.height.offset + width.offset;
         Window<D> windows[count];
 #pragma GCC unroll 4
         for (int each = 0; each < count; ++each) windows[each].start(line, output + each * lanes, divisor);
         for (std::int64_t plane = 0; plane < line.depth.count; ++plane) {
             for (std::int64_t row = 0; row < line.height.count; ++row) {
-                std::int64_t at = corner + plane * line.steps[0] + row * line.steps[1];
-                for (std::int64_t column = 0; column < width.count; ++column, at += line.steps[2]) {
+                std::int64_t tap = corner + plane * line.steps[0] + row * line.steps[1];
+                for (std::int64_t column = 0; column < width.count; ++column, tap += line.steps[2]) {
+                    const std::int64_t at = tap * line.channels + channel;
 #pragma GCC unroll 4
-                    for (int each = 0; each < count; ++each) windows[each].tap(line, at + each * lanes);
+                    for (int each = 0; each < count; ++each) windows[each].tap(line, at + each * lanes, tap);
                 }
             }
         }
@@ -122,6 +152,7 @@ HWY_FLATTEN void pool_line(const PoolLine& shared) {
         std::int64_t channel = pool_channels<Window, hn::ScalableTag<float>, 4>(line, pixel, 0);
         if (channel == line.channels) continue;
         channel = pool_channels<Window, hn::CappedTag<float, 8>, 1>(line, pixel, channel);
+        channel = pool_channels<Window, hn::CappedTag<float, 1>, 3>(line, pixel, channel);
         pool_channels<Window, hn::CappedTag<float, 1>, 1>(line, pixel, channel);
     }
 }
@@ -132,6 +163,10 @@ PoolFunction find_pool_function(bool averages, bool is_backward, bool accumulate
     return averages ? pool_line<Backward<false>::AverageWindow> : pool_line<Backward<false>::MaxWindow>;
 }
 
+PoolFunction find_indexing_function() {
+    return pool_line<IndexingWindow>;
+}
+
 }  // namespace
 }  // namespace tenon::onednn::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -140,6 +175,11 @@ HWY_AFTER_NAMESPACE();
 namespace tenon::onednn {
 
 HWY_EXPORT(find_pool_function);
+HWY_EXPORT(find_indexing_function);
+
+PoolFunction indexing_pool_function() {
+    return HWY_DYNAMIC_DISPATCH(find_indexing_function)();
+}
 
 PoolFunction pool_function(bool averages, bool is_backward, bool accumulates) {
     return HWY_DYNAMIC_DISPATCH(find_pool_function)(averages, is_backward, accumulates);

@@ -8,7 +8,7 @@ namespace tenon::onednn {
 
 /// A window along one axis, cut down to the taps that are inside the image.
 struct Taps {
-    /// The offset of the first one, in elements.
+    /// The offset of the first one, in pixels.
     std::int64_t offset = 0;
     std::int64_t count = 1;
     /// This axis's factor of an average's divisor.
@@ -20,7 +20,7 @@ struct PoolLine {
     Taps depth;
     Taps height;
     std::span<const Taps> widths;
-    /// From one tap to the next along depth, height and width, in elements.
+    /// From one tap to the next along depth, height and width, in pixels.
     std::int64_t steps[3];
     std::int64_t channels;
     /// The image that is pooled, and its gradient.
@@ -29,11 +29,16 @@ struct PoolLine {
     /// This line of the pooled image, and of its gradient.
     float* y;
     const float* y_grad;
+    /// The pixel of each maximum, laid out as `y`.
+    std::int64_t* indices;
 };
 
 using PoolFunction = void (*)(const PoolLine& line);
 
 /// A backward function adds to `x_grad` if it `accumulates`, and else overwrites the windows' taps.
 PoolFunction pool_function(bool averages, bool is_backward, bool accumulates);
+
+/// Max pooling that also gives `indices`, for images of fewer than 2^31 pixels.
+PoolFunction indexing_pool_function();
 
 }  // namespace tenon::onednn

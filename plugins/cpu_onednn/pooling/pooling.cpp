@@ -15,12 +15,12 @@ struct PoolAxis {
     std::int64_t padding = 0;
     std::int64_t dilation = 1;
 
-    Taps taps(std::int64_t output, std::int64_t element_step, bool counts_padding) const {
+    Taps taps(std::int64_t output, std::int64_t pixel_step, bool counts_padding) const {
         const std::int64_t start = output * stride - padding;
         const std::int64_t first = start < 0 ? divide_up(-start, dilation) : 0;
         const std::int64_t end = std::min(window, divide_up(size - start, dilation));
         const std::int64_t count = std::max<std::int64_t>(end - first, 0);
-        return {(start + first * dilation) * element_step, count,
+        return {(start + first * dilation) * pixel_step, count,
                 counts_padding ? std::min(window, size + padding - start) : count};
     }
 
@@ -49,13 +49,19 @@ PoolAxis axis_of(const Problem& problem, int spatial, std::int64_t size, bool av
 }  // namespace
 
 bool PoolingPlan::takes(const Problem& problem) {
-    return std::ranges::all_of(problem.operands(), [](const TensorInfo& operand) {
-        return operand.dtype == DType::f32 && operand.is_channels_last();
-    });
+    std::vector<TensorInfo> images = problem.operands();
+    if (problem.op() == "max_pool_indices") {
+        if (!images.back().is_channels_last() || images[0].numel() > INT32_MAX) return false;
+        images.pop_back();
+    }
+    return std::ranges::all_of(
+        images, [](const TensorInfo& operand) { return operand.dtype == DType::f32 && operand.is_channels_last(); });
 }
 
 PoolingPlan::PoolingPlan(const Problem& problem)
-    : averages_(problem.op().starts_with("avg")), is_backward_(problem.op().ends_with("backward")) {
+    : averages_(problem.op().starts_with("avg")),
+      is_backward_(problem.op().ends_with("backward")),
+      has_indices_(problem.op() == "max_pool_indices") {
     const TensorInfo image = is_backward_ ? problem.output(0) : problem.input(0);
     const TensorInfo pooled = is_backward_ ? problem.input(0) : problem.output(0);
     const bool counts_padding = averages_ && problem.integer("count_include_pad") != 0;
@@ -67,19 +73,19 @@ PoolingPlan::PoolingPlan(const Problem& problem)
         const PoolAxis axis = spatial < 0 ? PoolAxis{} : axis_of(problem, spatial, image.shape[2 + spatial], averages_);
         const std::int64_t outputs = spatial < 0 ? 1 : pooled.shape[2 + spatial];
         for (std::int64_t output = 0; output < outputs; ++output) {
-            taps_[slot].push_back(axis.taps(output, image_pixels_ * channels_, counts_padding));
+            taps_[slot].push_back(axis.taps(output, image_pixels_, counts_padding));
         }
         if (slot == (is_volume_ ? 0 : 1)) {
             for (const Range span : axis.spans(outputs)) {
                 bands_.push_back({span.begin * image_pixels_, span.end * image_pixels_});
             }
         }
-        steps_[slot] = axis.dilation * image_pixels_ * channels_;
+        steps_[slot] = axis.dilation * image_pixels_;
         image_pixels_ *= axis.size;
         accumulates_ = accumulates_ || (is_backward_ && !axis.is_tiled_by(outputs));
         taps *= static_cast<double>(axis.window);
     }
-    function_ = pool_function(averages_, is_backward_, accumulates_);
+    function_ = has_indices_ ? indexing_pool_function() : pool_function(averages_, is_backward_, accumulates_);
     threads_ = threads_for(static_cast<double>(pooled.numel() * sizeof(float)) * (taps + 1), problem.thread_count());
 }
 
@@ -125,6 +131,7 @@ void PoolingPlan::run_band(const Launch& launch, std::int64_t band) const {
             line.x = launch.operand<float>(x_operand) + image_offset;
             line.y = launch.operand<float>(x_operand + 1) + line_offset;
         }
+        if (has_indices_) line.indices = launch.output<std::int64_t>(1) + line_offset;
         function_(line);
     }
 }

@@ -33,6 +33,7 @@ public:
 private:
     bool averages_;
     bool is_backward_;
+    bool has_indices_;
     bool accumulates_ = false;
     std::int64_t images_;
     std::int64_t channels_;

@@ -58,6 +58,17 @@ HWY_INLINE auto fold([[maybe_unused]] D d, hn::Vec<D> value) {
         return value;
 }
 
+/// `combine`, which for a floating extreme leaves NaN to `has_nan`, so that no step waits long for the one before.
+template <Reduction kind, class V, class Mask>
+HWY_INLINE V combine_numbers(V a, V b, Mask& has_nan) {
+    if constexpr (std::is_floating_point_v<hn::TFromV<V>> && (kind == max || kind == min)) {
+        has_nan = hn::Or(has_nan, hn::IsNaN(b));
+        return kind == max ? hn::Max(b, a) : hn::Min(b, a);
+    } else {
+        return combine<kind>(a, b);
+    }
+}
+
 template <Reduction kind, class T>
 HWY_INLINE T reduce_row(const T* row, std::int64_t count) {
     const hn::ScalableTag<T> d;
@@ -73,12 +84,15 @@ HWY_INLINE T reduce_row(const T* row, std::int64_t count) {
         at = lanes;
         if (count >= 4 * lanes) {
             auto b = hn::LoadU(d, row + lanes), c = hn::LoadU(d, row + 2 * lanes), e = hn::LoadU(d, row + 3 * lanes);
+            // NOLINTNEXTLINE(misc-redundant-expression): integers have no IsNaN
+            auto has_nan = hn::Not(hn::And(hn::And(a == a, b == b), hn::And(c == c, e == e))), others = has_nan;
             for (at = 4 * lanes; at + 4 * lanes <= count; at += 4 * lanes) {
-                a = combine<kind>(a, hn::LoadU(d, row + at));
-                b = combine<kind>(b, hn::LoadU(d, row + at + lanes));
-                c = combine<kind>(c, hn::LoadU(d, row + at + 2 * lanes));
-                e = combine<kind>(e, hn::LoadU(d, row + at + 3 * lanes));
+                a = combine_numbers<kind>(a, hn::LoadU(d, row + at), has_nan);
+                b = combine_numbers<kind>(b, hn::LoadU(d, row + at + lanes), others);
+                c = combine_numbers<kind>(c, hn::LoadU(d, row + at + 2 * lanes), has_nan);
+                e = combine_numbers<kind>(e, hn::LoadU(d, row + at + 3 * lanes), others);
             }
+            if (!hn::AllFalse(d, hn::Or(has_nan, others))) return std::numeric_limits<T>::quiet_NaN();
             a = combine<kind>(combine<kind>(a, b), combine<kind>(c, e));
         }
         for (; at + lanes <= count; at += lanes) a = combine<kind>(a, hn::LoadU(d, row + at));

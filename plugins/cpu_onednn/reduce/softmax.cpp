@@ -4,6 +4,7 @@
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/threads.hpp"
+#include "simd/block_copy.hpp"
 #include "softmax_rows.hpp"
 
 namespace tenon::onednn {
@@ -29,7 +30,20 @@ protected:
         parallel(threads_, [&](int part) { body(share(row_count_, part, threads_)); });
     }
 
+    /// Whether `rows` that lie at equal distances are better taken a block at a time.
+    bool takes_blocks(std::int64_t rows) const { return length_ <= ShortRows::longest && rows >= ShortRows::width / 2; }
+
+    /// Columns that no row fills are zeros, and so cost no slow arithmetic.
+    void fill_block(ShortRows& block, const float* first, std::int64_t step, std::int64_t rows) const {
+        if (rows < ShortRows::width) block = {};
+        copy_(block.elements, block_steps, first, {step, 1}, rows, length_);
+    }
+
+    static constexpr Steps block_steps{1, ShortRows::width};
+
     const SoftmaxRows functions_ = softmax_rows();
+    const SoftmaxColumns columns_ = softmax_columns();
+    const CopyBlock copy_ = block_copier(sizeof(float));
     const std::int64_t length_;
     const std::int64_t row_count_;
 
@@ -48,6 +62,7 @@ public:
           is_log_(problem.integer("log") != 0) {}
 
     void run(const Launch& launch) const override {
+        if (takes_blocks(rows_.shape.back())) return share_rows([&](Range rows) { run_blocks(launch, rows); });
         const auto forward = is_log_ ? functions_.log_softmax : functions_.softmax;
         const auto backward = is_log_ ? functions_.log_softmax_backward : functions_.softmax_backward;
         share_rows([&](Range rows) {
@@ -60,6 +75,29 @@ public:
     }
 
 private:
+    void run_blocks(const Launch& launch, Range rows) const {
+        const int output = is_backward_ ? 2 : 1;
+        const std::int64_t abreast = rows_.shape.back();
+        ShortRows blocks[2];
+        for (std::int64_t row = rows.begin; row < rows.end;) {
+            const Cursor<3> cursor(rows_, row);
+            const auto place = [&](int operand, std::int64_t after) {
+                return launch.operand<float>(operand) + cursor.offset(operand) + after * rows_.strides[operand].back();
+            };
+            const std::int64_t stretch = std::min(rows.end - row, abreast - row % abreast);
+            for (std::int64_t done = 0; done < stretch; done += ShortRows::width) {
+                const std::int64_t count = std::min(ShortRows::width, stretch - done);
+                for (int input = 0; input < output; ++input)
+                    fill_block(blocks[input], place(input, done), rows_.strides[input].back(), count);
+                is_backward_ ? columns_.backward(blocks[0], blocks[1], length_, is_log_)
+                             : columns_.forward(blocks[0], length_, is_log_);
+                copy_(place(output, done), {rows_.strides[output].back(), 1}, blocks[0].elements, block_steps, count,
+                      length_);
+            }
+            row += stretch;
+        }
+    }
+
     Loop rows_;
     bool is_backward_;
     bool is_log_;
@@ -80,8 +118,6 @@ protected:
     }
 
     const std::int64_t ignore_index_;
-
-private:
     Dims steps_;
 };
 
@@ -94,6 +130,7 @@ public:
 
     void run(const Launch& launch) const override {
         share_rows([&](Range rows) {
+            if (takes_blocks(row_count_)) return sum_blocks(launch, rows);
             for (std::int64_t row = rows.begin; row < rows.end; ++row) {
                 const LogSum total = functions_.log_sum(sample(launch, logits, row), length_);
                 *sample(launch, row_max, row) = total.row_max;
@@ -119,6 +156,17 @@ public:
 
 private:
     enum { logits, target, loss, row_max, log_sum, divisor };
+
+    void sum_blocks(const Launch& launch, Range rows) const {
+        ShortRows block;
+        for (std::int64_t row = rows.begin; row < rows.end; row += ShortRows::width) {
+            const std::int64_t count = std::min(ShortRows::width, rows.end - row);
+            fill_block(block, sample(launch, logits, row), steps_[logits], count);
+            columns_.log_sum(block, length_);
+            for (const int result : {row_max, log_sum})
+                copy_(sample(launch, result, row), {0, steps_[result]}, block.elements[result - row_max], {}, 1, count);
+        }
+    }
 
     bool reduces_;
     bool averages_;

@@ -93,6 +93,70 @@ HWY_FLATTEN void scaled_probabilities(const float* x, LogSum total, float scale,
     transform(y, count, probability, x);
 }
 
+/// A vector's worth of a block's columns.
+struct Columns {
+    HWY_INLINE Floats operator[](std::int64_t at) const { return load(block.elements[at] + first); }
+
+    const ShortRows& block;
+    std::int64_t first;
+};
+
+HWY_INLINE Floats maxima(Columns x, std::int64_t length) {
+    Floats best = x[0];
+    for (std::int64_t at = 1; at < length; ++at)
+        best = hn::IfThenElse(hn::Or(x[at] > best, hn::IsNaN(x[at])), x[at], best);
+    return best;
+}
+
+HWY_INLINE Floats log_sums(Columns x, Floats row_max, std::int64_t length) {
+    Floats total = splat(0);
+    for (std::int64_t at = 0; at < length; ++at) total += vector_exp(x[at] - row_max);
+    return vector_log(total);
+}
+
+HWY_FLATTEN void columns_forward(ShortRows& block, std::int64_t length, bool is_log) {
+    for (std::int64_t first = 0; first < ShortRows::width; first += float_lanes) {
+        const Columns x{block, first};
+        const Floats row_max = maxima(x, length);
+        if (is_log) {
+            const Floats log_sum = log_sums(x, row_max, length);
+            for (std::int64_t at = 0; at < length; ++at) store(block.elements[at] + first, x[at] - row_max - log_sum);
+            continue;
+        }
+        Floats total = splat(0);
+        for (std::int64_t at = 0; at < length; ++at) {
+            store(block.elements[at] + first, vector_exp(x[at] - row_max));
+            total += x[at];
+        }
+        const Floats scale = splat(1) / total;
+        for (std::int64_t at = 0; at < length; ++at) store(block.elements[at] + first, x[at] * scale);
+    }
+}
+
+HWY_FLATTEN void columns_backward(ShortRows& block, const ShortRows& results, std::int64_t length, bool is_log) {
+    for (std::int64_t first = 0; first < ShortRows::width; first += float_lanes) {
+        const Columns grad{block, first}, y{results, first};
+        Floats total = splat(0);
+        for (std::int64_t at = 0; at < length; ++at) total += is_log ? grad[at] : grad[at] * y[at];
+        for (std::int64_t at = 0; at < length; ++at) {
+            store(block.elements[at] + first,
+                  is_log ? hn::NegMulAdd(vector_exp(y[at]), total, grad[at]) : (grad[at] - total) * y[at]);
+        }
+    }
+}
+
+HWY_FLATTEN void columns_log_sum(ShortRows& block, std::int64_t length) {
+    for (std::int64_t first = 0; first < ShortRows::width; first += float_lanes) {
+        const Floats row_max = maxima({block, first}, length), log_sum = log_sums({block, first}, row_max, length);
+        store(block.elements[0] + first, row_max);
+        store(block.elements[1] + first, log_sum);
+    }
+}
+
+SoftmaxColumns find_softmax_columns() {
+    return {columns_forward, columns_backward, columns_log_sum};
+}
+
 SoftmaxRows find_softmax_rows() {
     return {softmax, log_softmax, softmax_backward, log_softmax_backward, log_sum, scaled_probabilities};
 }
@@ -105,6 +169,11 @@ HWY_AFTER_NAMESPACE();
 namespace tenon::onednn {
 
 HWY_EXPORT(find_softmax_rows);
+HWY_EXPORT(find_softmax_columns);
+
+SoftmaxColumns softmax_columns() {
+    return HWY_DYNAMIC_DISPATCH(find_softmax_columns)();
+}
 
 SoftmaxRows softmax_rows() {
     return HWY_DYNAMIC_DISPATCH(find_softmax_rows)();

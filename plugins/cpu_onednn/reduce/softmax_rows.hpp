@@ -1,4 +1,4 @@
-// Softmax and cross-entropy on one contiguous row of f32.
+// Softmax and cross-entropy on one contiguous row of f32, or on several short ones at once.
 #pragma once
 
 #include <cstdint>
@@ -22,5 +22,23 @@ struct SoftmaxRows {
 };
 
 SoftmaxRows softmax_rows();
+
+/// Short rows would leave most of a vector idle. So they are transposed into a block, as its columns.
+struct ShortRows {
+    static constexpr std::int64_t width = 16;
+    static constexpr std::int64_t longest = 32;
+
+    alignas(64) float elements[longest][width];
+};
+
+/// Each function works in place on its first block, whose columns are `length` long.
+struct SoftmaxColumns {
+    void (*forward)(ShortRows& x, std::int64_t length, bool is_log);
+    void (*backward)(ShortRows& grad, const ShortRows& y, std::int64_t length, bool is_log);
+    /// Leaves `row_max` and `log_sum` as the first two elements of each column.
+    void (*log_sum)(ShortRows& x, std::int64_t length);
+};
+
+SoftmaxColumns softmax_columns();
 
 }  // namespace tenon::onednn

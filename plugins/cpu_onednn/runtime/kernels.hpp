@@ -43,6 +43,7 @@ std::unique_ptr<Plan> prepare_scan(const Problem& problem);
 std::unique_ptr<Plan> prepare_running_extreme(const Problem& problem);
 std::unique_ptr<Plan> prepare_search(const Problem& problem);
 std::unique_ptr<Plan> prepare_sort(const Problem& problem);
+std::unique_ptr<Plan> prepare_sort_buckets(const Problem& problem);
 std::unique_ptr<Plan> prepare_convolution(const Problem& problem);
 /// Its launch has one more output, which is laid out as the first and is added to it.
 std::unique_ptr<Plan> prepare_convolution_with_addend(const Problem& problem);

@@ -39,14 +39,40 @@ void copy_elements(T* to, Steps to_steps, const T* from, Steps from_steps, std::
     }
 }
 
-/// At least 16 bytes. The last piece of a short row overlaps the one before it.
+/// At least one vector. The last overlaps the one before it.
+template <class Tag>
+HWY_INLINE void copy_vectors(Tag d, std::uint8_t* to, const std::uint8_t* from, std::int64_t bytes) {
+    const std::int64_t last = bytes - static_cast<std::int64_t>(hn::Lanes(d));
+    for (std::int64_t at = 0; at < last; at += hn::Lanes(d)) hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+    hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+}
+
+/// At least 16 bytes.
 HWY_INLINE void copy_bytes(void* to, const void* from, std::int64_t bytes) {
-    if (bytes > 256) return static_cast<void>(std::memmove(to, from, bytes));
-    const auto copy_piece = [&](std::int64_t at) {
-        std::memmove(static_cast<std::byte*>(to) + at, static_cast<const std::byte*>(from) + at, 16);
-    };
-    for (std::int64_t at = 0; at < bytes - 16; at += 16) copy_piece(at);
-    copy_piece(bytes - 16);
+    auto* target = static_cast<std::uint8_t*>(to);
+    const auto* source = static_cast<const std::uint8_t*>(from);
+    if (bytes < 32) return copy_vectors(hn::CappedTag<std::uint8_t, 16>(), target, source, bytes);
+    if (bytes <= 256) return copy_vectors(hn::CappedTag<std::uint8_t, 32>(), target, source, bytes);
+    // The C library's string instruction is ten times slower on Zen where the two are aligned differently.
+    const auto skew = (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % cache_line;
+    if (skew == 0 || hn::MaxLanes(hn::ScalableTag<std::uint8_t>()) == 1)
+        return static_cast<void>(std::memmove(to, from, bytes));
+    const auto head = static_cast<std::int64_t>(cache_line - reinterpret_cast<std::uintptr_t>(to) % cache_line);
+    copy_vectors(hn::ScalableTag<std::uint8_t>(), target, source, cache_line);
+    copy_vectors(hn::ScalableTag<std::uint8_t>(), target + head, source + head, bytes - head);
+}
+
+/// Each row of the source runs backwards from where it starts, and is at least a vector long.
+template <class Tag, class T>
+void reverse_rows(Tag d, T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
+                  std::int64_t columns) {
+    constexpr std::int64_t lanes = hn::MaxLanes(Tag());
+    for (std::int64_t row = 0; row < rows; ++row, to += to_step, from += from_step) {
+        for (std::int64_t next = 0; next < columns; next += lanes) {
+            const std::int64_t at = std::min(next, columns - lanes);
+            hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - at - (lanes - 1))), d, to + at);
+        }
+    }
 }
 
 /// Streams the cache lines that the row covers in full.
@@ -135,6 +161,8 @@ void copy_block(void* target, Steps to_steps, const void* source, Steps from_ste
 #pragma omp simd
             for (std::int64_t column = 0; column < columns; ++column) to[row * to_steps.row + column] = value;
         }
+    } else if (to_steps.column == 1 && from_steps.column == -1 && columns >= 8) {
+        reverse_rows(hn::CappedTag<T, sizeof(T) == 1 ? 1 : 8>(), to, to_steps.row, from, from_steps.row, rows, columns);
     } else if (to_steps.column == 1 && from_steps.row == 1) {
         transpose(to, to_steps.row, from, from_steps.column, rows, columns);
     } else {

@@ -14,7 +14,7 @@ struct Steps {
     Steps transposed() const { return {column, row}; }
 };
 
-/// The source's steps may be 0. The two blocks are the very same elements or do not overlap.
+/// The source's steps may be 0 or negative. The two blocks are the very same elements or do not overlap.
 using CopyBlock = void (*)(void* to, Steps to_steps, const void* from, Steps from_steps, std::int64_t rows,
                            std::int64_t columns);
 

@@ -100,7 +100,10 @@ Layer (*const makers[])(Stack&) = {
         });
     },
     [](Stack& s) { return resized(s, [](const Tensor& x) { return avg_pool2d(x, 3, {.stride = 2, .padding = 1}); }); },
-    [](Stack& s) { return resized(s, [](const Tensor& x) { return adaptive_avg_pool2d(x, {3, 2}); }); },
+    [](Stack& s) {
+        return resized(
+            s, [](const Tensor& x) { return adaptive_avg_pool2d(max_pool2d_with_indices(x, 1).values, {3, 2}); });
+    },
     [](Stack& s) -> Layer {
         return [w = s.weight(s.channels), b = s.weight(s.channels)](const Tensor& x) {
             return silu(group_norm(x, 3, {.weight = w, .bias = b}));
@@ -127,7 +130,7 @@ Layer (*const makers[])(Stack&) = {
     [](Stack& s) {
         return on_sequence([table = s.weight({13, s.channels}), words = randint(0, 13, s.length()),
                             keys = rand(s.length())](const Tensor& x) {
-            const Tensor order = argsort(keys).view({1, -1, 1}).expand(x.shape());
+            const Tensor order = sort(keys).indices.view({1, -1, 1}).expand(x.shape());
             const Tensor chosen = index_select(x, 1, topk(keys, 3).indices).mean(1, true);
             const Tensor bins = bucketize(cummax(keys, 0).values * keys, floats({0.2, 0.5}));
             const Tensor tops = scatter_reduce(zeros(3), 0, bins, keys, ScatterReduction::amax);

@@ -32,7 +32,7 @@ constexpr double selu_scale = 1.0507009873554804934;
 constexpr double selu_alpha = 1.6732632423543772848;
 
 Value hard_gate(Value x) {
-    return minimum(maximum(x + 3, 0), 6) / 6;
+    return minimum(maximum(x + 3, 0), 6) * (1.0 / 6);
 }
 
 /// Beyond 20 it is 1 to the last digit, and the limit keeps `exp` finite.

@@ -104,7 +104,7 @@ bool allclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options) {
 bool equal(const Tensor& a, const Tensor& b) {
     if (a.shape() != b.shape()) return false;
     // On the CPU, growing parts let an early difference end the search.
-    constexpr std::int64_t first_elements = 1 << 14, growth = 16;
+    constexpr std::int64_t first_elements = 1 << 10, growth = 32;
     if (!a.device().is_cpu() || a.numel() <= growth * first_elements) return all(a == b).item<bool>();
     const std::int64_t axis = std::ranges::max_element(a.strides()) - a.strides().begin(), size = a.size(axis);
     std::int64_t stop = std::max<std::int64_t>(first_elements / (a.numel() / size), 1);

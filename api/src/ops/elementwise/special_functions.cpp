@@ -47,7 +47,8 @@ bool is_f64(const Tensor& x) {
 Value chebyshev(std::span<const double> coefficients, std::size_t few, Value t) {
     std::size_t at = (is_f64(t) ? coefficients.size() : few) - 1;
     Value last = coefficients[at], earlier = 0;
-    while (--at > 0) earlier = std::exchange(last, 2 * t * last + (coefficients[at] - earlier));
+    const Value twice = 2 * t;
+    while (--at > 0) earlier = std::exchange(last, twice * last + (coefficients[at] - earlier));
     return t * last + (coefficients[0] - earlier);
 }
 

@@ -1,5 +1,6 @@
 #include <tenon/autograd.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/pointwise.hpp>
 
 #include <cmath>
 
@@ -27,13 +28,14 @@ void limit_norms(const Tensor& weight, const Tensor& index, double max_norm, dou
 Tensor bags_of(const Tensor& given, std::int64_t count, Device device) {
     if (given.dim() != 1 || given.numel() == 0) fail("offsets must be a vector with elements, but are ", given.shape());
     const Tensor offsets = internal::as_index(given).to(device);
-    // A lookup out of range reports bad offsets without waiting for the device.
-    const Tensor steps = offsets - cat({zeros_like(offsets.slice(0, 0, 1)), offsets.slice(0, 0, -1)});
-    const Tensor is_sound = (steps >= 0) & (offsets <= count) & (offsets[0] == 0);
+    // A place out of range reports bad offsets without waiting for the device.
+    const auto checked = [](Value offset, Value before, Value first, Value most) {
+        return where((offset >= before) & (offset <= most) & (first == 0), offset, most + 1);
+    };
+    const Tensor earlier = cat({offsets.slice(0, 0, 1), offsets.slice(0, 0, -1)});
+    const Tensor starts(map_elements(DType::i64, {offsets, earlier, offsets[0], Array::immediate(count)}, checked)[0]);
     try {
-        const Tensor checked =
-            index_select(arange(count + 1, {.device = device}), 0, where(is_sound, offsets, count + 1));
-        return searchsorted(checked, arange(count, {.device = device}), {.right = true}) - 1;
+        return internal::bounds_passed(starts, count) - 1;
     } catch (const OutOfMemory&) {
         throw;
     } catch (const Error&) {

@@ -25,9 +25,10 @@ Attributes attributes_of(IndexedAxis along) {
 
 /// Where several elements were written to one place, only the last has an effect and so a gradient.
 Tensor survivors(const Tensor& index, const Shape& shape, IndexedAxis along) {
-    const Tensor order =
-        slice_index(arange(index.size(along.axis), {.device = index.device()}), index.shape(), along.axis);
-    const Tensor writers = put_along(scalar_like(0, index).expand(shape), index, order, along);
+    const std::int64_t count = index.size(along.axis);
+    const Tensor numbers = arange(count, {count <= INT32_MAX ? DType::i32 : DType::i64, index.device()});
+    const Tensor order = slice_index(numbers, index.shape(), along.axis);
+    const Tensor writers = put_along(scalar_like(0, order).expand(shape), index, order, along);
     return take_along(writers, index, along) == order;
 }
 
@@ -79,6 +80,11 @@ void write_along(const Tensor& target, const Tensor& index, const Tensor& source
 Tensor slice_index(const Tensor& positions, Shape shape, std::int64_t axis) {
     shape[axis] = positions.numel();
     return positions.reshape(along_axis(static_cast<std::int64_t>(shape.size()), axis, shape[axis])).expand(shape);
+}
+
+Tensor bounds_passed(const Tensor& bounds, std::int64_t count) {
+    const Tensor marks = spread_along(scalar_like(1, bounds).expand(bounds.shape()), bounds, count + 1, {0});
+    return cumsum(marks.slice(0, 0, count), 0);
 }
 
 Tensor as_index(const Tensor& index) {

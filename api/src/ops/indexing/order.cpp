@@ -42,7 +42,8 @@ const Op& topk_op = define_op({
     .decompose =
         [](const Call& call) {
             const std::int64_t axis = call.attributes.integer("axis");
-            const Tensor order = argsort(internal::input(call, 0), axis, call.attributes.integer("descending") != 0);
+            const Tensor order =
+                sort(internal::input(call, 0), axis, call.attributes.integer("descending") != 0).indices;
             internal::output(call, 0).copy_(order.slice(axis, 0, call.attributes.integer("k")));
         },
 });
@@ -71,7 +72,10 @@ ValuesAndIndices sort(const Tensor& input, Axis dim, Flag descending) {
 }
 
 Tensor argsort(const Tensor& input, Axis dim, Flag descending) {
-    return sort(input.detach(), dim, descending).indices;
+    if (!input.device().is_cpu() || input.dim() == 0) return sort(input.detach(), dim, descending).indices;
+    // The CPU sorts positions, and would have to fetch the values from all over the line.
+    const std::int64_t axis = internal::wrap_axis("argsort", dim, input.shape());
+    return internal::run(topk_op, {input}, {{"axis", axis}, {"k", input.size(axis)}, {"descending", bool{descending}}});
 }
 
 ValuesAndIndices topk(const Tensor& input, std::int64_t k, Axis dim, Flag largest) {

@@ -52,7 +52,7 @@ UniqueValues find_runs(const Tensor& row, const UniqueOptions& options) {
     const Tensor is_start = cat({first, row.slice(0, 1) != row.slice(0, 0, -1)});
     const Tensor starts = flat(nonzero(is_start));
     UniqueValues runs{index_select(row, 0, starts)};
-    if (options.return_inverse) runs.inverse_indices = cumsum(is_start, 0) - 1;
+    if (options.return_inverse) runs.inverse_indices = cumsum(is_start, 0).sub_(1);
     if (options.return_counts) runs.counts = pad(starts, {0, 1}, {.value = row.numel()}).slice(0, 1) - starts;
     return runs;
 }
@@ -209,9 +209,12 @@ Tensor unique_consecutive(const Tensor& input) {
 }
 
 ValuesAndIndices kthvalue(const Tensor& input, std::int64_t k, Axis dim, Flag keepdim) {
-    const Ranked ranked("kthvalue", input, dim);
-    if (k < 1 || k > ranked.size()) fail("kthvalue: k is ", k, " for an axis of size ", ranked.size());
-    return without_axis_unless(keepdim && input.dim() > 0, ranked.at(k - 1), ranked.axis());
+    const std::int64_t axis = wrap_axis("kthvalue", dim, input.shape()), size = input.dim() == 0 ? 1 : input.size(axis);
+    if (size == 0) fail("kthvalue: axis ", std::int64_t{dim}, " of ", input.shape(), " is empty");
+    if (k < 1 || k > size) fail("kthvalue: k is ", k, " for an axis of size ", size);
+    if (input.dim() == 0) return sort(input);
+    const Tensor position = topk(input.detach(), k, axis, false).indices.slice(axis, k - 1).clone();
+    return without_axis_unless(keepdim, {take_along(input, position, {axis}), position}, axis);
 }
 
 ValuesAndIndices median(const Tensor& input, Axis dim, Flag keepdim) {

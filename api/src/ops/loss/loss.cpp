@@ -69,8 +69,8 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
     const Tensor losses = pointwise(
         "huber_loss", compute_type(dtype), {input, target, Operand(options.delta)},
         [](Value x, Value t, Value delta) {
-            const Value gap = abs(x - t);
-            return where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta));
+            const Value gap = x - t, slope = minimum(maximum(gap, -delta), delta);
+            return slope * (gap - 0.5 * slope);
         },
         [](auto grad, auto, auto x, auto t, auto delta) { return grad * minimum(maximum(x - t, -delta), delta); },
         [](auto grad, auto, auto x, auto t, auto delta) { return grad * minimum(maximum(t - x, -delta), delta); });
@@ -81,8 +81,7 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1L
     const DType dtype = loss_type("smooth_l1_loss", input, target);
     if (!(options.beta >= 0)) fail("smooth_l1_loss: beta must not be negative, but is ", options.beta);
     if (options.beta == 0) return l1_loss(input, target, {options.reduction});
-    const Tensor losses = huber_loss(internal::widened(input), target, {Reduction::none, options.beta});
-    return reduced(losses / options.beta, {}, options.reduction, dtype);
+    return (huber_loss(internal::widened(input), target, {options.reduction, options.beta}) / options.beta).to(dtype);
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KLDivOptions& options) {

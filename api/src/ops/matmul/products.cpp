@@ -1,5 +1,6 @@
 // The products that are a matmul or a multiplication between views.
 #include <tenon/ops.hpp>
+#include <tenon/pointwise.hpp>
 
 #include <cmath>
 
@@ -56,6 +57,24 @@ std::pair<Axes, Shape> set_apart(const Tensor& tensor, const Axes& summed, bool 
     return {order, sizes};
 }
 
+/// In one pass.
+Tensor cross_product(const Tensor& a, const Tensor& b, std::int64_t axis) {
+    const DType dtype = promote_types(a.dtype(), b.dtype());
+    internal::reject_bool("cross", {a, b});
+    const Tensor result = empty(broadcast_shapes(a.shape(), b.shape()), {dtype, a.device()});
+    const Tensors x = unbind(a.detach(), axis), y = unbind(b.detach(), axis), z = unbind(result, axis);
+    const auto formula = [](Value x0, Value x1, Value x2, Value y0, Value y1, Value y2) {
+        return Values{x1 * y2 - x2 * y1, x2 * y0 - x0 * y2, x0 * y1 - x1 * y0};
+    };
+    map_elements(dtype, {x[0], x[1], x[2], y[0], y[1], y[2]}, formula, {z[0], z[1], z[2]});
+    return record(result, {.name = "cross", .inputs = {a, b}, .saved = {a, b}},
+                  [axis](const Saved& saved, const Tensor& grad) {
+                      const Tensor wide = internal::widened(grad);
+                      return Grads{saved.needs(0) ? cross_product(saved[1], wide, axis) : Tensor(),
+                                   saved.needs(1) ? cross_product(wide, saved[0], axis) : Tensor()};
+                  });
+}
+
 }  // namespace
 
 Tensor mm(const Tensor& a, const Tensor& b) {
@@ -94,11 +113,7 @@ Tensor cross(const Tensor& a, const Tensor& b, Axis dim) {
     const std::int64_t axis = internal::wrap_axis("cross", dim, a.shape());
     if (a.dim() != b.dim() || a.dim() == 0 || a.size(axis) != 3 || b.size(axis) != 3)
         fail("cross: ", a.shape(), " and ", b.shape(), " need one rank, and a size of 3 along axis ", axis);
-    return named("cross", [&] {
-        const Tensors x = unbind(internal::widened(a), axis), y = unbind(internal::widened(b), axis);
-        const Tensors parts{x[1] * y[2] - x[2] * y[1], x[2] * y[0] - x[0] * y[2], x[0] * y[1] - x[1] * y[0]};
-        return stack(parts, axis).to(promote_types(a.dtype(), b.dtype()));
-    });
+    return named("cross", [&] { return cross_product(a, b, axis); });
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Axes& a_dims, const Axes& b_dims) {

@@ -102,6 +102,25 @@ void decompose_argmax(const Call& call) {
         where(may_be_padding, argmax(is_inside, window.window_axes()), argmax(values, window.window_axes())));
 }
 
+/// The row-major pixel of each window's maximum, or -1 for a window of nothing but padding.
+Tensor indices_of(const Tensor& x, const Tensor& y, const Window& window) {
+    const Tensor channel = ones_like_image(x.shape(), DType::i64, x.device());
+    const Tensor pixels = window.unfold(arange(channel.numel(), {.device = x.device()}).reshape(channel.shape()), -1);
+    const std::int64_t first = -window.rank();
+    return take_along_dim(pixels.flatten(first), argmax_of(x, y, window).flatten(first), -1).squeeze(-1);
+}
+
+Layouts pool_with_indices_layouts(const Signature& signature) {
+    const LayoutPtr pooled = pool_layouts(signature)[0];
+    return {pooled, Layout::channels_last(DType::i64, pooled->shape())};
+}
+
+void decompose_pool_with_indices(const Call& call) {
+    const Tensor x = input(call, 0);
+    apply(*find_op("max_pool"), call.inputs, call.attributes, call.outputs.part(0, 1));
+    output(call, 1).copy_(indices_of(x, output(call, 0), window_for(x.shape(), call.attributes)));
+}
+
 Layouts max_unpool_layouts(const Signature& signature) {
     expect_input(signature, 1, "argmax", DType::u8, signature.input(0).shape());
     return unpool_layouts(signature, signature.attributes.integers("shape"));
@@ -141,6 +160,11 @@ const Op& max_pool_op = define_op({
     .decompose = decompose_max_pool,
     .fusion = Fusion::anywhere,
     .is_timed = true,
+});
+const Op& max_pool_indices_op = define_op({
+    .name = "max_pool_indices",
+    .shape_rule = pool_with_indices_layouts,
+    .decompose = decompose_pool_with_indices,
 });
 const Op& max_pool_backward_op = define_op({
     .name = "max_pool_backward",
@@ -219,6 +243,13 @@ Tensor take_at_maxima(const Tensor& image, const Tensor& x, const Tensor& y, con
                   });
 }
 
+Tensor record_maxima(const char* name, const Tensor& x, const Tensor& y, const Attributes& attributes) {
+    return record(y, {.name = name, .inputs = {x}, .saved = {x, y}},
+                  [attributes](const Saved& saved, const Tensor& grad) {
+                      return Grads{send_to_maxima(grad, saved[0], saved[1], attributes)};
+                  });
+}
+
 Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
                 const MaxPoolOptions& options) {
     return named(name, [&] {
@@ -226,26 +257,29 @@ Tensor max_pool(const char* name, std::int64_t rank, const Tensor& input, const 
         return with_batch_axis(input, rank, [&](const Tensor& batch) {
             const Tensor x = batch.channels_last();
             if (kind_of(x.dtype()) == 1) return max_pool_of_integers(x, attributes);
-            const Tensor y = run(max_pool_op, {x}, attributes);
-            return record(y, {.name = name, .inputs = {x}, .saved = {x, y}},
-                          [attributes](const Saved& saved, const Tensor& grad) {
-                              return Grads{send_to_maxima(grad, saved[0], saved[1], attributes)};
-                          });
+            return record_maxima(name, x, run(max_pool_op, {x}, attributes), attributes);
         });
     });
 }
 
 ValuesAndIndices with_indices(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,
                               const MaxPoolOptions& options) {
-    const Tensor values = max_pool(name, rank, input, size, options);
-    return {values, with_batch_axis(input.detach(), rank, [&](const Tensor& x) {
-                const Window window = window_for(x.shape(), max_pool_attributes(size, options, rank));
-                const Tensor argmax = argmax_of(x, values.detach().reshape(window.output_shape(x.size(1))), window);
-                const Tensor channel = ones_like_image(x.shape(), DType::i64, x.device());
-                const Tensor positions =
-                    window.unfold(arange(channel.numel(), {.device = x.device()}).reshape(channel.shape()), -1);
-                return take_along_dim(positions.flatten(-rank), argmax.flatten(-rank), -1).squeeze(-1);
-            })};
+    return named(name, [&]() -> ValuesAndIndices {
+        const Attributes attributes = max_pool_attributes(size, options, rank);
+        Tensor indices;
+        const Tensor values = with_batch_axis(input, rank, [&](const Tensor& batch) {
+            const Tensor x = batch.channels_last();
+            if (kind_of(x.dtype()) == 1) {
+                const Tensor y = max_pool_of_integers(x, attributes);
+                indices = indices_of(x, y, window_for(x.shape(), attributes));
+                return y;
+            }
+            const Arrays found = apply(max_pool_indices_op, {x}, attributes);
+            indices = Tensor(found[1]);
+            return record_maxima(name, x, Tensor(found[0]), attributes);
+        });
+        return {values, indices.dim() > values.dim() ? indices.squeeze(0) : indices};
+    });
 }
 
 Tensor avg_pool(const char* name, std::int64_t rank, const Tensor& input, const Axes& size,

@@ -155,7 +155,7 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
                      [](Value first, Value final, Value intervals) {
                          const Value at = position().as(DType::f64);
                          const Value step = (final - first) / intervals;
-                         return where(2 * at < intervals, first + step * at, final - step * (intervals - at));
+                         return where(at < intervals / 2, first + step * at, final - step * (intervals - at));
                      },
                      {result});
     });

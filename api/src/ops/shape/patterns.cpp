@@ -102,11 +102,10 @@ Tensor repeat_interleave(const Tensor& input, const Tensor& repeats, std::option
         const Tensor counts = internal::as_index(repeats).reshape(repeats.numel()).expand(size).to(input.device());
         std::int64_t total = 0;
         for (const std::int64_t count : counts.to_vector<std::int64_t>()) {
-            if (count < 0 || count > INT64_MAX - total) fail("a count is ", count);
+            if (count < 0 || count >= INT64_MAX - total) fail("a count is ", count);
             total += count;
         }
-        const Tensor places = arange(total, {.device = input.device()});
-        return index_select(input, axis, searchsorted(cumsum(counts, 0), places, {.right = true}));
+        return index_select(input, axis, internal::bounds_passed(cumsum(counts, 0), total));
     });
 }
 

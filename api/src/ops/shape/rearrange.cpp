@@ -2,6 +2,7 @@
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
+#include "array/recorder.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/image_order.hpp"
 
@@ -30,10 +31,20 @@ Tensor pad_with_constant(const Tensor& input, const Shape& padding, Scalar value
     }
 
     Tensor result(Array::empty(Layout::ordered_like(input.dtype(), shape, input.array().layout()), input.device()));
-    Tensor interior = result.fill_(value);
+    // Where a pass over memory costs more than a few launches, only the borders are filled. A graph keeps one form.
+    constexpr std::int64_t least_for_borders = 1 << 16;
+    const bool fills_borders = input.device().is_cpu() && result.numel() >= least_for_borders &&
+                               result.numel() - kept.numel() < result.numel() / 8 &&
+                               internal::Recorder::active() == nullptr;
+    Tensor interior = fills_borders ? result : result.fill_(value);
     for (std::size_t pair = 0; pair < padding.size() / 2; ++pair) {
         const auto axis = static_cast<std::int64_t>(shape.size() - 1 - pair);
-        interior = narrow(interior, axis, std::max<std::int64_t>(padding[2 * pair], 0), kept.size(axis));
+        const std::int64_t start = std::max<std::int64_t>(padding[2 * pair], 0);
+        if (fills_borders) {
+            interior.slice(axis, 0, start).fill_(value);
+            interior.slice(axis, start + kept.size(axis)).fill_(value);
+        }
+        interior = narrow(interior, axis, start, kept.size(axis));
     }
     interior.copy_(kept);
 
@@ -86,8 +97,9 @@ Tensor pad_with_copies(const Tensor& input, const Shape& padding, PadMode mode) 
 Tensor triangle(const char* name, const Tensor& input, std::int64_t diagonal, bool lower) {
     if (input.dim() < 2) fail(name, ": shape ", input.shape(), " has fewer than 2 axes");
     const TensorOptions here{.device = input.device()};
-    const Tensor offsets = arange(input.size(-1), here) - arange(input.size(-2), here).unsqueeze(1);
-    return masked_fill(input, lower ? offsets > diagonal : offsets < diagonal, 0);
+    const Tensor columns = arange(input.size(-1), here);
+    const Tensor edge = arange(input.size(-2), here).unsqueeze(1) + std::min(diagonal, INT64_MAX / 2);
+    return masked_fill(input, lower ? columns > edge : columns < edge, 0);
 }
 
 }  // namespace
