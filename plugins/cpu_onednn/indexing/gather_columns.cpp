@@ -90,8 +90,14 @@ private:
 
     void copy(const T* from, std::span<const Stretch> stretches, T* to, std::int64_t rows) const {
         for (const Stretch& stretch : stretches) {
-            copy_(to, {to_step_, 1}, from + stretch.first, {from_step_, stretch.descends ? -1 : 1}, rows,
-                  stretch.length);
+            const auto [first, length, descends] = stretch;
+            if (rows > 1 || (descends && length >= least_stretch)) {
+                copy_(to, {to_step_, 1}, from + first, {from_step_, descends ? -1 : 1}, rows, length);
+            } else if (descends || length == 1) {
+                std::reverse_copy(from + first - (length - 1), from + first + 1, to);
+            } else {
+                std::copy_n(from + first, length, to);
+            }
             to += stretch.length;
         }
     }

@@ -68,10 +68,12 @@ void reverse_rows(Tag d, T* to, std::int64_t to_step, const T* from, std::int64_
                   std::int64_t columns) {
     constexpr std::int64_t lanes = hn::MaxLanes(Tag());
     for (std::int64_t row = 0; row < rows; ++row, to += to_step, from += from_step) {
-        for (std::int64_t next = 0; next < columns; next += lanes) {
-            const std::int64_t at = std::min(next, columns - lanes);
+        const auto reverse = [&](std::int64_t at) HWY_ATTR {
             hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - at - (lanes - 1))), d, to + at);
-        }
+        };
+        // The source is read forwards, which the processor's prefetching follows from one row into the next.
+        for (std::int64_t at = columns - lanes; at > 0; at -= lanes) reverse(at);
+        reverse(0);
     }
 }
 
