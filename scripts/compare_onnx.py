@@ -25,6 +25,7 @@ from safetensors.numpy import load_file
 
 TENON = Path(__file__).resolve().parent.parent / "build/bin/tenon"
 THREADS = len(os.sched_getaffinity(0))
+MODES = ["eager", "compile", "trace"]
 
 Arrays = dict[str, Any]
 
@@ -88,8 +89,9 @@ def compare(model: str, inputs: str, seconds: float) -> str:
     if seconds == 0:
         return row
     command: list[str | Path] = [TENON, "bench", model, "--inputs", inputs, "--seconds", str(seconds)]
-    eager, compiled = (json.loads(line)["ms"] for line in subprocess.check_output(command).splitlines())
-    return f"{row} {eager:.1f} | {compiled:.1f} | {peer:.1f} | {other:.1f} | {min(peer, other) / compiled:.2f}× |"
+    ours = {line["mode"]: line["ms"] for line in map(json.loads, subprocess.check_output(command).splitlines())}
+    times = [*(f"{ours[mode]:.1f}" if mode in ours else "" for mode in MODES), f"{peer:.1f}", f"{other:.1f}"]
+    return f"{row} {' | '.join(times)} | {min(peer, other) / ours.get('trace', ours['compile']):.2f}× |"
 
 
 def main() -> None:
@@ -99,7 +101,7 @@ def main() -> None:
     arguments = parser.parse_args()
     columns = ["model", "error", "first ms", "ONNX Runtime's first"]
     if arguments.seconds > 0:
-        columns += ["eager ms", "compiled", "ONNX Runtime", "OpenVINO", "speed-up"]
+        columns += ["eager ms", "compiled", "traced", "ONNX Runtime", "OpenVINO", "speed-up"]
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for model, inputs in zip(arguments.files[::2], arguments.files[1::2], strict=True):
         print(compare(model, inputs, arguments.seconds), flush=True)

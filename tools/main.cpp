@@ -9,6 +9,7 @@
 #include "bench.hpp"
 #include "bench_ops.hpp"
 #include "check/command.hpp"
+#include "check/onnx_cases.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
 #include "onnx_commands.hpp"
@@ -46,7 +47,7 @@ int main(int argc, char** argv) try {
     subject->add_option("workloads", timing.workloads, "Training steps, or ONNX models")
         ->check(CLI::IsMember(tools::workload_names()) |
                 CLI::Validator(
-                    [](const std::string& name) { return tools::is_onnx_path(name) ? "" : "it is no .onnx file"; },
+                    [](const std::string& name) { return check::is_onnx_path(name) ? "" : "it is no .onnx file"; },
                     "MODEL.onnx"));
     std::string inputs;
     bench->add_option("--inputs", inputs, "The tensors for an ONNX model, by name");
@@ -60,7 +61,7 @@ int main(int argc, char** argv) try {
     const CLI::Option* modes = bench->add_option("--modes", timing.modes, "How to run each step")
                                    ->delimiter(',')
                                    ->allow_extra_args(false)
-                                   ->check(CLI::IsMember({"eager", "compile"}));
+                                   ->check(CLI::IsMember({"eager", "compile", "trace"}));
     bench->add_option("--seconds", timing.seconds, "Time spent measuring each line, or each op")
         ->check(CLI::Range(0.0, 1e6));
     bench->add_option("--batch", timing.batch, "Another batch size")->check(CLI::Range(1, 1 << 30));
@@ -99,17 +100,17 @@ int main(int argc, char** argv) try {
 
     CLI11_PARSE(app, argc, argv);
     if (*run) return tools::run_model(file, inputs, outputs), 0;
-    if (*inspect && tools::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
+    if (*inspect && check::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
     if (*check) return check::run_command(testing);
-    if (std::ranges::any_of(timing.workloads, tools::is_onnx_path)) {
-        if (inputs.empty()) fail("a model needs --inputs");
-        if (!*modes) timing.modes = {"eager", "compile"};
+    if (std::ranges::any_of(timing.workloads, check::is_onnx_path)) {
+        if (!*modes) timing.modes = {"eager", "compile", "trace"};
         for (const std::string& model : timing.workloads) tools::time_model(model, inputs, timing);
         return 0;
     }
+    if (std::ranges::count(timing.modes, "trace") > 0) fail("the mode trace is for ONNX models");
     if (!*ops) return tools::run_benchmarks(timing);
     std::erase(timed_ops, "");
     tools::time_ops(timed_ops, timing.seconds, inputs_folder);

@@ -3,9 +3,9 @@
 #include <tenon/autograd.hpp>
 #include <tenon/compile.hpp>
 #include <tenon/core/backend.hpp>
-#include <tenon/core/settings.hpp>
 #include <tenon/io/safetensors.hpp>
 #include <tenon/onnx.hpp>
+#include <tenon/trace.hpp>
 
 #include <nlohmann/json.hpp>
 
@@ -16,28 +16,42 @@
 #include "timing.hpp"
 
 namespace tenon::tools {
+namespace {
+
+/// Nothing for a model that cannot be traced, as its sizes depend on values.
+std::function<void()> step_of(const OnnxModel& model, const Tensors& inputs, const std::string& mode) {
+    const auto call = [&model](const Tensors& tensors) { return model(tensors); };
+    if (mode == "eager") return [call, &inputs] { call(inputs); };
+    if (mode == "compile") return [compiled = compile(call), &inputs] { compiled(inputs); };
+    try {
+        return [traced = trace(call, inputs), &inputs] { traced(inputs); };
+    } catch (const OutOfMemory&) {
+        throw;
+    } catch (const Error& error) {
+        std::fprintf(stderr, "%s\n", printable(text_of("not traced: ", error.what())).c_str());
+        return {};
+    }
+}
+
+}  // namespace
 
 void run_model(const std::string& model, const std::string& inputs, const std::string& outputs) {
-    set_tuning_enabled(false);  // one call cannot repay the timing of kernels
     const NoGrad no_grad;
-    OnnxModel loaded = load_onnx(model);
-    loaded.eval();
-    save(loaded.run(check::load_inputs(inputs)), outputs);
+    const auto [loaded, given] = check::load_with_inputs(model, inputs);
+    save(loaded.run(given), outputs);
 }
 
 void time_model(const std::string& model, const std::string& inputs, const BenchArguments& arguments) {
     const NoGrad no_grad;
-    OnnxModel loaded = load_onnx(model);
-    loaded.eval();
-    const StateDict given = check::load_inputs(inputs);
+    const auto [loaded, given] = check::load_with_inputs(model, inputs);
     loaded.run(given);  // which names any input that is missing
     Tensors ordered;
     for (const OnnxPort& port : loaded.inputs()) ordered.push_back(given.at(port.name));
 
-    const auto compiled = compile([&](const Tensors& tensors) { return loaded(tensors); });
     for (const std::string& mode : arguments.modes) {
-        const Timing timing =
-            time_steps([&] { mode == "compile" ? compiled(ordered) : loaded(ordered); }, arguments.seconds);
+        const auto step = step_of(loaded, ordered, mode);
+        if (!step) continue;
+        const Timing timing = time_steps(step, arguments.seconds);
         const nlohmann::ordered_json line{{"workload", std::filesystem::path(model).stem().string()},
                                           {"mode", mode},
                                           {"ms", timing.median_ms},

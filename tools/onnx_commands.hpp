@@ -7,10 +7,6 @@
 
 namespace tenon::tools {
 
-inline bool is_onnx_path(const std::string& path) {
-    return path.ends_with(".onnx");
-}
-
 /// `tenon run`.
 void run_model(const std::string& model, const std::string& inputs, const std::string& outputs);
 

@@ -197,8 +197,7 @@ std::set<std::string> case_files(const std::string& path) {
 
 std::optional<std::string> replay(const std::string& path, const CheckArguments& arguments) {
     if (is_onnx_case(path)) return run_onnx_case(path);
-    if (path.ends_with(".onnx")) {
-        if (arguments.inputs.empty()) fail("a model needs --inputs");
+    if (is_onnx_path(path)) {
         verify_model(path, arguments.inputs);
         return std::nullopt;
     }

@@ -54,10 +54,12 @@ std::optional<std::string> difference(const Tensor& actual, const Tensor& expect
 
 }  // namespace
 
-StateDict load_inputs(const std::string& path) {
-    StateDict inputs = load_tensors(path).tensors;
-    for (auto& [name, tensor] : inputs) tensor = tensor.to(current_device());
-    return inputs;
+ModelWithInputs load_with_inputs(const std::string& path, const std::string& inputs) {
+    if (inputs.empty()) fail("a model needs --inputs");
+    ModelWithInputs loaded{load_onnx(path), load_tensors(inputs).tensors};
+    loaded.model.eval();
+    for (auto& [name, tensor] : loaded.inputs) tensor = tensor.to(current_device());
+    return loaded;
 }
 
 bool is_onnx_case(const std::string& folder) {
@@ -82,9 +84,7 @@ std::optional<std::string> run_onnx_case(const std::string& folder) {
 
 void verify_model(const std::string& path, const std::string& inputs) {
     const NoGrad no_grad;
-    OnnxModel model = load_onnx(path);
-    model.eval();
-    const StateDict given = load_inputs(inputs);
+    const auto [model, given] = load_with_inputs(path, inputs);
     set_verification_enabled(true);
     model.run(given);
 }

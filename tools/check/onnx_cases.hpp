@@ -1,14 +1,23 @@
 // ONNX models under `tenon check`: the folders of ONNX's own tests, and any model with inputs for it.
 #pragma once
 
-#include <tenon/nn/state_dict.hpp>
+#include <tenon/onnx.hpp>
 
 #include <optional>
 
 namespace tenon::check {
 
-/// The tensors of a file of weights, on the current device.
-StateDict load_inputs(const std::string& path);
+inline bool is_onnx_path(const std::string& path) {
+    return path.ends_with(".onnx");
+}
+
+/// A model in evaluation mode, and the tensors of a file of weights for it, on the current device.
+struct ModelWithInputs {
+    OnnxModel model;
+    StateDict inputs;
+};
+
+ModelWithInputs load_with_inputs(const std::string& path, const std::string& inputs);
 
 /// Whether a folder has `model.onnx`, and a folder `test_data_set_*` beside it.
 bool is_onnx_case(const std::string& folder);

@@ -35,16 +35,9 @@ Values Frame::run(const Graph& graph, Values inputs) {
 
 Values Frame::evaluate(const Node& node) {
     if (node.op->traits.control != nullptr) return node.op->traits.control(*this, node);
-    Values outputs = has_known_inputs(node) ? recall(node) : compute(node);
+    const auto is_known = [&](Slot slot) { return slots_[slot].known != nullptr; };
+    Values outputs = has_known_inputs(node, is_known) ? recall(node) : compute(node);
     return outputs.empty() && !node.graphs.empty() ? run(node.graphs[0], {}) : outputs;
-}
-
-bool Frame::has_known_inputs(const Node& node) const {
-    for (std::size_t at = 0; at < node.inputs.size(); ++at) {
-        if (node.inputs[at] != no_slot && !slots_[node.inputs[at]].known && !node.op->traits.outlines.has(at))
-            return false;
-    }
-    return !node.op->traits.varies;
 }
 
 Values Frame::recall(const Node& node) {

@@ -32,7 +32,6 @@ public:
 
 private:
     Values evaluate(const Node& node);
-    bool has_known_inputs(const Node& node) const;
     Values recall(const Node& node);
     Values compute(const Node& node) const;
 

@@ -78,6 +78,15 @@ void for_each_read(const Node& node, const Visit& visit) {
     }
 }
 
+/// Whether a node's results follow from constants and shapes alone, given `is_known(slot)`.
+template <class IsKnown>
+bool has_known_inputs(const Node& node, const IsKnown& is_known) {
+    for (std::size_t at = 0; at < node.inputs.size(); ++at) {
+        if (node.inputs[at] != no_slot && !is_known(node.inputs[at]) && !node.op->traits.outlines.has(at)) return false;
+    }
+    return !node.op->traits.varies;
+}
+
 /// A model's main graph, with all that is in it.
 struct BoundModel {
     Graph graph;

@@ -45,6 +45,9 @@ struct Traits {
     /// Whether equal inputs can give other results.
     bool varies = false;
 
+    /// Whether the file has a node in training mode. It is also asked on loading, when only constants are known.
+    bool (*trains)(const OnnxNode& node) = nullptr;
+
     /// Takes the place of `compute` in an operator that runs graphs, or has values that are no tensors.
     Values (*control)(Frame& frame, const Node& node) = nullptr;
 

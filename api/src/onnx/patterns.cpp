@@ -217,10 +217,8 @@ void fuse_patterns(BoundModel& model) {
     for (const Slot slot : model.graph.outputs) ++facts.reads[slot];
     for (const Node& node : model.graph.nodes) for_each_read(node, [&](Slot slot) { ++facts.reads[slot]; });
     for_each_node(model.graph, [&](const Node& node) {
-        bool is_known = !node.op->traits.varies && node.graphs.empty();
-        for (std::size_t at = 0; at < node.inputs.size(); ++at)
-            is_known &=
-                node.inputs[at] == no_slot || facts.is_known[node.inputs[at]] || node.op->traits.outlines.has(at);
+        const bool is_known =
+            node.graphs.empty() && has_known_inputs(node, [&](Slot slot) -> bool { return facts.is_known[slot]; });
         for (const Slot slot : node.outputs) {
             if (slot != no_slot) facts.is_known[slot] = is_known;
         }

@@ -1,6 +1,7 @@
 #include "program.hpp"
 
 #include <tenon/core/backend.hpp>
+#include <tenon/core/untimed.hpp>
 
 #include <set>
 
@@ -24,15 +25,15 @@ void plan_releases(Graph& graph) {
     for (const auto& [slot, node] : last_users) node->released.push_back(slot);
 }
 
-bool is_in_training_mode(const Node& node, const Values& constants) {
-    const std::string_view op = node.op->name;
-    if (op == "Dropout") {
-        const Known* mode = node.input(2) != no_slot ? constants[node.input(2)].known.get() : nullptr;
-        return mode != nullptr && mode->integers() == Shape(1);
-    }
-    const Attribute* mode = op == "BatchNormalization" ? node.attribute("training_mode") : nullptr;
-    if (mode != nullptr) return mode->message->integers == std::vector<std::int64_t>{1};
-    return op == "BatchNormalization" && node.version < 14 && node.outputs.size() > 1;
+bool has_node_in_training_mode(const BoundModel& model) {
+    Memory none;
+    const Frame frame(model.constants, none, Device::cpu(), std::nullopt);
+    bool is_found = false;
+    for_each_node(model.graph, [&](const Node& node) {
+        const auto trains = node.op->traits.trains;
+        if (trains != nullptr) is_found |= named(node.label, [&] { return trains(frame.view(node)); });
+    });
+    return is_found;
 }
 
 bool fits(const Tensor& tensor, const OnnxPort& port) {
@@ -50,7 +51,7 @@ Program::Program(ModelFile file, const OnnxOptions& options)
         own_.push_back({name.c_str(), 0, nullptr, {.varies = true, .own = &function}});
     model_ = bind_model(message_, file_.tensors, own_, options.outputs);
     find_members(options.parameters);
-    for_each_node(model_.graph, [&](const Node& node) { trains_ |= is_in_training_mode(node, model_.constants); });
+    trains_ = has_node_in_training_mode(model_);
     fuse_patterns(model_);
     plan_releases(model_.graph);
     for_each_node(model_.graph, [&](Node& node) { node.number = node_count_++; });
@@ -148,6 +149,8 @@ Tensors Program::run(const Tensors& inputs, const Tensors& members, bool is_trai
         shapes.push_back(input.shape());
     }
     Memory memory = recall(shapes);
+    std::optional<internal::UntimedScope> first_call;
+    if (!has_run_.exchange(true)) first_call.emplace();
     Frame frame(std::move(slots), memory, device, is_training != trains_ ? std::optional(is_training) : std::nullopt);
     Tensors outputs;
     for (const Value& value : frame.run(model_.graph, std::move(arguments)))

@@ -1,6 +1,7 @@
 // All of a loaded model but its parameters and buffers. Clones of a model share it.
 #pragma once
 
+#include <atomic>
 #include <list>
 
 #include "frame.hpp"
@@ -57,6 +58,7 @@ private:
 
     /// For the latest few shapes of the inputs, the most recent first.
     mutable std::list<std::pair<std::vector<Shape>, Memory>> memories_;
+    mutable std::atomic<bool> has_run_ = false;
     mutable std::mutex mutex_;
 };
 

@@ -1,6 +1,8 @@
 // The steps of `apply`, for recorders, which take some of them.
 #pragma once
 
+#include <tenon/core/untimed.hpp>
+
 #include "overlap.hpp"
 
 namespace tenon::internal {
@@ -16,16 +18,6 @@ Layouts output_layouts(const Op& op, const Signature& signature, const Dispatch&
 
 /// The destinations, which now count as written, and new arrays for the other outputs. A collective has one more.
 Arrays outputs_for(const Op& op, const Signature& signature, const Layouts& layouts, Device device);
-
-/// While it lives, an op that runs at once on this thread takes the kernel that won earlier or the default, and times
-/// none.
-class UntimedScope {
-public:
-    UntimedScope();
-    ~UntimedScope();
-    UntimedScope(const UntimedScope&) = delete;
-    UntimedScope& operator=(const UntimedScope&) = delete;
-};
 
 /// Runs the op now. This thread must have no recorder.
 Arrays dispatch(const Op& op, const Signature& signature);

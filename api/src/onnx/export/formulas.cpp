@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <utility>
 
 namespace tenon::onnx {
 namespace {
@@ -29,8 +30,10 @@ void Formulas::learn(const Item& item) {
     }
 }
 
-std::vector<Formulas::Product> Formulas::products() const {
-    std::vector<Product> all;
+const std::vector<Formulas::Product>& Formulas::products() {
+    std::vector<Product>& all = products_;
+    if (std::exchange(atoms_in_products_, atoms_.size()) == atoms_.size()) return all;
+    all.clear();
     const std::size_t count = std::min(atoms_.size(), most_atoms);
     for (std::size_t atom = 0; atom < atoms_.size(); ++atom) all.push_back({atom});
     for (std::size_t at = 0; at < all.size() && all[at].size() < 3; ++at) {
@@ -133,7 +136,7 @@ Name Formulas::vector(const Sizes& sizes) {
     std::vector<Name> parts;
     for (const Size& size : sizes) {
         const std::optional<Name> part = find(size);
-        if (!part) fail_for(to_string(Shape(std::vector(size.each.begin(), size.each.begin() + sample_count))));
+        if (!part) fail_for(to_string(size.samples()));
         parts.push_back(*part);
     }
     return parts.size() == 1 ? parts[0] : writer_.node("Concat", parts, {{"axis", 0}});

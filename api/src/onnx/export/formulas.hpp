@@ -39,7 +39,7 @@ private:
     std::optional<Name> as_scaled_product(const Size& size, bool may_shift);
     std::optional<Name> as_sum(const Size& size);
     std::optional<Name> as_quotient(const Size& size);
-    std::vector<Product> products() const;
+    const std::vector<Product>& products();
     Size size_of(const Product& product) const;
     Name name_of(const Product& product);
     /// `(value * factor + shift) / divisor`.
@@ -48,6 +48,9 @@ private:
     Writer& writer_;
     std::vector<Atom> atoms_;
     std::vector<Atom> found_;
+    /// Those of the first so many atoms.
+    std::vector<Product> products_;
+    std::size_t atoms_in_products_ = 0;
 };
 
 }  // namespace tenon::onnx

@@ -93,14 +93,15 @@ public:
 
     ModelFile run() {
         const Draft unguarded = first_draft();
+        std::map<std::string, SizeRange> ranges;
         for (const auto& [name, given] : prober_.given()) {
             const auto check = [&](std::int64_t size) { return verdict_at(name, size, unguarded); };
             const SizeRange range = find_range(sampled(name), check);
             if (given < range.least)
                 fail("the function does something else where ", name, " is ", given, " than where it is larger");
-            if (range.least > 1 || range.most) ranges_[name] = range;
+            if (range.least > 1 || range.most) ranges[name] = range;
         }
-        return draft(recordings_, ranges_).file();
+        return ranges.empty() ? unguarded.file() : draft(recordings_, ranges).file();
     }
 
 private:
@@ -128,11 +129,8 @@ private:
             throw;
         } catch (const Error& error) {
             std::string sizes;
-            for (const auto& [name, given] : prober_.given()) {
-                const Size all = sampled(name);
-                sizes +=
-                    text_of("; ", name, " was ", Shape(std::vector(all.each.begin(), all.each.begin() + sample_count)));
-            }
+            for (const auto& [name, given] : prober_.given())
+                sizes += text_of("; ", name, " was ", sampled(name).samples());
             fail(error.what(), sizes);
         }
     }
@@ -215,7 +213,6 @@ private:
     Prober prober_;
     std::array<AxisSizes, sample_count> samples_;
     Recordings recordings_;
-    std::map<std::string, SizeRange> ranges_;
     std::optional<Program> program_;
     Tensors weights_;
 };

@@ -1,6 +1,8 @@
 // A function is exported from several traces at once, so each of its numbers is a list with an entry for each.
 #pragma once
 
+#include <tenon/core/layout.hpp>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -27,6 +29,8 @@ struct Size {
 
     std::int64_t operator[](std::size_t trace) const { return each[trace]; }
     bool is_fixed() const { return *this == each[0]; }
+    /// Those that are learned from.
+    Shape samples() const { return Shape(std::vector(each.begin(), each.begin() + sample_count)); }
     bool operator==(const Size& other) const = default;
 
     std::array<std::int64_t, trace_count> each;

@@ -8,8 +8,7 @@ namespace {
 using Recording = internal::RecordedOps;
 
 [[noreturn]] void fail_for_change(std::string_view what) {
-    fail("the function's ops change with the sizes of its dynamic axes, at ",
-         what == "map" ? "an elementwise op or a copy" : what);
+    fail("the function's ops change with the sizes of its dynamic axes, at ", in_words(what));
 }
 
 View::Kind kind_of(const Array& array) {
@@ -93,6 +92,10 @@ void remove_dead_ops(Traces& traces) {
 
 }  // namespace
 
+std::string_view in_words(std::string_view op) {
+    return op == "map" ? "an elementwise op or a copy" : op;
+}
+
 const Shape& TracedOp::fixed(std::string_view attribute) const {
     for (const Attributes& each : attributes) {
         if (each.integers(attribute) != attributes[0].integers(attribute))
@@ -107,6 +110,11 @@ Size TracedOp::size(std::string_view attribute, std::size_t position) const {
 
 Size TracedOp::real(std::string_view attribute) const {
     return Size::of([&](std::size_t trace) { return std::bit_cast<std::int64_t>(attributes[trace].real(attribute)); });
+}
+
+double TracedOp::fixed_real(std::string_view attribute) const {
+    if (!real(attribute).is_fixed()) fail_for_change(text_of("the ", attribute, " of ", name));
+    return attributes[0].real(attribute);
 }
 
 const View& TracedOp::input(std::size_t index) const {

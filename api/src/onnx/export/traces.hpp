@@ -35,6 +35,7 @@ struct TracedOp {
     /// An attribute that has to be the same at all sizes.
     const Shape& fixed(std::string_view attribute) const;
     std::int64_t integer(std::string_view attribute) const { return fixed(attribute)[0]; }
+    double fixed_real(std::string_view attribute) const;
 
     /// One that need not be.
     Size size(std::string_view attribute, std::size_t position = 0) const;
@@ -43,6 +44,9 @@ struct TracedOp {
 
     const View& input(std::size_t index) const;
 };
+
+/// What an error calls an op.
+std::string_view in_words(std::string_view op);
 
 struct Traces {
     std::vector<View> arguments;

@@ -9,12 +9,6 @@ namespace {
 
 using Int = std::int64_t;
 
-double fixed_real(const TracedOp& op, const char* attribute) {
-    if (!op.real(attribute).is_fixed())
-        fail("the ", attribute, " of ", op.name, " changes with the sizes of the dynamic axes");
-    return op.attributes[0].real(attribute);
-}
-
 Name read_as(const Translation& to, const View& view, DType dtype) {
     return !view || view.dtype == dtype ? to.read(view) : to.writer.cast(to.read(view), dtype);
 }
@@ -210,14 +204,14 @@ void layer_norm(const Translation& to, const TracedOp& op) {
         read_as(to, x, type),
         op.input(1) ? to.read(op.inputs[1]) : to.buffers.expanded({to.writer.number(1, type)}, {x.shape[1]}).name};
     if (op.input(2)) inputs.push_back(to.read(op.inputs[2]));
-    write_from(to, op.outputs[0], to.writer.node("LayerNormalization", inputs, {{"epsilon", fixed_real(op, "eps")}}),
+    write_from(to, op.outputs[0], to.writer.node("LayerNormalization", inputs, {{"epsilon", op.fixed_real("eps")}}),
                type);
 }
 
 void attention(const Translation& to, const TracedOp& op) {
     Writer& writer = to.writer;
     const View &query = op.inputs[0], &key = op.inputs[1], &mask = op.input(3);
-    if (fixed_real(op, "dropout") != 0) fail("the function draws random numbers; call eval() first");
+    if (op.fixed_real("dropout") != 0) fail("the function draws random numbers; call eval() first");
     const DType type = compute_type(query.dtype);
     const Name hidden = writer.number(-INFINITY, type), zero = writer.number(0, type);
     const Name keys = to.buffers.transposed({read_as(to, key, type), key.shape}, {0, 1, 3, 2}).name;
@@ -334,7 +328,7 @@ void translate(const Translation& to, const TracedOp& op) {
     try {
         row->translate(to, op);
     } catch (Error& error) {
-        error.locate_in(op.name == "map" ? "an elementwise op or a copy" : op.name);
+        error.locate_in(in_words(op.name));
         throw;
     }
 }

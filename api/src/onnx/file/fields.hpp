@@ -8,6 +8,7 @@
 
 #include <bit>
 #include <cstring>
+#include <optional>
 
 namespace tenon::onnx {
 
@@ -39,6 +40,15 @@ public:
     static void for_each(std::string_view message, const Visit& visit) {
         protozero::pbf_reader reader(message.data(), message.size());
         while (reader.length() > 0) visit(Field(reader));
+    }
+
+    /// The content of a field that occurs once, or nothing.
+    static std::optional<std::string_view> find(std::string_view message, std::uint32_t number) {
+        std::optional<std::string_view> found;
+        for_each(message, [&](const Field& field) {
+            if (field.number() == number) found = field.bytes();
+        });
+        return found;
     }
 
     std::uint32_t number() const { return number_; }

@@ -80,15 +80,6 @@ private:
         });
     }
 
-    /// The content of a field that occurs once, or nothing.
-    std::optional<std::string_view> part(std::string_view message, std::uint32_t number) {
-        std::optional<std::string_view> found;
-        for_each(message, [&](const Field& field) {
-            if (field.number() == number) found = field.bytes();
-        });
-        return found;
-    }
-
     void add_opset(Opsets& opsets, std::string_view message) {
         std::pair<std::string, std::int64_t> opset;
         for_each(message, [&](const Field& field) {
@@ -108,9 +99,9 @@ private:
     }
 
     PortMessage port(std::string_view message) {
-        PortMessage result{{std::string(part(message, value_field::name).value_or(""))}, ""};
-        const std::string_view type = part(message, value_field::type).value_or("");
-        const std::optional<std::string_view> tensor = part(type, type_field::tensor);
+        PortMessage result{{std::string(Field::find(message, value_field::name).value_or(""))}, ""};
+        const std::string_view type = Field::find(message, value_field::type).value_or("");
+        const std::optional<std::string_view> tensor = Field::find(type, type_field::tensor);
         if (!tensor && !type.empty()) result.lacking = "inputs and outputs that are no tensors";
         for_each(tensor.value_or(""), [&](const Field& field) {
             if (field.number() == type_field::element && field.integer() != 0) {

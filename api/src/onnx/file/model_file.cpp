@@ -53,18 +53,13 @@ std::string replaced(std::string_view message, Message wanted, const Replace& re
 
 /// A batch norm loses its `training_mode` and its further outputs, and a dropout its third input.
 std::string for_inference(std::string_view node) {
-    const auto text_in = [](std::string_view message, std::uint32_t number) {
-        std::string_view text;
-        Field::for_each(message, [&](const Field& field) { text = field.number() == number ? field.bytes() : text; });
-        return text;
-    };
-    const bool is_norm = text_in(node, node_field::op) == "BatchNormalization",
-               is_dropout = text_in(node, node_field::op) == "Dropout";
+    const std::optional<std::string_view> op = Field::find(node, node_field::op);
+    const bool is_norm = op == "BatchNormalization", is_dropout = op == "Dropout";
     std::string copy;
     int inputs = 0, outputs = 0;
     Field::for_each(node, [&](const Field& field) {
-        const bool is_mode =
-            field.number() == node_field::attribute && text_in(field.bytes(), attribute_field::name) == "training_mode";
+        const bool is_mode = field.number() == node_field::attribute &&
+                             Field::find(field.bytes(), attribute_field::name) == "training_mode";
         if (is_norm && (is_mode || (field.number() == node_field::output && ++outputs > 1))) return;
         if (is_dropout && field.number() == node_field::input && ++inputs > 2) return;
         copy += field.whole();
@@ -74,15 +69,9 @@ std::string for_inference(std::string_view node) {
 
 /// The names that a node of the form `second = Identity(first)` has, and else empty ones.
 std::pair<std::string, std::string> names_of_identity(std::string_view node) {
-    std::pair<std::string, std::string> names;
-    std::string op, domain;
-    Field::for_each(node, [&](const Field& field) {
-        if (field.number() == node_field::input) names.first = field.text();
-        if (field.number() == node_field::output) names.second = field.text();
-        if (field.number() == node_field::op) op = field.text();
-        if (field.number() == node_field::domain) domain = field.text();
-    });
-    return op == "Identity" && domain.empty() ? names : decltype(names)();
+    const auto text = [node](std::uint32_t number) { return std::string(Field::find(node, number).value_or("")); };
+    if (text(node_field::op) != "Identity" || !text(node_field::domain).empty()) return {};
+    return {text(node_field::input), text(node_field::output)};
 }
 
 /// PyTorch stores weights that happen to be equal once, and names the others by `Identity` nodes. Training has to tell

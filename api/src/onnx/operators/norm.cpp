@@ -8,13 +8,16 @@ double eps_of(const OnnxNode& node) {
     return node.real("epsilon", 1e-5);
 }
 
+bool trains_in_file(const OnnxNode& node) {
+    return node.version() < 14 ? node.output_count() > 1 : node.integer("training_mode", 0) != 0;
+}
+
 /// If nothing reads the new statistics, those of the model move in place, as PyTorch's do.
 Results over_batch(const OnnxNode& node) {
     const Tensor x = node.input(0), running_mean = node.input(3), running_var = node.input(4);
-    const bool in_file = node.version() < 14 ? node.output_count() > 1 : node.integer("training_mode", 0) != 0;
     const double momentum = node.real("momentum", 0.9);
-    const BatchNormFuncOptions options{node.input(1), node.input(2), node.is_training(in_file), 1 - momentum,
-                                       eps_of(node)};
+    const BatchNormFuncOptions options{node.input(1), node.input(2), node.is_training(trains_in_file(node)),
+                                       1 - momentum, eps_of(node)};
     if (!options.training) return {batch_norm(x, running_mean, running_var, options), running_mean, running_var};
     if (!node.wants(1) && !node.wants(2) && !node.is_known(3) && !node.is_known(4))
         return batch_norm(x, running_mean, running_var, options);
@@ -76,7 +79,7 @@ Results standardised(const OnnxNode& node) {
 }
 
 constexpr Operator rows[] = {
-    {"BatchNormalization", 9, over_batch, {.statistics = {3, 4}, .varies = true}},
+    {"BatchNormalization", 9, over_batch, {.statistics = {3, 4}, .varies = true, .trains = trains_in_file}},
     {"GroupNormalization", 18, over_groups},
     {"InstanceNormalization", 6, over_instances},
     {"LRN", 1, over_neighbours},

@@ -25,11 +25,15 @@ Results classes(const OnnxNode& node) {
     return picks.to(dtype_in(node, "dtype", DType::i32));
 }
 
+bool drops_in_file(const OnnxNode& node) {
+    return node.has_input(2) && node.is_known(2) && node.integer_of(2) != 0;
+}
+
 Results dropped(const OnnxNode& node) {
     const Tensor x = node.input(0);
-    const bool in_file = node.integer_of(2, 0) != 0, is_given = node.has_input(2) && !node.is_known(2);
-    const double ratio =
-        (is_given ? in_file : node.is_training(in_file)) ? node.real_of(1, node.real("ratio", 0.5)) : 0;
+    const bool is_given = node.has_input(2) && !node.is_known(2);
+    const bool drops = is_given ? node.integer_of(2) != 0 : node.is_training(drops_in_file(node));
+    const double ratio = drops ? node.real_of(1, node.real("ratio", 0.5)) : 0;
     if (!node.wants(1)) return dropout(x, ratio, ratio != 0);
     const Tensor scales = dropout(ones_like(x), ratio, ratio != 0);
     return {x * scales, (scales != 0).to(node.version() < 10 ? x.dtype() : DType::boolean)};
@@ -37,7 +41,7 @@ Results dropped(const OnnxNode& node) {
 
 constexpr Operator rows[] = {
     {"Bernoulli", 15, coins, {.varies = true}},
-    {"Dropout", 7, dropped, {.settings = {1}, .varies = true}},
+    {"Dropout", 7, dropped, {.settings = {1}, .varies = true, .trains = drops_in_file}},
     {"Multinomial", 7, classes, {.varies = true}},
     {"RandomNormal", 1, drawn<true>, {.varies = true}},
     {"RandomNormalLike", 1, drawn<true>, {.varies = true}},
