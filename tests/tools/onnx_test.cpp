@@ -70,8 +70,8 @@ TEST(OnnxWorkloads, ExportAndLoadAgain) {
     const auto check = [&](const Task& task, bool has_any_batch) {
         task.module->eval();
         const std::vector<DynamicAxis> axes(has_any_batch ? 1 : 0, {"input_0", 0, "batch"});
-        save_onnx([&](const Tensors& in) { return Tensors{task.forward(in[0])}; },
-                  {has_any_batch ? task.inputs.slice(0, 0, 1) : task.inputs}, path, {.dynamic_axes = axes});
+        save_onnx(task.exported, {has_any_batch ? task.inputs.slice(0, 0, 1) : task.inputs}, path,
+                  {.dynamic_axes = axes});
         const Tensor expected = task.forward(task.inputs);
         EXPECT_CLOSE(load_onnx(path)({task.inputs})[0], expected, {0, 2e-5 * max(abs(expected)).item()});
     };
@@ -80,6 +80,27 @@ TEST(OnnxWorkloads, ExportAndLoadAgain) {
         check(make({3, 32, false}), true);
     // These hold a mask, the times of a batch, or a graph's edges.
     for (const auto make : {bert_task, unet_task, gnn_task}) check(make({3, 32, false}), false);
+}
+
+TEST(OnnxWorkloads, DecodingPassesItsCachesInAndOut) {
+    const BackendScope backend("cpu");
+    const NoGrad no_grad;
+    const TemporaryFolder folder;
+    const std::string path = folder.path() + "/model.onnx";
+    const tools::Task task = tools::small_decode_task({2, 8, false});
+    Tensors inputs{task.inputs};
+    for (const Tensor& each : task.state) inputs.push_back(each.clone());
+    save_onnx(task.exported, inputs, path);
+    const OnnxModel model = load_onnx(path);
+    for (int step = 0; step < 2; ++step) {
+        const Tensors results = model(inputs);
+        EXPECT_CLOSE(results[0], task.forward(task.inputs), {0, 1e-5});
+        inputs[1] = task.state[0].add_(1);
+        for (std::size_t at = 1; at < task.state.size(); ++at) {
+            EXPECT_CLOSE(results.at(at), task.state[at], {0, 1e-5});
+            inputs[at + 1] = results[at];
+        }
+    }
 }
 
 }  // namespace

@@ -38,6 +38,11 @@ nn::Linear unbiased(Int inputs, Int outputs) {
     return {inputs, outputs, {.bias = false}};
 }
 
+struct Cache {
+    Tensor keys;
+    Tensor values;
+};
+
 struct LlamaBlock : nn::Module {
     nn::RMSNorm first_norm, second_norm;
     nn::Linear query, key, value, out, gate, up, down;
@@ -74,13 +79,15 @@ struct LlamaBlock : nn::Module {
     }
 
     /// The heads of a group stand in for a sequence of queries, so the cache is not repeated.
-    Tensor decode(const Tensor& x, const Rotation& rotate, const Tensor& position, const Tensor& is_past) const {
+    Tensor decode(const Tensor& x, const Rotation& rotate, const Tensor& position, const Tensor& is_past,
+                  const Cache& cache) const {
         const Tensor normed = first_norm(x);
-        cached_keys[{Slice(), Slice(), position}] = rotate(to_heads(key(normed)));
-        cached_values[{Slice(), Slice(), position}] = to_heads(value(normed));
+        cache.keys[{Slice(), Slice(), position}] = rotate(to_heads(key(normed)));
+        cache.values[{Slice(), Slice(), position}] = to_heads(value(normed));
         const Tensor queries = rotate(to_heads(query(normed))).reshape({x.size(0), -1, group, head_width});
-        return finish(x, scaled_dot_product_attention(queries, cached_keys, cached_values, {.attn_mask = is_past})
-                             .reshape(x.shape()));
+        return finish(
+            x,
+            scaled_dot_product_attention(queries, cache.keys, cache.values, {.attn_mask = is_past}).reshape(x.shape()));
     }
 };
 
@@ -127,14 +134,40 @@ struct Decoder : LlamaBody {
         if (scale.on_gpu) to(DType::bf16);
     }
 
-    Tensor operator()(const Tensor& token) const {
-        const Rotation rotate = rotation.at(position);
-        const Tensor is_past = arange(rotation.sines.size(0)) <= position;
+    /// It writes to the caches, of which there are two for each block.
+    Tensor step(const Tensor& token, const Tensor& place, std::span<const Tensor> caches) const {
+        const Rotation rotate = rotation.at(place);
+        const Tensor is_past = arange(rotation.sines.size(0)) <= place;
         Tensor x = words(token);
-        for (const LlamaBlock& block : blocks) x = block.decode(x, rotate, position, is_past);
+        for (std::size_t at = 0; at < blocks.size(); ++at)
+            x = blocks[at].decode(x, rotate, place, is_past, {caches[2 * at], caches[2 * at + 1]});
         return linear(norm(x), words.weight);
     }
+
+    Tensors caches() const {
+        Tensors all;
+        for (const LlamaBlock& block : blocks) all.insert(all.end(), {block.cached_keys, block.cached_values});
+        return all;
+    }
+
+    Tensor operator()(const Tensor& token) const { return step(token, position, caches()); }
 };
+
+/// Exported, it takes the token, its position and the caches, and gives the logits and the new caches.
+Task decoder_task(const LlamaConfig& config, Scale scale) {
+    Task task{Decoder(config, scale), Update::none, randint(0, config.vocabulary, {scale.batch, 1}), Tensor(),
+              [](const Tensor& logits, const Tensor&) { return logits.argmax(-1); }};
+    const auto decoder = std::static_pointer_cast<const Decoder>(task.module);
+    task.state = decoder->caches();
+    task.state.insert(task.state.begin(), decoder->position);
+    task.exported = [decoder](const Tensors& in) {
+        Tensors results(1);
+        for (const Tensor& cache : std::span(in).subspan(2)) results.push_back(cache.clone());
+        results[0] = decoder->step(in[0], in[1], std::span(results).subspan(1));
+        return results;
+    };
+    return task;
+}
 
 }  // namespace
 
@@ -147,9 +180,11 @@ Task llama_task(Scale scale) {
 
 Task decode_task(Scale scale) {
     constexpr LlamaConfig llama_1b{128256, 2048, 8192, 16, 4}, smollm_135m{49152, 576, 1536, 30, 3};
-    const LlamaConfig config = scale.on_gpu ? llama_1b : smollm_135m;
-    return {Decoder(config, scale), Update::none, randint(0, config.vocabulary, {scale.batch, 1}), Tensor(),
-            [](const Tensor& logits, const Tensor&) { return logits.argmax(-1); }};
+    return decoder_task(scale.on_gpu ? llama_1b : smollm_135m, scale);
+}
+
+Task small_decode_task(Scale scale) {
+    return decoder_task({100, 256, 64, 2, 2}, scale);
 }
 
 }  // namespace tenon::tools

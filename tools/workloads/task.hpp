@@ -24,10 +24,14 @@ struct Task {
         parameters = model->parameters();
         module = model;
         forward = [model](const Tensor& x) { return (*model)(x); };
+        exported = [model](const Tensors& in) { return Tensors{(*model)(in[0])}; };
     }
 
     std::shared_ptr<nn::Module> module;
     std::function<Tensor(const Tensor&)> forward;
+    /// The same for `save_onnx`: a function that writes to nothing. It takes `inputs` followed by `state`.
+    std::function<Tensors(const Tensors&)> exported;
+    Tensors state;
     /// What a step returns, from the model's output and the targets.
     decltype(classification_loss)* score;
     Tensors parameters;
@@ -57,6 +61,8 @@ Task vit_task(Scale scale);
 Task bert_task(Scale scale);
 Task llama_task(Scale scale);
 Task decode_task(Scale scale);
+/// With two narrow blocks.
+Task small_decode_task(Scale scale);
 Task unet_task(Scale scale);
 Task mobilenet_task(Scale scale);
 Task gnn_task(Scale scale);
