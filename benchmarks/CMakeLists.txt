@@ -1,4 +1,4 @@
-foreach(name bandwidth data_parallel first_result inference layers loader lstm_lengths matmul small_add small_mlp)
+foreach(name bandwidth data_parallel first_result imported inference layers loader lstm_lengths matmul small_add small_mlp)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE tenon::tenon ${CMAKE_DL_LIBS})
 endforeach()
