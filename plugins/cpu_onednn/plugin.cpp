@@ -69,6 +69,7 @@ constexpr Entry entries[] = {
     {"matmul", "openblas", prepare_gemm<GemmLibrary::openblas>, floating_dtypes, if_faster},
     {"matmul", "panels", prepare_gemm<GemmLibrary::panels>, floating_dtypes, if_faster},
     {"matmul", "bf16", prepare_bf16_matmul, bf16_only, specialised},
+    {"integer_matmul", "pairs", prepare_integer_matmul, dtype_mask({DType::u8, DType::i8, DType::i32})},
     {"matmul_bias", "bf16", prepare_bf16_matmul, bf16_only, specialised},
     {"matmul_bias", "gemm", prepare_matmul, floating_dtypes},
     {"matmul_bias", "onednn", prepare_gemm<GemmLibrary::onednn>, floating_dtypes, if_faster},
@@ -158,7 +159,7 @@ bool allows_winograd() {
 }
 
 bool knows_1_1(std::string_view op) {
-    return op == "map" || op == "map_each" || op == "gather" || op == "scatter";
+    return op == "map" || op == "map_each" || op == "gather" || op == "scatter" || op == "integer_matmul";
 }
 
 /// TENON_PREFER names a variant that is asked before all others, so that tests reach it without its having to win.

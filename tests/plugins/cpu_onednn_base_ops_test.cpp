@@ -96,6 +96,39 @@ TEST_F(CpuOnednnBaseOps, MultipliesBy16BitWeightsWhereTheyLie) {
     }
 }
 
+TEST_F(CpuOnednnBaseOps, MultipliesBytesExactly) {
+    const auto bytes = [&](DType dtype, const Shape& shape) {
+        const std::int64_t low = dtype == DType::i8 ? -128 : 0;
+        return random_array(dtype, shape, true, low, low + 255);
+    };
+    for (const Shape& sizes : {Shape{1, 1, 1, 1}, Shape{1, 5, 1031, 70}, Shape{2, 13, 64, 193}, Shape{1, 151, 37, 130},
+                               Shape{3, 1, 513, 64}}) {
+        const std::int64_t batch = sizes[0], rows = sizes[1], depth = sizes[2], columns = sizes[3];
+        const DType left = one_of({DType::u8, DType::i8}), right = one_of({DType::u8, DType::i8});
+        expect_same_as_reference(*find_op("integer_matmul"),
+                                 {bytes(left, {batch, rows, depth}), bytes(right, {batch, depth, columns}),
+                                  bytes(left, {batch, rows, 1}), bytes(right, {batch, 1, columns})},
+                                 {}, {zeros({batch, rows, columns + 1}, {DType::i32}).slice(2, 1).array()});
+    }
+}
+
+TEST_F(CpuOnednnBaseOps, MultipliesBytesOfReducedRangeUpToItsLimit) {
+    for (const std::int64_t depth : {7, 518}) {
+        const Tensor a = where(rand({8, depth}) < 0.8, 255, randint(0, 256, {8, depth})),
+                     a_zero = randint(0, 256, {8, 1});
+        const Tensor b = clamp(randint(-200, 200, {depth, 200}), -64, 64), b_zero = randint(70, 180, {1, 200});
+        for (const std::int64_t extreme : {64, 65, -65}) {
+            b.select(1, 130).fill_(extreme);
+            const auto stored = [dtype = one_of({DType::u8, DType::i8})](const Tensor& x) {
+                return (dtype == DType::i8 ? x - 128 : x).to(dtype).array();
+            };
+            expect_same_as_reference(*find_op("integer_matmul"),
+                                     {stored(a), stored(b + b_zero), stored(a_zero), stored(b_zero)}, {},
+                                     {zeros({8, 200}, {DType::i32}).array()});
+        }
+    }
+}
+
 TEST_F(CpuOnednnBaseOps, GathersAndScattersRandomLayouts) {
     for (int sample = 0; sample < 120 && !HasFailure(); ++sample) {
         const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));

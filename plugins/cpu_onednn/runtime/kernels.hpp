@@ -33,6 +33,7 @@ std::unique_ptr<Plan> prepare_epilogue(const Problem& problem);
 std::unique_ptr<Plan> prepare_epilogue_by(const Problem& problem, GemmLibrary library);
 std::unique_ptr<Plan> prepare_post_op(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul(const Problem& problem);
+std::unique_ptr<Plan> prepare_integer_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary library);
 std::unique_ptr<Plan> prepare_bf16_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather(const Problem& problem);

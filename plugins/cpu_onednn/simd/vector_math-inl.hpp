@@ -105,13 +105,17 @@ HWY_INLINE Floats exp_fraction(Floats x, hn::Vec<IntTag>& exponent) {
     return hn::MulAdd(r * r, series, r) + splat(1);
 }
 
+/// For |x| < 87.
+HWY_INLINE Floats moderate_exp(Floats x) {
+    hn::Vec<IntTag> exponent;
+    const auto bits = hn::BitCast(IntTag(), exp_fraction(x, exponent));
+    return hn::BitCast(FloatTag(), bits + hn::ShiftLeft<23>(exponent));
+}
+
 /// exp(x) = 2^n exp(r). Both paths give the same bits, so no element depends on its neighbours.
 HWY_INLINE Floats vector_exp(Floats x) {
+    if (HWY_LIKELY(hn::AllTrue(FloatTag(), hn::Abs(x) < splat(87.0F)))) return moderate_exp(x);
     hn::Vec<IntTag> exponent;
-    if (HWY_LIKELY(hn::AllTrue(FloatTag(), hn::Abs(x) < splat(87.0F)))) {
-        const auto bits = hn::BitCast(IntTag(), exp_fraction(x, exponent));
-        return hn::BitCast(FloatTag(), bits + hn::ShiftLeft<23>(exponent));
-    }
     // Making a zero by underflow takes some processors over a hundred cycles, and masked logits would all do it.
     const auto vanishes = x < splat(-104.0F);
     const Floats fraction = exp_fraction(hn::Min(hn::IfThenZeroElse(vanishes, x), splat(89.0F)), exponent);
@@ -145,15 +149,18 @@ HWY_INLINE Floats vector_tanh(Floats x) {
     return hn::CopySign(hn::IfThenElse(size > splat(0.625F), far, near), x);
 }
 
-/// Beyond 1 the polynomial is for log(erfc(x)). From 4 on, erf rounds to 1.
-HWY_INLINE Floats vector_erf(Floats x) {
+/// log(erfc(|x|)) beyond 1. From 4 on, erf rounds to 1.
+HWY_INLINE Floats erf_tail(Floats x) {
+    return polynomial(hn::Min(hn::Abs(x), splat(4)) - splat(1), 0.000166680402F, -0.00176051306F, 0.00981067959F,
+                      -0.0414586402F, -0.843127549F, -2.63896608F, -1.84960556F);
+}
+
+/// `rest` is the exponential of `erf_tail(x)`.
+HWY_INLINE Floats erf_with(Floats x, Floats rest) {
     const Floats size = hn::Abs(x);
     const Floats series = polynomial(x * x, 7.88912148e-05F, -0.000802084222F, 0.00518953521F, -0.0268544443F,
                                      0.112836003F, -0.37612626F, 0.128379166F);
-    const Floats log_rest = polynomial(hn::Min(size, splat(4)) - splat(1), 0.000166680402F, -0.00176051306F,
-                                       0.00981067959F, -0.0414586402F, -0.843127549F, -2.63896608F, -1.84960556F);
-    const Floats far = splat(1) - vector_exp(log_rest);
-    return hn::CopySign(hn::IfThenElse(size > splat(1), far, hn::MulAdd(size, series, size)), x);
+    return hn::CopySign(hn::IfThenElse(size > splat(1), splat(1) - rest, hn::MulAdd(size, series, size)), x);
 }
 
 }  // namespace tenon::onednn::HWY_NAMESPACE

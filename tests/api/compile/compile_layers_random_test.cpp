@@ -135,7 +135,9 @@ Layer (*const makers[])(Stack&) = {
             const Tensor bins = bucketize(cummax(keys, 0).values * keys, floats({0.2, 0.5}));
             const Tensor tops = scatter_reduce(zeros(3), 0, bins, keys, ScatterReduction::amax);
             const Tensor bag = embedding_bag(words.unsqueeze(0), table);
-            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops) + bag;
+            const Tensor bytes = words.to(DType::u8).unsqueeze(0), zero = bytes.slice(1, 0, 1);
+            const Tensor square(apply(*find_op("integer_matmul"), {bytes, bytes.t(), zero, zero})[0]);
+            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops) + bag + square / 1e4;
         });
     },
 };

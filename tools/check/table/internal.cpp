@@ -104,6 +104,25 @@ void sample_matmul(Sampler& s) {
              {destination(s, s.numeric(), shape(0, 2))}, {});
 }
 
+void sample_integer_matmul(Sampler& s) {
+    const Shape batch = s.sizes(s.between(0, 2), s.between(1, 4));
+    const Shape sizes = s.sizes(3, s.between(1, s.by_size(200, 30'000, 300'000)));
+    const auto shape = [&](std::int64_t rows, std::int64_t columns) {
+        Shape all = batch;
+        all.append(Shape(rows, columns));
+        return all;
+    };
+    const auto bytes = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
+        const double low = dtype == i8 ? -128 : 0;
+        return s.tensor(dtype, shape(rows, columns), {.low = low, .high = low + 255});
+    };
+    const DType left = s.pick({u8, i8}), right = s.pick({u8, i8});
+    set_call(s,
+             {bytes(left, sizes[0], sizes[1]), bytes(right, sizes[1], sizes[2]), bytes(left, sizes[0], 1),
+              bytes(right, 1, sizes[2])},
+             {destination(s, i32, shape(sizes[0], sizes[2]))}, {});
+}
+
 void sample_indexing(Sampler& s, DType dtype, bool writes) {
     const Shape shape = s.nonempty_shape(1);
     const std::int64_t axis = s.axis(shape);
@@ -150,6 +169,7 @@ constexpr Row rows[] = {
     {"internal.attention", apply_internal, sample_cached_attention},
     {"internal.reduce", apply_internal, sample_reduce, heavy},
     {"internal.matmul", apply_internal, sample_matmul},
+    {"internal.integer_matmul", apply_internal, sample_integer_matmul},
     {"internal.gather", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), false); }},
     {"internal.scatter", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), true); }},
     {"internal.scatter_add", apply_internal, [](Sampler& s) { sample_indexing(s, compute_type(s.numeric()), true); }},

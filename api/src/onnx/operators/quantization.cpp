@@ -1,4 +1,4 @@
-// Quantised tensors, and their products, which are computed in floating point.
+// Quantised tensors, and their products. Convolutions are computed in floating point.
 #include <tenon/autocast.hpp>
 
 #include "operators.hpp"
@@ -48,22 +48,35 @@ Tensor centred(const OnnxNode& node, std::size_t input, std::size_t zero, Int ax
     return x - (node.input(zero).dim() == 1 && x.dim() > 1 ? along(node.input(zero), axis, x.dim()) : node.input(zero));
 }
 
-/// Up to 256 products of 8-bit numbers add up to a whole f32.
-Tensor integer_product(const Tensor& a, const Tensor& b) {
-    constexpr Int depth = 256;
-    const Autocast exact(std::nullopt);
-    const Int inner = b.dim() > 1 ? -2 : 0;
-    if (a.size(-1) != b.size(inner)) fail("shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied");
-    const auto part = [&](Int first) {
-        return matmul(a.slice(-1, first, first + depth), b.slice(inner, first, first + depth)).to(DType::i32);
+/// The zero point of `matrices`, in their shape with a depth of 1. A vector lies along `axis`.
+Tensor zero_point(const OnnxNode& node, std::size_t index, const Tensor& matrices, Int axis) {
+    const Tensor zero = node.has_input(index) ? node.input(index) : zeros({}, like(matrices));
+    Shape shape = matrices.shape();
+    shape[-3 - axis] = 1;
+    return (zero.dim() == 1 ? along(zero, axis, matrices.dim()) : zero).expand(shape);
+}
+
+/// Input 0 and input `second`, less their zero points, multiplied as `matmul` does.
+Tensor integer_product(const OnnxNode& node, std::size_t second, std::size_t second_zero) {
+    static const Op& product_op = *find_op("integer_matmul");
+    const Tensor left = node.input(0), right = node.input(second);
+    if (left.dim() == 0 || right.dim() == 0)
+        fail("shapes ", left.shape(), " and ", right.shape(), " cannot be multiplied");
+    const Tensor a = left.dim() == 1 ? left.unsqueeze(0) : left, b = right.dim() == 1 ? right.unsqueeze(1) : right;
+    const Shape batch = broadcast_shapes(a.shape().part(0, a.dim() - 2), b.shape().part(0, b.dim() - 2));
+    const auto in_batch = [&](const Tensor& x) {
+        Shape shape = batch;
+        shape.append(x.shape().part(x.dim() - 2, x.dim()));
+        return x.expand(shape);
     };
-    Tensor total = part(0);
-    for (Int first = depth; first < a.size(-1); first += depth) total = total + part(first);
-    return total;
+    const Tensor product(apply(product_op, {in_batch(a), in_batch(b), in_batch(zero_point(node, 2, a, -2)),
+                                            in_batch(zero_point(node, second_zero, b, -1))})[0]);
+    const Tensor rows = left.dim() == 1 ? product.squeeze(-2) : product;
+    return right.dim() == 1 ? rows.squeeze(-1) : rows;
 }
 
 Results multiplied(const OnnxNode& node) {
-    return integer_product(centred(node, 0, 2, -2, DType::f32), centred(node, 1, 3, -1, DType::f32));
+    return integer_product(node, 1, 3);
 }
 
 /// `sums` times the two operands' scales, quantised as inputs 6 and 7 say.
@@ -77,8 +90,7 @@ Tensor requantized(const OnnxNode& node, const Tensor& sums, Int first_axis, Int
 }
 
 Results linear_product(const OnnxNode& node) {
-    return requantized(node, integer_product(centred(node, 0, 2, -2, DType::f32), centred(node, 3, 5, -1, DType::f32)),
-                       -2, -1);
+    return requantized(node, integer_product(node, 3, 5), -2, -1);
 }
 
 Results convolved(const OnnxNode& node) {
