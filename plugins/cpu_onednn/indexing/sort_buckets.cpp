@@ -69,7 +69,7 @@ class BucketsPlan : public Plan {
 public:
     BucketsPlan(const Problem& problem, const SortedLines& lines)
         : lines_(lines),
-          bucket_bits_(std::min(static_cast<int>(std::bit_width<std::uint64_t>(lines.length)) - 10, most_digit_bits)),
+          bucket_bits_(std::min(static_cast<int>(std::bit_width<std::uint64_t>(lines.length)) - 11, most_digit_bits)),
           threads_(problem.thread_count()) {}
 
     std::size_t workspace_size() const override {

@@ -180,7 +180,9 @@ Tensor randperm(std::int64_t n, const RandomOptions& options) {
     return named("randperm", [&] {
         const DType dtype = options.dtype.value_or(DType::i64);
         internal::require_representable(std::max<std::int64_t>(n - 1, 0), dtype);
-        const Tensor keys = randint(0, INT64_MAX, n, {.device = options.device, .generator = options.generator});
+        const Tensor keys = uninitialised(n, {.device = options.device}, DType::i64);
+        draw_into(keys, DType::i64, options.generator, 0, 0,
+                  [](Value seed, Value counter, Value, Value) { return random(seed, counter, DType::i64); });
         return argsort(keys).to(dtype).requires_grad_(options.requires_grad);
     });
 }
