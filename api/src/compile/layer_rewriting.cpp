@@ -22,8 +22,13 @@ using plugin::Instruction;
 constexpr double budget_share = 0.75;
 constexpr std::size_t least_budget = 8 << 20;
 
-/// A product reads a plain weight about as fast as a packed one, so a copy pays only where launches take the time.
+/// In a small model, copies of linear layers save launches.
 constexpr std::size_t most_weight_bytes_to_copy_matrices = 1 << 20;
+
+/// In a larger one they save the CPU a tenth of a product. With fewer rows it reads a plain weight as fast, and with
+/// more, its own packing no longer counts.
+constexpr std::size_t most_traced_weight_bytes = 1 << 30;
+constexpr std::int64_t least_rows = 16, most_rows = 1024;
 
 /// How far ahead a layer's reader is looked for.
 constexpr std::ptrdiff_t reach = 64;
@@ -85,7 +90,7 @@ bool computes(const GraphNode& map, Lambda /*formula*/) {
 /// Goes through the nodes in order. A layer moves down to the place of each map that it takes in.
 class Rewriter {
 public:
-    Rewriter(Graph& graph, const ConstantInputs& inputs)
+    Rewriter(Graph& graph, const ConstantInputs& inputs, bool is_traced)
         : graph_(graph),
           constant_(find_constant(graph, inputs)),
           added_(graph.nodes.size()),
@@ -94,6 +99,7 @@ public:
         for (std::size_t number = 0; number < inputs.size(); ++number)
             weight_bytes += inputs[number] ? graph.buffers[number].stand_in->bytes() : 0;
         copies_matrices_ = weight_bytes <= most_weight_bytes_to_copy_matrices;
+        copies_for_rows_ = is_traced && weight_bytes <= most_traced_weight_bytes;
         budget_ = std::max(least_budget, static_cast<std::size_t>(budget_share * static_cast<double>(weight_bytes)));
         for (std::size_t at = 0; at < graph.nodes.size(); ++at)
             for_each_buffer(graph.nodes[at].inputs, [&](std::size_t number) { last_read_[number] = at; });
@@ -123,8 +129,14 @@ private:
 
     bool is_constant(const Array& array) const { return !array.storage() || constant_[number_of(array)]; }
 
+    bool is_worth_a_copy(const GraphNode& linear) const {
+        const Array& x = linear.inputs[0];
+        return copies_matrices_ ||
+               (copies_for_rows_ && x.device().is_cpu() && x.shape()[0] >= least_rows && x.shape()[0] <= most_rows);
+    }
+
     bool has_constant_weight(const GraphNode& node) const {
-        return ((is_linear(node) && copies_matrices_) || node.op == &convolution_ops.forward) &&
+        return ((is_linear(node) && is_worth_a_copy(node)) || node.op == &convolution_ops.forward) &&
                is_floating(node.inputs[1].dtype()) && is_constant(node.inputs[1]) && !is_constant(node.inputs[0]);
     }
 
@@ -298,12 +310,17 @@ private:
     /// The bytes that further copies may take.
     std::size_t budget_ = 0;
     bool copies_matrices_ = false;
+    bool copies_for_rows_ = false;
 };
 
 }  // namespace
 
 void rewrite_layers(Graph& graph, const ConstantInputs& inputs) {
-    Rewriter(graph, inputs).run();
+    Rewriter(graph, inputs, false).run();
+}
+
+void rewrite_traced_layers(Graph& graph, const ConstantInputs& inputs) {
+    Rewriter(graph, inputs, true).run();
 }
 
 }  // namespace tenon::internal

@@ -9,10 +9,14 @@ namespace tenon::internal {
 /// the backend packs weights, the layer then becomes a `packed_layer`, with any addition and relu that follow.
 void rewrite_layers(Graph& graph, const ConstantInputs& inputs);
 
+/// The same for a function of one size that is to be served, which may also spend memory on larger linear layers.
+void rewrite_traced_layers(Graph& graph, const ConstantInputs& inputs);
+
 /// Where a region reads an earlier one's result only to compare it with a number, or to find the maxima that were
 /// pooled, lets the earlier one store the answer instead: a bit for each element, or a byte for each window.
 void narrow_saved(Graph& graph);
 
 inline constexpr LayerPasses layer_passes{rewrite_layers, narrow_saved};
+inline constexpr LayerPasses traced_layer_passes{rewrite_traced_layers, narrow_saved};
 
 }  // namespace tenon::internal

@@ -63,7 +63,7 @@ public:
         }
         const Recorder::Pause pause;
         const DispatchScope as_traced(dispatch_);
-        compiled_.emplace(graph_, std::move(constants), captured_, layer_passes, constant_cache_);
+        compiled_.emplace(graph_, std::move(constants), captured_, traced_layer_passes, constant_cache_);
     }
 
     Flat call(const Flat& arguments) {

@@ -129,6 +129,20 @@ TEST_P(Inference, PreparedWeightsTakeLessMemoryThanTheWeights) {
     EXPECT_LT(memory_stats().in_use - before, weights * 9 / 5);
 }
 
+TEST_P(Inference, ATraceAlsoPacksLargerLinearLayersForSomeRows) {
+    if (!packs()) GTEST_SKIP() << "it packs no weights";
+    const Tensor weight = randn({520, 512}) / 23;
+    const auto layer = [&](const Tensor& x) { return linear(x, weight); };
+    for (const std::int64_t rows : {1, 16}) {
+        const Tensor x = randn({rows, 512});
+        const auto traced = trace(layer, x);
+        const auto compiled = compile(layer);
+        EXPECT_CLOSE(traced(x), compiled(x), folded);
+        EXPECT_EQ(count_of(traced.plan(), "packed_layer("), rows > 1 ? 1 : 0) << traced.plan();
+        EXPECT_EQ(count_of(compiled.plan(), "packed_layer("), 0) << compiled.plan();
+    }
+}
+
 TEST_P(Inference, SeesEveryWayInWhichAWeightChanges) {
     Network model;
     const Tensor x = randn({2, 3, 6, 5});
