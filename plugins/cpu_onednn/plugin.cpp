@@ -58,6 +58,8 @@ constexpr Entry entries[] = {
     {"gather_add", "rows", prepare_add_rows},
     {"scatter_extreme", "simd", prepare_scatter, computed_dtypes},
     {"scan", "lines", prepare_scan, floating_dtypes | dtype_mask({DType::i64})},
+    {"running_product", "lines", prepare_linear_scan, f32_or_f64},
+    {"carry_back", "lines", prepare_linear_scan, f32_or_f64},
     {"running_extreme", "lines", prepare_running_extreme, computed_dtypes},
     {"searchsorted", "binary", prepare_search, computed_dtypes},
     {"sort", "vqsort", prepare_sort, all_dtypes},

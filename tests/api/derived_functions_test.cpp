@@ -109,6 +109,11 @@ TEST_P(DerivedFunctions, ManyPlanesAreReflectedAsOneIs) {
     EXPECT_CLOSE(grad(sum(together * weights), planes), grad(sum(apart * weights), planes));
 }
 
+TEST_P(DerivedFunctions, ErfinvInF32IsNearThatInF64UpToTheLastNumberBelowOne) {
+    const Tensor y = cat({linspace(-0.999, 0.999, 401), 1 - exp2(-linspace(4, 24, 201))});
+    EXPECT_CLOSE(erfinv(y), erfinv(y.to(DType::f64)).to(DType::f32), {4e-7, 0});
+}
+
 TEST_P(DerivedFunctions, ServeAsLayers) {
     const nn::Sequential model{nn::PReLU(2, 0.5), nn::SELU(),  nn::Mish(),
                                nn::Hardswish(),   nn::ReLU6(), nn::Hardsigmoid()};

@@ -69,6 +69,20 @@ TEST_F(CpuOnednnOrder, ScansRandomLayouts) {
     }
 }
 
+TEST_F(CpuOnednnOrder, MultipliesAndCarriesBackOverRandomLayouts) {
+    for (int sample = 0; sample < 16 && !HasFailure(); ++sample) {
+        const Shape shape = random_shape(1 + below(3), one_of({600, 25'000}));
+        const Attributes attributes{{"axis", below(std::ssize(shape))}};
+        const DType dtype = all_dtypes[sample % 2];
+        const Tensor signs(random_array(dtype, shape, false, -20, 20));
+        signs.copy_(sign(signs));
+        expect_same_as_reference(*find_op("running_product"), {signs.array()}, attributes,
+                                 {random_array(dtype, shape, false)});
+        expect_same_as_reference(*find_op("carry_back"), {random_array(dtype, shape, true), signs.array()}, attributes,
+                                 {random_array(dtype, shape, false)});
+    }
+}
+
 TEST_F(CpuOnednnOrder, FollowsExtremesOverRandomLayouts) {
     for (int sample = 0; sample < 32 && !HasFailure(); ++sample) {
         const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));

@@ -1,5 +1,6 @@
-// `scan`, with floats added in f64, and `running_extreme`. Along the innermost axis they are bound by the
-// latency of a step, which in `scan` four elements share. Along any other, neighbouring lines advance together.
+// `scan`, `running_product` and `carry_back`, with floats carried in f64, and `running_extreme`. Along the innermost
+// axis they are bound by the latency of a step, which in `scan` four elements share. Along any other, neighbouring
+// lines advance together.
 #include <tenon/plugin/element.hpp>
 
 #include <array>
@@ -21,7 +22,7 @@ public:
     /// An offset or a step for each input and output.
     using Offsets = std::array<std::int64_t, operands>;
 
-    explicit Lines(const Problem& problem) {
+    explicit Lines(const Problem& problem, bool is_backwards = false) {
         const std::int64_t axis = problem.integer("axis");
         Loop all{problem.input(0).shape, {}};
         double bytes = 0;
@@ -36,7 +37,8 @@ public:
         if (count_ > 1 && groups_.strides.back().back() < all.strides.back()[axis])
             width_ = std::min(most_neighbours, round_up(divide_up(count_, threads_), 16));
         for (int operand = 0; operand < operands; ++operand) {
-            along_[operand] = all.strides[operand][axis];
+            along_[operand] = is_backwards ? -all.strides[operand][axis] : all.strides[operand][axis];
+            origin_[operand] = is_backwards ? (length_ - 1) * all.strides[operand][axis] : 0;
             across_[operand] = groups_.strides[operand].back();
         }
         tile_axis(groups_, groups_.rank() - 1, width_);
@@ -53,7 +55,8 @@ public:
             Cursor<operands> cursor(groups_, range.begin);
             for (std::int64_t left = range.size(); left > 0; --left, cursor.advance()) {
                 Offsets start;
-                for (int operand = 0; operand < operands; ++operand) start[operand] = cursor.offset(operand);
+                for (int operand = 0; operand < operands; ++operand)
+                    start[operand] = origin_[operand] + cursor.offset(operand);
                 visit(start, std::min(width_, count_ - cursor.inner_coordinate(0) * width_));
             }
         });
@@ -98,6 +101,7 @@ private:
     std::int64_t width_ = 1;
 
     std::int64_t length_;
+    Offsets origin_;
     Offsets along_;
     Offsets across_;
     int threads_;
@@ -148,6 +152,53 @@ private:
     Lines<2> lines_;
 };
 
+template <class T>
+class RunningProductPlan : public Plan {
+public:
+    explicit RunningProductPlan(const Problem& problem) : lines_(problem) {}
+
+    void run(const Launch& launch) const override {
+        const auto step = [from = launch.input<T>(0), to = launch.output<T>(0)](double product, std::int64_t,
+                                                                                Lines<2>::Offsets at) {
+            product *= from[at[0]];
+            to[at[1]] = static_cast<T>(product);
+            return product;
+        };
+        lines_.for_each_group(
+            [&](Lines<2>::Offsets start, std::int64_t count) { lines_.walk(start, count, 1.0, step); });
+    }
+
+private:
+    Lines<2> lines_;
+};
+
+template <class T>
+class CarryBackPlan : public Plan {
+public:
+    explicit CarryBackPlan(const Problem& problem) : lines_(problem, true) {}
+
+    void run(const Launch& launch) const override {
+        const T *terms = launch.input<T>(0), *factors = launch.input<T>(1);
+        const auto step = [terms, factors, to = launch.output<T>(0)](double sum, std::int64_t, Lines<3>::Offsets at) {
+            const double carried = factors[at[1]] * sum;
+            sum = terms[at[0]] + (sum == 0 ? 0 : carried);
+            to[at[2]] = static_cast<T>(sum);
+            return sum;
+        };
+        lines_.for_each_group(
+            [&](Lines<3>::Offsets start, std::int64_t count) { lines_.walk(start, count, 0.0, step); });
+    }
+
+private:
+    Lines<3> lines_;
+};
+
+template <class T>
+std::unique_ptr<Plan> prepare_linear_scan_in(const Problem& problem) {
+    return problem.op() == "carry_back" ? prepare_as<CarryBackPlan<T>>(problem)
+                                        : prepare_as<RunningProductPlan<T>>(problem);
+}
+
 template <class T, bool is_max>
 class RunningExtremePlan : public Plan {
 public:
@@ -188,6 +239,11 @@ std::unique_ptr<Plan> prepare_scan(const Problem& problem) {
         case DType::f16: return prepare_as<ScanPlan<Float16>>(problem);
         default: return prepare_as<ScanPlan<std::uint64_t>>(problem);
     }
+}
+
+std::unique_ptr<Plan> prepare_linear_scan(const Problem& problem) {
+    return problem.input(0).dtype == DType::f32 ? prepare_linear_scan_in<float>(problem)
+                                                : prepare_linear_scan_in<double>(problem);
 }
 
 std::unique_ptr<Plan> prepare_running_extreme(const Problem& problem) {

@@ -41,6 +41,7 @@ std::unique_ptr<Plan> prepare_gather_columns(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_add_rows(const Problem& problem);
 std::unique_ptr<Plan> prepare_scan(const Problem& problem);
+std::unique_ptr<Plan> prepare_linear_scan(const Problem& problem);
 std::unique_ptr<Plan> prepare_running_extreme(const Problem& problem);
 std::unique_ptr<Plan> prepare_search(const Problem& problem);
 std::unique_ptr<Plan> prepare_sort(const Problem& problem);

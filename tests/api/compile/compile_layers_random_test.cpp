@@ -116,7 +116,9 @@ Layer (*const makers[])(Stack&) = {
         });
     },
     [](Stack& s) {
-        return on_sequence([w = s.dense(s.channels)](const Tensor& x) { return cumsum(softmax(linear(x, w), -1), 1); });
+        return on_sequence([w = s.dense(s.channels)](const Tensor& x) {
+            return cumsum(softmax(linear(x, w), -1), 1) + cumprod(sigmoid(x), 2);
+        });
     },
     [](Stack& s) -> Layer {
         return [w = s.weight({3, 3}, 100)](const Tensor& x) {

@@ -33,6 +33,15 @@ constexpr double erfinv_ratio[] = {
     1.34735597e-09, -4.1934814e-10, -7.829018e-11, 1.0834366e-10, -2.892985e-11, -8.60107e-12, 8.84058e-12,
     -1.90516e-12, -8.9877e-13, 7.1069e-13, -1.1259e-13, -8.795e-14, 5.560e-14, -5.58e-15, -8.14e-15, 4.26e-15,
     -1.7e-16, -7.3e-16, 3.2e-16};
+
+/// For f32, minimax polynomials of erfinv(y) / y in half as many steps, from the highest power down. With
+/// w = -log(1 - y^2), they are in w - 2.5 for w under 5, and beyond in sqrt(w) - 3.
+constexpr double erfinv_centre[] = {
+    -8.79104549e-09, 2.32326777e-08, 4.66170529e-07, -3.46270512e-06, -4.96334732e-06, 0.000218344441, -0.00125274188,
+    -0.00417738678, 0.246640286, 1.50140936};
+constexpr double erfinv_tail[] = {
+    -0.000190651567, 9.90694287e-05, 0.00133584817, -0.00367247111, 0.00574541387, -0.00762233153, 0.00943808203,
+    1.00167405, 2.83297693};
 // clang-format on
 
 bool is_f64(Value /*x*/) {
@@ -106,10 +115,22 @@ T trigamma(const T& x) {
     return where(x < 0, cosecant * cosecant - total, total);
 }
 
+Value polynomial(std::span<const double> coefficients, Value t) {
+    Value total = coefficients[0];
+    for (const double coefficient : coefficients.subspan(1)) total = total * t + coefficient;
+    return total;
+}
+
+Value inverse_erf_ratio(Value logarithm) {
+    if (!is_f64(logarithm))
+        return where(logarithm > -5, polynomial(erfinv_centre, -2.5 - logarithm),
+                     polynomial(erfinv_tail, sqrt(-logarithm) - 3));
+    const Value w = 6 - logarithm;
+    return sqrt(w) * chebyshev(erfinv_ratio, std::size(erfinv_ratio), log(w / 6) * (2 / std::log(43.0 / 6)) - 1);
+}
+
 Value inverse_erf(Value y) {
-    const Value w = 6 - log((1 - y) * (1 + y));
-    const Value ratio = chebyshev(erfinv_ratio, 20, log(w / 6) * (2 / std::log(43.0 / 6)) - 1);
-    return y * where(abs(y) == 1, INFINITY, sqrt(w) * ratio);
+    return y * where(abs(y) == 1, INFINITY, inverse_erf_ratio(log((1 - y) * (1 + y))));
 }
 
 DType real_type(const Tensor& input) {

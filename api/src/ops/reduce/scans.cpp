@@ -74,14 +74,38 @@ Tensor delayed(const Tensor& x, std::int64_t axis, double first) {
     return cat({full_like(x.slice(axis, 0, 1), first), x.slice(axis, 0, -1)}, axis);
 }
 
-/// The solution of h[i] = terms[i] + factors[i] * h[i + 1], which is how a gradient runs back through a scan.
-Tensor carried_back(const Tensor& terms, const Tensor& factors, std::int64_t axis) {
-    const Tensors reversed = scan({flip(terms.detach(), axis), flip(factors.detach(), axis)}, axis,
+/// All inputs are alike, in a type that is computed in.
+Layouts recurrence_layouts(const Signature& signature) {
+    const Layout& x = signature.input(0);
+    base::checked_axis(signature);
+    if (x.dtype() != compute_type(x.dtype()) || x.dtype() == DType::boolean) fail("it cannot compute in ", x.dtype());
+    if (signature.has_input(1)) expect_input(signature, 1, "factors", x.dtype(), x.shape());
+    return {Layout::ordered_like(x.dtype(), x.shape(), x)};
+}
+
+void decompose_running_product(const Call& call) {
+    output(call, 0).copy_(
+        scan({input(call, 0)}, call.attributes.integer("axis"), [](Value a, Value b) { return a * b; })[0]);
+}
+
+void decompose_carry_back(const Call& call) {
+    const std::int64_t axis = call.attributes.integer("axis");
+    const Tensors reversed = scan({flip(input(call, 0), axis), flip(input(call, 1), axis)}, axis,
                                   [](Value sum, Value gain, Value term, Value factor) {
                                       // A product of factors may overflow where there is nothing to carry.
                                       return Values{term + where(sum == 0, 0, factor * sum), gain * factor};
                                   });
-    const Tensor result = flip(reversed[0], axis);
+    output(call, 0).copy_(flip(reversed[0], axis));
+}
+
+const Op& running_product_op =
+    define_op({.name = "running_product", .shape_rule = recurrence_layouts, .decompose = decompose_running_product});
+const Op& carry_back_op =
+    define_op({.name = "carry_back", .shape_rule = recurrence_layouts, .decompose = decompose_carry_back});
+
+/// The solution of h[i] = terms[i] + factors[i] * h[i + 1], which is how a gradient runs back through a scan.
+Tensor carried_back(const Tensor& terms, const Tensor& factors, std::int64_t axis) {
+    const Tensor result = run(carry_back_op, {terms, factors}, {{"axis", axis}});
     return record(result, {.name = "scan", .inputs = {terms, factors}, .saved = {factors, result}},
                   [axis](const Saved& saved, const Tensor& grad) {
                       const Tensor links = flip(delayed(saved[0], axis, 0), axis);
@@ -140,7 +164,7 @@ Tensor cumprod(const Tensor& input, Axis dim) {
     if (input.dim() == 0) return cumprod(input.reshape(1), 0).reshape({});
     const DType dtype = is_floating(input.dtype()) ? autocast_up(input.dtype()) : DType::i64;
     const Tensor x = input.to(compute_type(dtype));
-    const Tensor products = scan({x}, axis, [](Value a, Value b) { return a * b; })[0];
+    const Tensor products = run(running_product_op, {x}, {{"axis", axis}});
     // The gradient divides by nothing, so zeros need no care.
     return record(products, {.name = "cumprod", .inputs = {x}, .saved = {x, products}},
                   [axis](const Saved& saved, const Tensor& grad) {
