@@ -59,15 +59,20 @@ constexpr Entry entries[] = {
     {"gather_add", "rows", prepare_add_rows},
     {"scatter_extreme", "simd", prepare_scatter, computed_dtypes},
     {"scan", "lines", prepare_scan, floating_dtypes | dtype_mask({DType::i64})},
+    {"running_product", "lines", prepare_linear_scan, f32_or_f64},
+    {"carry_back", "lines", prepare_linear_scan, f32_or_f64},
     {"running_extreme", "lines", prepare_running_extreme, computed_dtypes},
     {"searchsorted", "binary", prepare_search, computed_dtypes},
     {"sort", "vqsort", prepare_sort, all_dtypes},
     {"topk", "vqsort", prepare_sort, all_dtypes},
+    {"sort", "buckets", prepare_sort_buckets, all_dtypes, specialised},
+    {"topk", "buckets", prepare_sort_buckets, all_dtypes, specialised},
     {"matmul", "gemm", prepare_matmul, all_dtypes},
     {"matmul", "onednn", prepare_gemm<GemmLibrary::onednn>, floating_dtypes, if_faster},
     {"matmul", "openblas", prepare_gemm<GemmLibrary::openblas>, floating_dtypes, if_faster},
     {"matmul", "panels", prepare_gemm<GemmLibrary::panels>, floating_dtypes, if_faster},
     {"matmul", "bf16", prepare_bf16_matmul, bf16_only, specialised},
+    {"integer_matmul", "pairs", prepare_integer_matmul, dtype_mask({DType::u8, DType::i8, DType::i32})},
     {"matmul_bias", "bf16", prepare_bf16_matmul, bf16_only, specialised},
     {"matmul_bias", "gemm", prepare_matmul, floating_dtypes},
     {"matmul_bias", "onednn", prepare_gemm<GemmLibrary::onednn>, floating_dtypes, if_faster},
@@ -101,6 +106,7 @@ constexpr Entry entries[] = {
     {"interpolate", "simd", prepare_interpolate},
     {"interpolate_backward", "simd", prepare_interpolate},
     {"max_pool", "simd", prepare_pooling},
+    {"max_pool_indices", "simd", prepare_pooling},
     {"max_pool_backward", "simd", prepare_pooling},
     {"avg_pool", "simd", prepare_pooling},
     {"avg_pool_backward", "simd", prepare_pooling},
@@ -157,7 +163,8 @@ bool allows_winograd() {
 }
 
 bool knows_1_1(std::string_view op) {
-    return op == "map" || op == "map_each" || op == "gather" || op == "scatter" || op == "quantized_linear";
+    return op == "map" || op == "map_each" || op == "gather" || op == "scatter" || op == "integer_matmul" ||
+           op == "quantized_linear";
 }
 
 /// TENON_PREFER names a variant that is asked before all others, so that tests reach it without its having to win.

@@ -93,6 +93,13 @@ TEST_P(DerivedFunctions, CompiledTheyGiveTheSameValuesAndGradients) {
     EXPECT_LACKS(compiled.plan(), "then ");
 }
 
+TEST_P(DerivedFunctions, ALargePaddingHasItsValueOnEveryBorder) {
+    const Tensor x = arange(75'000.0).reshape({250, 300}), expected = full({252, 301}, 7.0);
+    expected[{Slice(3), Slice(2, -1)}] = x[{Slice(0, -1), Slice(0, -2)}];
+    const Tensor cropped = x.slice(1, 0, -2);
+    EXPECT_TRUE(equal(pad(cropped, {2, 1, 3, -1}, {.value = 7}), expected));
+}
+
 TEST_P(DerivedFunctions, ManyPlanesAreReflectedAsOneIs) {
     const Tensor planes = randn({2, 9, 4, 5}).requires_grad_(), weights = randn({2, 10, 6, 7});
     const Shape padding{3, -1, 0, 2, 1, 0};
@@ -100,6 +107,11 @@ TEST_P(DerivedFunctions, ManyPlanesAreReflectedAsOneIs) {
     const Tensor together = padded(planes), apart = stack({padded(planes[0]), padded(planes[1])});
     EXPECT_CLOSE(together, apart, exactly);
     EXPECT_CLOSE(grad(sum(together * weights), planes), grad(sum(apart * weights), planes));
+}
+
+TEST_P(DerivedFunctions, ErfinvInF32IsNearThatInF64UpToTheLastNumberBelowOne) {
+    const Tensor y = cat({linspace(-0.999, 0.999, 401), 1 - exp2(-linspace(4, 24, 201))});
+    EXPECT_CLOSE(erfinv(y), erfinv(y.to(DType::f64)).to(DType::f32), {4e-7, 0});
 }
 
 TEST_P(DerivedFunctions, ServeAsLayers) {
