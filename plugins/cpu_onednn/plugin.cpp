@@ -51,6 +51,7 @@ constexpr Entry entries[] = {
     {"region", "panels", prepare_gemm<GemmLibrary::panels>, f32_only, if_faster},
     {"region", "post_op", prepare_post_op, f32_only, specialised},
     {"reduce", "simd", prepare_reduce, all_dtypes},
+    {"nonzero", "stretches", prepare_nonzero, all_dtypes},
     {"gather", "simd", prepare_gather, all_dtypes},
     {"gather", "columns", prepare_gather_columns, all_dtypes, specialised},
     {"scatter", "simd", prepare_scatter, all_dtypes},

@@ -36,6 +36,7 @@ std::unique_ptr<Plan> prepare_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_integer_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary library);
 std::unique_ptr<Plan> prepare_bf16_matmul(const Problem& problem);
+std::unique_ptr<Plan> prepare_nonzero(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather_columns(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);

@@ -94,7 +94,12 @@ private:
         }
         const Shape covered = view_.shape().part(next_, next_ + mask.dim());
         if (covered != mask.shape()) fail("a mask of shape ", mask.shape(), " does not match axes of sizes ", covered);
-        for (const Tensor& column : unbind(nonzero(mask), 1)) add_positions(column);
+        // Axes that lie as one need only one index.
+        bool are_merged = true;
+        for (std::int64_t axis = next_ + 1; axis < next_ + mask.dim(); ++axis)
+            are_merged &= view_.strides()[axis - 1] == view_.strides()[axis] * view_.size(axis);
+        if (are_merged) view_ = flattened(next_, next_ + mask.dim() - 1);
+        for (const Tensor& column : unbind(nonzero(are_merged ? mask.flatten() : mask), 1)) add_positions(column);
     }
 
     /// Brings the indexed axes together, in front unless they already are, and makes one index for them all.
@@ -117,10 +122,11 @@ private:
     }
 
     std::int64_t last() const { return first_ + static_cast<std::int64_t>(axes_.size()) - 1; }
-    Tensor merged_view() const {
+    Tensor flattened(std::int64_t first, std::int64_t last) const {
         const internal::OwnImageOrder as_it_lies;
-        return view_.flatten(first_, last());
+        return view_.flatten(first, last);
     }
+    Tensor merged_view() const { return flattened(first_, last()); }
     Tensor positions_for(const Tensor& merged, const Tensor& index) const {
         return internal::slice_index(index, merged.shape(), first_);
     }
@@ -200,38 +206,6 @@ Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value
         const bool is_direct = value.tensor().array().is_immediate() && is_floating(input.dtype());
         return where(mask, is_direct ? value.tensor() : internal::scalar_like(value, input), input);
     });
-}
-
-Tensor nonzero(const Tensor& input) {
-    const Tensor flags = input.detach().to(DType::boolean).contiguous().to(Device::cpu());
-    const std::span<const bool> all = flags.span<const bool>();
-    const auto count = static_cast<std::int64_t>(std::count(all.begin(), all.end(), true));
-    const std::int64_t rank = input.dim();
-    if (count == 0 || rank == 0) return empty({count, rank}, {.dtype = DType::i64, .device = input.device()});
-
-    // The columns of each stretch of a row are collected without a branch, which a random mask would mispredict.
-    constexpr std::int64_t stretch = 1024;
-    const auto positions = std::make_unique_for_overwrite<std::int64_t[]>(count * rank);
-    const Shape shape = input.shape();
-    const std::int64_t width = shape.back();
-    std::vector<std::int64_t> row(rank - 1);
-    std::int64_t* next = positions.get();
-    for (const bool* line = all.data(); line != all.data() + all.size(); line += width) {
-        for (std::int64_t start = 0; start < width; start += stretch) {
-            std::int64_t columns[stretch], found = 0;
-            for (std::int64_t at = start; at < std::min(start + stretch, width); ++at) {
-                columns[found] = at;
-                found += line[at] ? 1 : 0;
-            }
-            for (std::int64_t axis = 0; axis < rank - 1; ++axis) {
-                for (std::int64_t at = 0; at < found; ++at) next[at * rank + axis] = row[axis];
-            }
-            for (std::int64_t at = 0; at < found; ++at) next[at * rank + rank - 1] = columns[at];
-            next += found * rank;
-        }
-        for (std::size_t axis = row.size(); axis-- > 0 && ++row[axis] == shape[axis];) row[axis] = 0;
-    }
-    return from_host(positions.get(), DType::i64, {count, rank}, {.device = input.device()});
 }
 
 }  // namespace tenon
