@@ -50,6 +50,16 @@ constexpr auto coarse_uniform = [](Value seed, Value counter, Value low, Value w
     return low + width * floor(random(seed, counter, DType::f32) * (1 << Bits)) * (1.0 / (1 << Bits));
 };
 
+/// sin(pi x) for |x| <= 1/2. In f32 that is a short series, without the reduction of the range that `sin` must do.
+Value sine_of_half_turns(Value x) {
+    const Value angle = x * std::numbers::pi;
+    if (working_type() != DType::f32) return expression::sin(angle);
+    const Value square = angle * angle;
+    Value series = square * (-1 / 39916800.0) + 1 / 362880.0;
+    for (const double coefficient : {-1 / 5040.0, 1 / 120.0, -1 / 6.0}) series = series * square + coefficient;
+    return angle + angle * square * series;
+}
+
 Tensor uninitialised(const Shape& shape, const RandomOptions& options, DType otherwise = DType::f32) {
     return empty(shape, {.dtype = options.dtype.value_or(otherwise), .device = options.device});
 }
@@ -130,7 +140,7 @@ const Tensor& Tensor::normal_(double mean, double deviation, Generator* generato
     draw_into(*this, dtype(), generator, mean, deviation, [](Value seed, Value counter, Value centre, Value spread) {
         const Value radius = expression::sqrt(-2 * expression::log(1 - random(seed, counter, working_type())));
         const Value turn = random(seed, counter.as(DType::i64) + 0x1p62, working_type());
-        return centre + spread * radius * expression::sin((turn - 0.5) * std::numbers::pi);
+        return centre + spread * radius * sine_of_half_turns(turn - 0.5);
     });
     return *this;
 }
@@ -202,17 +212,29 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
     return named("multinomial", [&] {
         if (weights.dim() < 1 || weights.dim() > 2) fail("the weights must be [n] or [rows, n], not ", weights.shape());
         if (num_samples < 1) fail("num_samples is ", num_samples);
-        const Tensor wide = weights.detach().to(DType::f64);
         const std::int64_t needed = options.replacement ? 1 : num_samples;
-        if (!all((wide >= 0) & isfinite(wide)).item<bool>()) fail("a weight is negative, infinite or NaN");
-        if (!all(sum(wide > 0, -1) >= needed).item<bool>()) fail("a row has fewer than ", needed, " positive weights");
+        // A weight that is not allowed counts for less than all others together can make up, so one value tells both.
+        const Tensor votes(map_elements(DType::f64, {weights}, [](Value weight) {
+            return where((weight >= 0) & (weight < INFINITY), where(weight > 0, 1, 0), -INFINITY);
+        })[0]);
+        const Tensor counts = sum(votes, -1);
+        const double least = counts.numel() == 0 ? INFINITY : amin(counts).item<double>();
+        if (least < 0) fail("a weight is negative, infinite or NaN");
+        if (least < static_cast<double>(needed)) fail("a row has fewer than ", needed, " positive weights");
 
-        const RandomOptions draws{.dtype = DType::f64, .device = wide.device(), .generator = options.generator};
         if (!options.replacement) {
             // Each index waits an exponential time at the rate of its weight, and the first to finish are drawn.
-            const Tensor waits = where(wide > 0, log(-log1p(-rand(wide.shape(), draws))) - log(wide), INFINITY);
-            return topk(waits, num_samples, -1, false).indices;
+            const Key key(options.generator, weights.device());
+            const auto earliness = [](Value weight, Value seed, Value counter) {
+                const Value wait = -expression::log1p(-random(seed, counter, DType::f64));
+                return where(weight > 0, expression::log(weight) - expression::log(wait), -INFINITY);
+            };
+            const Tensor scores(
+                map_elements(DType::f64, {weights, key.seed.tensor(), key.counter.tensor()}, earliness)[0]);
+            return topk(scores, num_samples).indices;
         }
+        const Tensor wide = weights.detach().to(DType::f64);
+        const RandomOptions draws{.dtype = DType::f64, .device = wide.device(), .generator = options.generator};
         Shape shape = wide.shape();
         shape.back() = num_samples;
         const Tensor totals = cumsum(wide, -1);
