@@ -64,6 +64,9 @@ struct Convolution {
           dilation(spatial_attribute(problem, "dilation", 1)),
           candidate_limit(cudnn::candidate_limit(problem, static_cast<double>(y.numel() * weight.strides[0]))) {
         require_fits_grid(groups(), "groups");
+        const bool is_depthwise = groups() > 1 && groups() == x.shape[1] && groups() == y.shape[1];
+        require(!is_depthwise || x.rank() > 4 || weight.numel() / groups() > 128,
+                "its depthwise engines are slow, or let a NaN into other channels");
         for (int axis = 0; axis < x.rank() - 2; ++axis) {
             is_strided = is_strided || stride[axis] > 1;
             const std::int64_t reach = (weight.shape[axis + 2] - 1) * dilation[axis] + 1;

@@ -7,7 +7,7 @@ tenon_embed_files(${embedded_kernels} ${kernel_files})
 
 # All that needs no driver, so that it can be tested on any machine.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/runtime/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(libraries|runtime)/[^/]*$")
 add_library(tenon_cuda_custom_planning STATIC ${sources} ${embedded_kernels})
 target_include_directories(tenon_cuda_custom_planning PUBLIC . planning PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_cuda_custom_planning PUBLIC tenon::plugin CUDA::toolkit)
@@ -17,6 +17,15 @@ target_link_libraries(tenon_cuda_custom_planning PRIVATE ${CUDA_nvrtc_LIBRARY})
 
 tenon_add_plugin(cuda_custom plugin.cpp runtime/capture.cpp runtime/device.cpp runtime/loaded_recipe.cpp runtime/queue.cpp)
 target_link_libraries(tenon_cuda_custom PRIVATE CUDA::cuda_driver tenon_cuda_custom_planning)
+
+# Only their headers are needed here.
+if(TARGET CUDA::cusolver AND TARGET CUDA::cufft)
+  target_sources(tenon_cuda_custom PRIVATE libraries/fft.cpp libraries/matrices.cpp libraries/solver.cpp)
+  target_compile_definitions(tenon_cuda_custom PRIVATE TENON_CUDA_LIBRARIES)
+  target_link_libraries(tenon_cuda_custom PRIVATE ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "The CUDA toolkit lacks cuSOLVER or cuFFT: linalg and fft will run on the host")
+endif()
 
 if(TENON_TESTS)
   find_package(GTest REQUIRED)

@@ -1,9 +1,10 @@
 // cuda_custom: the `cuda` device, and kernels of our own that NVRTC compiles on first use.
 //
-// ops/ turns a problem into a recipe of launches of the kernels in kernels/. compiler/ compiles and caches them.
-// Only runtime/, which loads and launches them, calls the driver.
+// Each family's folder turns a problem into a recipe of launches of its kernels. compiler/ compiles and caches them.
+// Only runtime/, which loads and launches them, and libraries/, for cuSOLVER and cuFFT, call the driver.
 #include <tenon/plugin/plugin.hpp>
 
+#include "libraries/library.hpp"
 #include "planning/limits.hpp"
 #include "planning/planners.hpp"
 #include "runtime/loaded_recipe.hpp"
@@ -14,6 +15,7 @@ namespace {
 template <PlanFunction* Function>
 std::unique_ptr<Plan> prepare(const Problem& problem) {
     auto& device = static_cast<CudaDevice&>(*static_cast<plugin::Device*>(problem.raw().device));
+    device.activate();
     std::optional<Recipe> recipe = if_within_limits(Function(problem, device.gpu()), device.gpu());
     return recipe ? std::make_unique<LoadedRecipe>(std::move(*recipe), device) : nullptr;
 }
@@ -29,7 +31,8 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
                       .device_kind = "cuda",
                       .dtypes = planner.dtypes,
                       .priority = 100,
-                      .prepare = prepare<plan>};
+                      .prepare = prepare<plan>,
+                      .knows_minor = planner.plan == plan_quantized_linear ? 1 : 0};
         if (planner.plan == plan_matmul) {
             Kernel special = kernel;
             special.variant = "thin_or_tensor_cores";
@@ -40,4 +43,17 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
         }
         plugin.add(kernel);
     }
+#ifdef TENON_CUDA_LIBRARIES
+    // Blocking, since the libraries may wait or allocate, and have scratch memory that a graph's branches would share.
+    for (const std::string_view op :
+         {"solve", "solve_triangular", "determinant", "cholesky", "qr", "eigh", "svd", "fft"}) {
+        plugin.add({.op = op.data(),
+                    .variant = op == "fft" ? "cufft" : "cusolver",
+                    .device_kind = "cuda",
+                    .dtypes = dtype_mask({tenon::DType::f32, tenon::DType::f64}),
+                    .priority = 100,
+                    .blocking = true,
+                    .prepare = op == "fft" ? prepare<plan_fft> : prepare<plan_matrices>});
+    }
+#endif
 }

@@ -205,7 +205,7 @@ Source source_for(const ConvolutionOperands& operands, const Filters& filters, c
     const bool is_for_weight = operands.pass == Pass::backward_weight;
 
     Source source = Addressing(false).source("convolution.cu").type("Element", work.dtype);
-    source.macro("PASS", is_for_data ? "backward_data" : is_for_weight ? "backward_weight" : "forward");
+    source.macro("PASS", pass_name(operands.pass));
     source.constant("rank", filters.window.size() == 3 ? 3 : 2).flag("left_runs_along_depth", !is_for_weight);
     tile.define(source, work);
     source.constant("left_width", is_for_data ? output : input)
@@ -258,6 +258,7 @@ ConvolutionOperands operands_of(const Problem& problem) {
 }
 
 std::optional<Recipe> plan_convolution(const Problem& problem, const Gpu& gpu) {
+    if (std::optional<Recipe> recipe = plan_depthwise(problem, gpu)) return recipe;
     if (std::optional<Recipe> recipe = plan_stem(problem, gpu)) return recipe;
     if (std::optional<Recipe> recipe = plan_product(problem, gpu)) return recipe;
     const ConvolutionOperands operands = operands_of(problem);

@@ -1,4 +1,5 @@
-// The kernel parameters of convolution.cu. Like parameters.hpp, both the host compiler and NVRTC read it.
+// The kernel parameters of convolution.cu and depthwise.cu. Like parameters.hpp, both the host compiler and NVRTC read
+// it.
 #pragma once
 
 #include "parameters.hpp"
@@ -6,6 +7,19 @@
 namespace tenon::cuda_custom {
 
 enum class Pass { forward, backward_data, backward_weight };
+
+/// A depthwise convolution, as `tiles` of target pixels that read source pixels.
+struct Depthwise {
+    Divisor packs;
+    Divisor row_tiles;
+    Divisor column_tiles;
+    u64 tiles;
+    i32 source_rows;
+    i32 source_columns;
+    i32 target_rows;
+    i32 target_columns;
+    i32 channels;
+};
 
 /// The bytes of depth that a block multiplies between two barriers.
 constexpr int slice_bytes = 64;

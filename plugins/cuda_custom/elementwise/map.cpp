@@ -159,11 +159,24 @@ void define_item(Source& source, const Program& program, std::span<const ItemOpe
     source.macro("INPUTS(X)", inputs).macro("OUTPUTS(X)", outputs).macro("PROGRAM", body);
 }
 
-void add_copy(Recipe& recipe, const TensorInfo& source, Binding from, const TensorInfo& target, Binding to) {
+void add_copy(Recipe& recipe, const TensorInfo& source, Binding from, const TensorInfo& target, Binding to,
+              double factor) {
+    const DType type = compute_type(source.dtype);
     Program program;
-    program.instructions = {{.opcode = TENON_OP_INPUT, .dtype = compute_type(source.dtype)}};
-    program.results = {0};
+    program.instructions = {{.opcode = TENON_OP_INPUT, .dtype = type}};
+    if (factor != 1) {
+        program.instructions.push_back({TENON_OP_CONSTANT, type, std::bit_cast<i64>(factor)});
+        program.instructions.push_back({TENON_OP_MUL, type, 0, 1});
+    }
+    program.results = {std::ssize(program.instructions) - 1};
     MapPlanner(program, {source, target}, {from, to}).add_to(recipe);
+}
+
+void add_zeros(Recipe& recipe, const TensorInfo& target, Binding to) {
+    Program program;
+    program.instructions = {{.opcode = TENON_OP_CONSTANT, .dtype = compute_type(target.dtype)}};
+    program.results = {0};
+    MapPlanner(program, {target}, {to}).add_to(recipe);
 }
 
 std::optional<Recipe> plan_map(const Problem& problem, const Gpu&) {

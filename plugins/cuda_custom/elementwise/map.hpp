@@ -24,7 +24,11 @@ inline Binding map_binding(std::size_t number, const TensorInfo& tensor) {
     return {tensor.is_immediate ? Binding::Kind::immediate : Binding::Kind::operand, number};
 }
 
-/// Adds a copy between two tensors of one dtype.
-void add_copy(Recipe& recipe, const TensorInfo& source, Binding from, const TensorInfo& target, Binding to);
+/// Adds a copy, which converts to the dtype of `target` and multiplies floats by `factor`.
+void add_copy(Recipe& recipe, const TensorInfo& source, Binding from, const TensorInfo& target, Binding to,
+              double factor = 1);
+
+/// Adds the filling of `target` with zeros.
+void add_zeros(Recipe& recipe, const TensorInfo& target, Binding to);
 
 }  // namespace tenon::cuda_custom

@@ -1,4 +1,5 @@
-// `gather`. A thread copies `width` neighbouring elements that share an index, as plain bits.
+// `gather`. A thread copies `unroll` packs, a block apart, each of `width` neighbouring elements that share an index,
+// as plain bits. The limit is memory bandwidth.
 #include "indices.cuh"
 
 struct Buffers {
@@ -11,13 +12,24 @@ struct Buffers {
 /// `nest` runs over the source without its axis, the indices and the output.
 KERNEL gather(CONSTANT Buffers buffers, CONSTANT Indexing indexing, CONSTANT AxisStrides strides,
               CONSTANT Nest<3> nest) {
-    const Index position = thread_position() * width;
-    if (position >= Index(indexing.count)) return;
-    const Offsets<3> offsets = nest.locate(position);
-    const i64 index = buffers.indices[offsets.of[1]];
-    Pack<Element, width> pack{};
-    if (check(index, indexing, buffers.errors)) {
-        pack = load<width>(buffers.source + offsets.of[0] + Index(wrapped(index, indexing)) * Index(strides.of[0]));
+    constexpr Index step = block_size * width;
+    const Index first = Index(blockIdx.x) * unroll * step + threadIdx.x * width;
+    if (first >= Index(indexing.count)) return;
+    Offsets<3> offsets[unroll];
+    nest.locate(offsets, first, step, Index(indexing.count));
+    i64 indices[unroll];
+#pragma unroll
+    for (int at = 0; at < unroll; ++at) indices[at] = buffers.indices[offsets[at].of[1]];
+    Pack<Element, width> packs[unroll] = {};
+#pragma unroll
+    for (int at = 0; at < unroll; ++at) {
+        const Index place = offsets[at].of[0] + Index(wrapped(indices[at], indexing)) * Index(strides.of[0]);
+        if (is_inside(indices[at], indexing)) packs[at] = load<width>(buffers.source + place);
     }
-    store(buffers.output + offsets.of[2], pack);
+#pragma unroll
+    for (int at = 0; at < unroll; ++at) {
+        if (first + at * step >= Index(indexing.count)) return;
+        check(indices[at], indexing, buffers.errors);
+        store(buffers.output + offsets[at].of[2], packs[at]);
+    }
 }

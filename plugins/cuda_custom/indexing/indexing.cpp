@@ -1,4 +1,4 @@
-// `gather`, `scatter` and `scatter_add`.
+// `gather`, `scatter`, `scatter_add` and `gather_add`.
 #include <utility>
 
 #include "elementwise/map.hpp"
@@ -52,6 +52,18 @@ void add_atomic_scatter(Recipe& recipe, const Problem& problem) {
                   strides, addressing.nest(loop));
 }
 
+/// Adds a sort of `indices`, which are operand 1, and returns where their order is, in row-major layout.
+Binding add_index_sort(Recipe& recipe, const TensorInfo& indices, i64 axis, const Indexing& indexing) {
+    const TensorInfo order{DType::i64, indices.shape, row_major_strides(indices.shape)};
+    const Binding binding = recipe.reserve(order.numel() * sizeof(i64));
+    add_sort(recipe, {.tensors = {indices, order, order},
+                      .bindings = {operand(1), Binding{}, binding},
+                      .axis = axis,
+                      .index_size = indexing.size,
+                      .wraps = indexing.wraps != 0});
+    return binding;
+}
+
 void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
     const i64 axis = problem.integer("axis");
     const Indexing indexing = indexing_of(problem);
@@ -64,11 +76,7 @@ void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
         if (other != axis && indices.strides[other] == 0) distinct.shape[other] = 1;
     }
     const TensorInfo order{DType::i64, distinct.shape, row_major_strides(distinct.shape)};
-    const Binding order_binding = recipe.reserve(order.numel() * sizeof(i64));
-    add_sort(recipe, {.tensors = {distinct, order, order},
-                      .bindings = {operand(1), Binding{}, order_binding},
-                      .axis = axis,
-                      .wrap_size = indexing.wraps != 0 ? indexing.size : 0});
+    const Binding order_binding = indexing.length > 1 ? add_index_sort(recipe, distinct, axis, indexing) : Binding{};
 
     Dims ranks(indices.rank(), 0);
     ranks[axis] = 1;
@@ -86,9 +94,64 @@ void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
                   addressing.nest(loop));
 }
 
+/// Sorting pays once an output is too large for the cache, and its rows get several terms each.
+constexpr i64 cached_bytes_per_multiprocessor = 128 << 10;
+
+/// Adds a `scatter_add` or `gather_add` in no fixed order, if it moves whole rows of f32.
+bool add_row_sums(Recipe& recipe, const Problem& problem, const Gpu& gpu) {
+    enum { output_at, index_at, table_at, picks_at, factors_at };
+    const TensorInfo indices = problem.input(index_at), table = problem.input(table_at), output = problem.output(0);
+    const bool has_picks = problem.has_input(picks_at), has_factors = problem.has_input(factors_at);
+    const i64 axis = problem.integer("axis"), terms = indices.shape[axis];
+    Loop loop{indices.shape, {output.strides, indices.strides, table.strides}};
+    for (const int at : {picks_at, factors_at})
+        loop.strides.push_back(problem.has_input(at) ? broadcast_strides(problem.input(at), loop.shape)
+                                                     : Dims(loop.rank()));
+    const Loop row = loop.without({axis}).ordered_by(output_at).coalesced();
+    if (output.dtype != DType::f32 || row.strides != std::vector<Dims>{{1}, {0}, {1}, {0}, {0}}) return false;
+
+    const auto step = [&](int at) { return static_cast<u64>(loop.strides[at][axis]); };
+    const bool is_aligned = std::min(output.alignment, table.alignment) >= 16;
+    const int width = is_aligned && (row.count() | step(output_at) | step(table_at)) % 4 == 0 ? 4 : 1;
+    const RowSums rows{make_divisor(row.count() / width),
+                       indexing_of(problem),
+                       {.size = table.shape[axis], .wraps = has_picks && problem.integer("wrap_picks") != 0},
+                       step(output_at),
+                       step(index_at),
+                       step(table_at),
+                       step(picks_at),
+                       step(factors_at)};
+    const bool sorts = output.numel() * 4 > gpu.multiprocessors * cached_bytes_per_multiprocessor &&
+                       terms >= 2 * output.shape[axis] && row.count() >= 32;
+    const TensorInfo line{DType::i64, {terms}, {indices.strides[axis]}};
+    const Binding order = sorts ? add_index_sort(recipe, line, 0, rows.targets) : Binding{};
+
+    std::vector<TensorInfo> tensors{output};
+    for (int at = index_at; at <= factors_at && problem.has_input(at); ++at) tensors.push_back(problem.input(at));
+    Source source = Addressing(needs_wide_index(tensors)).source("add_rows.cu").type("Element", table.dtype);
+    source.constant("width", width)
+        .flag("is_sorted", sorts)
+        .flag("has_picks", has_picks)
+        .flag("has_factors", has_factors);
+    source.macro("CAN_ADD_VECTORS", width == 4 && gpu.compiler_version >= 12010 ? "1" : "0");
+    recipe.launch(source, "add_rows", blocks_for(ceil_divide(terms, row_batch) * (row.count() / width)),
+                  {error_record, operand(problem.input_count()), operand(index_at), operand(table_at),
+                   has_picks ? operand(picks_at) : Binding{}, has_factors ? operand(factors_at) : Binding{}, order},
+                  rows);
+    return true;
+}
+
+/// A recipe that has put the base into the output.
+Recipe starting_from_base(const Problem& problem) {
+    Recipe recipe;
+    const TensorInfo output = problem.output(0);
+    if (output.alias != 0) add_copy(recipe, problem.input(0), operand(0), output, operand(problem.input_count()));
+    return recipe;
+}
+
 }  // namespace
 
-std::optional<Recipe> plan_gather(const Problem& problem, const Gpu&) {
+std::optional<Recipe> plan_gather(const Problem& problem, const Gpu& gpu) {
     const std::vector<TensorInfo> tensors = problem.operands();
     const TensorInfo &source = tensors[0], &output = tensors[2];
     Loop loop{output.shape, {source.strides, tensors[1].strides, output.strides}};
@@ -101,23 +164,30 @@ std::optional<Recipe> plan_gather(const Problem& problem, const Gpu&) {
     if (!copies_rows || !is_packed(loop, 0, source, width) || !is_packed(loop, 2, output, width)) width = 1;
 
     const Addressing addressing(needs_wide_index(tensors), loop.rank());
+    const int unroll = loop.count() / width < gpu.threads() ? 1 : width == 1 ? 8 : 2;
+    Source kernel = addressing.source("gather.cu").type("Element", bits_type(output.dtype));
     Recipe recipe;
-    recipe.launch(addressing.source("gather.cu").type("Element", bits_type(output.dtype)).constant("width", width),
-                  "gather", blocks_for(loop.count() / width), {error_record, operand(0), operand(1), operand(2)},
-                  indexing_of(problem), strides, addressing.nest(loop));
+    recipe.launch(kernel.constant("width", width).constant("unroll", unroll), "gather",
+                  blocks_for(ceil_divide(loop.count() / width, unroll)),
+                  {error_record, operand(0), operand(1), operand(2)}, indexing_of(problem), strides,
+                  addressing.nest(loop));
     return recipe;
 }
 
-std::optional<Recipe> plan_scatter(const Problem& problem, const Gpu&) {
-    const TensorInfo output = problem.output(0);
+std::optional<Recipe> plan_scatter(const Problem& problem, const Gpu& gpu) {
     const bool adds = problem.op() == "scatter_add";
-    Recipe recipe;
-    if (output.alias != 0) add_copy(recipe, problem.input(0), operand(0), output, operand(3));
-    if (adds && !(problem.requires_determinism() && is_floating(output.dtype))) {
-        add_atomic_scatter(recipe, problem);
-    } else {
+    Recipe recipe = starting_from_base(problem);
+    if (!adds || (problem.requires_determinism() && is_floating(problem.output(0).dtype))) {
         add_sorted_scatter(recipe, problem, adds);
+    } else if (!add_row_sums(recipe, problem, gpu)) {
+        add_atomic_scatter(recipe, problem);
     }
+    return recipe;
+}
+
+std::optional<Recipe> plan_gather_add(const Problem& problem, const Gpu& gpu) {
+    Recipe recipe = starting_from_base(problem);
+    if (problem.requires_determinism() || !add_row_sums(recipe, problem, gpu)) return std::nullopt;
     return recipe;
 }
 

@@ -7,7 +7,7 @@ struct Buffers {
     const i64* indices;
     const Element* source;
     Element* output;
-    /// The positions along the axis in the order of their indices.
+    /// The positions along the axis in the order of their indices, or null if there is only one.
     const i64* order;
 };
 
@@ -17,7 +17,9 @@ KERNEL scatter_sorted(CONSTANT Buffers buffers, CONSTANT Indexing indexing, CONS
     const Index position = thread_position();
     if (position >= Index(indexing.count)) return;
     const Offsets<5> offsets = nest.locate(position);
-    const auto place = [&](Index rank) { return buffers.order[offsets.of[3] + rank * strides.of[3]]; };
+    const auto place = [&](Index rank) {
+        return buffers.order != nullptr ? buffers.order[offsets.of[3] + rank * strides.of[3]] : 0;
+    };
     const auto index = [&](Index rank) { return buffers.indices[offsets.of[0] + place(rank) * strides.of[0]]; };
     const auto value = [&](Index rank) { return buffers.source[offsets.of[1] + place(rank) * strides.of[1]]; };
 

@@ -12,8 +12,9 @@ struct Sorting {
     std::vector<Binding> bindings;
     i64 axis = 0;
     bool is_descending = false;
-    /// Added to negative integers before they are compared.
-    i64 wrap_size = 0;
+    /// If the input holds indices, the size of their axis, and whether negative ones count from its end.
+    std::optional<i64> index_size;
+    bool wraps = false;
 };
 
 /// Adds the launches of a stable sort.

@@ -122,7 +122,8 @@ public:
         for (int column = 0; column < staged_columns; column += 16) {
             const f32* own = sums_[strip] + (first_column + column) / 2;
             if constexpr (sizeof(Staged) == 2) {
-                const u32 words[] = {pair_of(own), pair_of(own + 2), pair_of(own + 4), pair_of(own + 6)};
+                const auto pair = [&](int at) { return pair_of<Element>(own[at], own[at + 1]); };
+                const u32 words[] = {pair(0), pair(2), pair(4), pair(6)};
                 store_matrices(&staging[lane % 16][column + lane / 16 * 8], words);
             } else {
 #pragma unroll
@@ -137,16 +138,6 @@ public:
 private:
     /// From the depth of one instruction to that of the next.
     static constexpr int step_bytes(bool is_along_depth) { return is_along_depth ? 32 : 16 * line_bytes; }
-
-    static u32 pair_of(const f32* two) {
-        u32 word;
-        if constexpr (is_same<Element, bf16>) {
-            asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(two[0]), "f"(two[1]));
-        } else {
-            asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(two[0]), "f"(two[1]));
-        }
-        return word;
-    }
 
     f32 sums_[strips][sum_count];
 };

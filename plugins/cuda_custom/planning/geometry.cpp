@@ -101,6 +101,13 @@ bool AxisLayout::runs_along() const {
     return starts.count() == 1 || static_cast<i64>(strides.of[0]) <= std::max<i64>(starts.strides[0].back(), 1);
 }
 
+bool AxisLayout::is_packed(std::span<const TensorInfo> operands, int width) const {
+    for (int at = 0; at < std::ssize(operands); ++at) {
+        if (strides.of[at] != 1 || !keeps_alignment(starts, starts.rank(), at, operands[at], width)) return false;
+    }
+    return operands[0].numel() >= small_count;
+}
+
 Lines share_lines(const LineWork& work, const Gpu& gpu) {
     const i64 teams = ceil_divide(work.count, work.across);
     const i64 loads = ceil_divide(work.length, work.along);

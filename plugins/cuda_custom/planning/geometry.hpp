@@ -66,6 +66,9 @@ struct AxisLayout {
 
     /// Whether the first operand's elements lie closer along a line than from line to line.
     bool runs_along() const;
+
+    /// Whether the lines of all `operands`, which it was made from, can move in packs of `width`, and are worth it.
+    bool is_packed(std::span<const TensorInfo> operands, int width) const;
 };
 
 /// What a kernel that includes teams.cuh does with its lines.

@@ -92,6 +92,17 @@ struct SingleProduct {
     FactorStrides right;
 };
 
+/// `rows` of x times `columns` rows of quantised weights.
+struct QuantizedProduct {
+    u64 rows;
+    u64 columns;
+    u64 depth;
+    u64 x_stride;
+};
+
+/// The columns that a warp of quantized_product.cu makes.
+constexpr int quantized_columns = 2;
+
 /// The elements of one factor in a slice of tf32_product.cu.
 constexpr int tf32_slice_size = 4096;
 
@@ -103,20 +114,31 @@ struct Indexing {
     u64 wraps;
 };
 
-/// One pass of a sort of `count` elements in lines of `length`.
-struct SortPass {
-    u64 count;
-    Divisor length;
-    /// The length of the sorted runs to merge, or 0 in the first pass.
-    u64 run;
-    /// Added to negative integers before they are compared.
-    i64 wrap_size;
-    u32 is_descending;
-    u32 is_last;
+/// Rows of `packs` that are added to those at `targets`, from those of a table at `sources`.
+struct RowSums {
+    Divisor packs;
+    Indexing targets;
+    Indexing sources;
+    u64 output_stride;
+    u64 index_stride;
+    u64 table_stride;
+    u64 pick_stride;
+    u64 factor_stride;
 };
 
-/// The length of the runs that the first pass of a sort leaves.
-constexpr int first_sorted_run = 64;
+/// The terms that a thread of `add_rows` takes.
+constexpr int row_batch = 8;
+
+/// A search of `flags` for the `rows` that are set, in which each block has a `chunk`.
+struct Compaction {
+    u64 flags;
+    u64 chunk;
+    u64 rows;
+};
+
+/// The flags that a thread of `nonzero` reads at once, and those of a block.
+constexpr int flag_width = 16;
+constexpr int flag_tile = flag_width * block_size;
 
 /// Consecutive elements that a thread of `scan` takes at once.
 constexpr int scan_width = 4;

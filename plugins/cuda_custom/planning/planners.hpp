@@ -11,7 +11,7 @@ using PlanFunction = std::optional<Recipe>(const Problem& problem, const Gpu& gp
 PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, plan_scatter, plan_scan, plan_sort,
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
     plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate,
-    plan_recurrence;
+    plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward, plan_quantized_linear;
 
 struct Planner {
     const char* op;
@@ -20,6 +20,7 @@ struct Planner {
 };
 
 inline constexpr std::uint32_t number_dtypes = all_dtypes & ~dtype_mask({DType::boolean});
+inline constexpr std::uint32_t half_dtypes = dtype_mask({DType::bf16, DType::f16});
 
 inline constexpr Planner planners[] = {
     {"map", all_dtypes, plan_map},
@@ -29,9 +30,12 @@ inline constexpr Planner planners[] = {
     {"reduce", all_dtypes, plan_reduce},
     {"matmul", number_dtypes, plan_matmul},
     {"matmul_bias", floating_dtypes, plan_matmul},
+    {"quantized_linear", half_dtypes | dtype_mask({DType::f32}), plan_quantized_linear},
     {"gather", all_dtypes, plan_gather},
     {"scatter_add", dtype_mask({DType::f32, DType::f64, DType::i32, DType::i64}), plan_scatter},
     {"scatter", all_dtypes, plan_scatter},
+    {"gather_add", dtype_mask({DType::f32}), plan_gather_add},
+    {"nonzero", all_dtypes, plan_nonzero},
     {"scan", floating_dtypes | dtype_mask({DType::i64}), plan_scan},
     {"sort", all_dtypes, plan_sort},
     {"softmax", floating_dtypes, plan_softmax},
@@ -56,8 +60,10 @@ inline constexpr Planner planners[] = {
     {"max_pool_backward", floating_dtypes, plan_pool},
     {"avg_pool", floating_dtypes, plan_pool},
     {"avg_pool_backward", floating_dtypes, plan_pool},
-    {"recurrence", dtype_mask({DType::bf16, DType::f16}), plan_recurrence},
-    {"recurrence_backward", dtype_mask({DType::bf16, DType::f16}), plan_recurrence},
+    {"recurrence", half_dtypes, plan_recurrence},
+    {"recurrence_backward", half_dtypes, plan_recurrence},
+    {"attention", half_dtypes, plan_attention},
+    {"attention_backward", half_dtypes, plan_attention_backward},
 };
 
 /// Asks the planner of the problem's op.

@@ -3,6 +3,7 @@
 
 #include <tenon/plugin/kernel.hpp>
 
+#include <functional>
 #include <optional>
 
 #include "parameters.hpp"
@@ -129,6 +130,9 @@ struct TensorView {
     Dims steps;
 };
 
+/// A library's routine, given the addresses of its buffers and a stream.
+using Routine = std::function<void(const u64* addresses, void* stream)>;
+
 /// One launch.
 struct Step {
     std::string source;
@@ -150,6 +154,8 @@ struct Step {
     bool is_cooperative = false;
     /// If there are any, the kernel's last parameter is a `TensorMaps` with one map for each.
     std::vector<TensorView> tensor_maps;
+    /// If given, it is called with `buffers`, and there is no kernel.
+    Routine routine;
 };
 
 struct Recipe {
@@ -162,6 +168,10 @@ struct Recipe {
                  const Parameters&... parameters) {
         steps.push_back({source.text(), entry, blocks, std::move(buffers), {words_of(parameters)...}});
         return steps.back();
+    }
+
+    void call(std::vector<Binding> buffers, Routine routine) {
+        steps.push_back({.buffers = std::move(buffers), .routine = std::move(routine)});
     }
 
     /// Sets aside a part of the workspace, aligned to 256 bytes.

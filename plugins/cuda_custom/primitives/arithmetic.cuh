@@ -36,11 +36,16 @@ T maximum(T a, T b) {
     return a > b || a != a ? a : b;
 }
 
+/// Within 2 ulp, in one instruction.
+inline f32 quick_exp2(f32 power) {
+    f32 result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+    return result;
+}
+
 /// A quarter of the instructions of `expf`, for a relative error of 2 ulp and another `power` / 2.
 inline f32 quick_exp(f32 power) {
-    f32 result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power * 1.442695041F));
-    return result;
+    return quick_exp2(power * 1.442695041F);
 }
 
 /// Within 1 ulp for a `value` of 1 or more, without the branch that division has.

@@ -133,6 +133,18 @@ inline f32 round_to_bf16(f32 value) {
 #endif
 }
 
+/// Two numbers rounded to 16 bits, as one word, from Ampere on.
+template <class Half>
+u32 pair_of(f32 first, f32 second) {
+    u32 word;
+    if constexpr (is_same<Half, bf16>) {
+        asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+    } else {
+        asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+    }
+    return word;
+}
+
 /// Neighbouring elements, aligned so that they move in accesses of up to 16 bytes.
 template <class T, int Width>
 struct alignas(Width == 1               ? alignof(T)

@@ -15,9 +15,9 @@ struct Seat {
     Index end;
 
     /// Each team takes `lines_per_team` neighbouring lines.
-    explicit Seat(const Lines& lines, int lines_per_team = 1) {
+    explicit Seat(const Lines& lines, int lines_per_team = 1, u32 block = blockIdx.x) {
         const u32 teams = block_size >> (__ffs(lines.team_size) - 1);
-        split = blockIdx.x;
+        split = block;
         const Index group = take_remainder(split, lines.groups);
         line = (group * teams + (threadIdx.x >> lines.team_shift & (teams - 1))) * lines_per_team;
         has_line = line < Index(lines.count);

@@ -64,7 +64,7 @@ template <class Read, class Function>
 void for_each_batch(const Seat& seat, const Lines& lines, Read read, Function function) {
     const Index end = seat.has_line ? seat.end : 0;
     const Index step = lines.team_size * width;
-    Index first = seat.member * width;
+    Index first = seat.begin + seat.member * width;
 #pragma unroll 1
     for (; batch > 1 && first + (batch - 1) * step < end; first += batch * step) {
         Elements packs[batch];
@@ -84,15 +84,19 @@ template <class Function>
 void for_each_pack(const Seat& seat, const Lines& lines, Function function) {
     const Index end = seat.has_line ? seat.end : 0;
 #pragma unroll 1
-    for (Index at = seat.member * width; at < end; at += lines.team_size * width) function(at);
+    for (Index at = seat.begin + seat.member * width; at < end; at += lines.team_size * width) function(at);
 }
 
-/// All threads of the block must call this.
+/// The team's normalizer from those of its members. All threads of the block must call this, and the next.
+inline Normalizer join_normalizers(const Normalizer& own, const Lines& lines) {
+    const Wide largest = combine_team(own.largest, lines, [](Wide a, Wide b) { return larger(a, b); });
+    return {largest, sum_team(own.sum * exp(own.largest - largest), lines)};
+}
+
+/// A line of nothing but -inf gets a sum of NaN, as it does from the plain formula.
 template <class Read>
 Normalizer find_normalizer(const Seat& seat, const Lines& lines, Read read) {
     Normalizer own{-infinity(), 0};
     for_each_batch(seat, lines, read, [&](Index, const auto& packs) { own = including(own, packs); });
-    // A line of nothing but -inf gets NaN here, as it does from the plain formula.
-    const Wide largest = combine_team(own.largest, lines, [](Wide a, Wide b) { return larger(a, b); });
-    return {largest, sum_team(own.sum * exp(own.largest - largest), lines)};
+    return join_normalizers(own, lines);
 }

@@ -14,16 +14,17 @@ std::optional<Recipe> plan_scan(const Problem& problem, const Gpu& gpu) {
                                      .may_split = true},
                                     gpu);
     const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
-    const Source source = addressing.source("scan.cu").type("Element", tensors[0].dtype);
+    Source source = addressing.source("scan.cu").type("Element", tensors[0].dtype);
+    source.flag("is_packed", layout.is_packed(tensors, scan_width));
 
     Recipe recipe;
     const Binding totals = lines.splits > 1 ? recipe.reserve(lines.splits * lines.count * sizeof(double)) : Binding{};
-    const auto launch = [&](Binding output) {
-        recipe.launch(source, "scan", blocks_for(lines), {operand(0), output, totals}, lines, layout.strides,
+    const auto launch = [&](const char* entry) {
+        recipe.launch(source, entry, blocks_for(lines), {operand(0), operand(1), totals}, lines, layout.strides,
                       addressing.nest(layout.starts));
     };
-    if (lines.splits > 1) launch(Binding{});
-    launch(operand(1));
+    if (lines.splits > 1) launch("scan_totals");
+    launch("scan");
     return recipe;
 }
 

@@ -1,12 +1,11 @@
 // `scan`. A team walks one line, or one chunk of it: each member sums `scan_width` neighbours, and the team scans those
-// sums. Where lines are cut into chunks, a first launch leaves each chunk's total. The limit is the team's barriers.
+// sums. Where lines are cut into chunks, a first launch leaves each chunk's total. The limit is memory bandwidth.
 #include "teams.cuh"
 
 using Sum = Choose<is_same<Element, i64>, u64, f64>;
 
 struct Buffers {
     const Element* input;
-    /// Null in the launch that finds the totals.
     Element* output;
     /// [split][line]
     Sum* totals;
@@ -24,34 +23,67 @@ inline Sum scan_team(Sum& sum, const Lines& lines, Index member) {
     return before;
 }
 
+using Elements = Pack<Element, scan_width>;
+using Sums = Pack<Sum, scan_width>;
+
+/// The elements from `first` on, with zeros from `end` on.
+inline Elements read(const Element* line, Index stride, Index first, Index end) {
+    if (is_packed && first + scan_width <= end) return load<scan_width>(line + first);
+    return make_pack<Element, scan_width>(
+        [&](int lane) { return first + lane < end ? line[(first + lane) * stride] : Element{}; });
+}
+
+inline Sums running_sums(const Elements& elements) {
+    Sums sums = make_pack<Sum, scan_width>([&](int lane) { return elements[lane]; });
+#pragma unroll
+    for (int lane = 1; lane < scan_width; ++lane) sums[lane] += sums[lane - 1];
+    return sums;
+}
+
 /// `starts` runs over the input and the output.
-KERNEL scan(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides strides, CONSTANT Nest<2> starts) {
+KERNEL scan_totals(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides strides,
+                   CONSTANT Nest<2> starts) {
     const Seat seat(lines);
+    const Element* input = buffers.input + starts.locate(seat.line).of[0];
+    const auto term = [&](Index first) {
+        return running_sums(read(input, Index(strides.of[0]), first, seat.end))[scan_width - 1];
+    };
+    const Index first = seat.begin + seat.member * scan_width;
+    const Sum total = sum_team(sum_over(first, lines.team_size * scan_width, seat.end, term), lines);
+    if (seat.leads()) buffers.totals[seat.split * lines.count + seat.line] = total;
+}
+
+/// Blocks start at the end, which the launch before has left in the cache.
+KERNEL scan(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides strides, CONSTANT Nest<2> starts) {
+    const Seat seat(lines, 1, gridDim.x - 1 - blockIdx.x);
     const Offsets<2> start = starts.locate(seat.line);
-    const bool writes = buffers.output != nullptr;
+    const Element* input = buffers.input + start.of[0];
+    Element* output = buffers.output + start.of[1];
+    const Index step = lines.team_size * scan_width;
+    Elements next = read(input, Index(strides.of[0]), seat.begin + seat.member * scan_width, seat.end);
 
     Sum carry = 0;
-    if (writes && seat.split > 0) {
+    if (seat.split > 0) {
         const auto total = [&](Index split) { return buffers.totals[split * lines.count + seat.line]; };
         carry = sum_team(sum_over(seat.member, lines.team_size, seat.split, total), lines);
     }
 #pragma unroll 1
-    for (Index round = seat.begin; round < seat.end; round += lines.team_size * scan_width) {
+    for (Index round = seat.begin; round < seat.end; round += step) {
         const Index first = round + seat.member * scan_width;
-        Pack<Sum, scan_width> sums = make_pack<Sum, scan_width>([&](int lane) {
-            return first + lane < seat.end ? buffers.input[start.of[0] + (first + lane) * Index(strides.of[0])]
-                                           : Element{};
-        });
-#pragma unroll
-        for (int lane = 1; lane < scan_width; ++lane) sums[lane] += sums[lane - 1];
+        const Sums sums = running_sums(next);
+        next = read(input, Index(strides.of[0]), first + step, seat.end);
         Sum total = sums[scan_width - 1];
         const Sum before = carry + scan_team(total, lines, seat.member);
         carry += total;
+        const auto results = make_pack<Element, scan_width>([&](int lane) { return before + sums[lane]; });
+        if (!seat.has_line) continue;
+        if (is_packed && first + scan_width <= seat.end) {
+            store(output + first, results);
+            continue;
+        }
 #pragma unroll
         for (int lane = 0; lane < scan_width; ++lane) {
-            if (!writes || !seat.has_line || first + lane >= seat.end) continue;
-            buffers.output[start.of[1] + (first + lane) * Index(strides.of[1])] = convert<Element>(before + sums[lane]);
+            if (first + lane < seat.end) output[(first + lane) * Index(strides.of[1])] = results[lane];
         }
     }
-    if (!writes && seat.leads()) buffers.totals[seat.split * lines.count + seat.line] = carry;
 }

@@ -8,27 +8,28 @@ namespace {
 /// The elements that one access can move along the lines of all of `tensors`, which are those of `layout`.
 int width_along(const AxisLayout& layout, std::span<const TensorInfo> tensors) {
     const int width = full_width(tensors[0].dtype);
-    if (tensors[0].numel() < small_count || layout.length % width != 0) return 1;
-    for (int at = 0; at < static_cast<int>(tensors.size()); ++at) {
-        const bool is_aligned = keeps_alignment(layout.starts, layout.starts.rank(), at, tensors[at], width);
-        if (layout.strides.of[at] != 1 || !is_aligned) return 1;
-    }
-    return width;
+    return layout.length % width == 0 && layout.is_packed(tensors, width) ? width : 1;
+}
+
+LineWork work_along(const AxisLayout& layout, DType dtype, int width) {
+    return {.count = layout.starts.count(),
+            .length = layout.length,
+            .runs_along = layout.runs_along(),
+            .along = width,
+            .element_size = static_cast<int>(size_of(dtype))};
 }
 
 /// Gives each line to one team, or nothing if a few long lines would leave the GPU idle. The decomposition splits
 /// those.
 std::optional<Lines> whole_lines(const AxisLayout& layout, DType dtype, int width, const Gpu& gpu) {
-    const Lines lines = share_lines({.count = layout.starts.count(),
-                                     .length = layout.length,
-                                     .runs_along = layout.runs_along(),
-                                     .along = width,
-                                     .element_size = static_cast<int>(size_of(dtype))},
-                                    gpu);
+    const Lines lines = share_lines(work_along(layout, dtype, width), gpu);
     const bool is_long = lines.length / width / lines.team_size > 256;
     if (is_long && blocks_for(lines) < gpu.multiprocessors) return std::nullopt;
     return lines;
 }
+
+/// A thread keeps up to this many packs of a line in registers.
+constexpr i64 most_held_packs = 8;
 
 bool have_one_dtype(std::span<const TensorInfo> tensors) {
     return std::all_of(tensors.begin(), tensors.end(),
@@ -141,15 +142,30 @@ std::optional<Recipe> plan_softmax(const Problem& problem, const Gpu& gpu) {
     const std::vector<TensorInfo> tensors = problem.operands();
     const AxisLayout layout(tensors, problem.integer("axis"));
     const int width = width_along(layout, tensors);
-    const std::optional<Lines> lines = whole_lines(layout, tensors[0].dtype, width, gpu);
-    if (!lines || !have_one_dtype(tensors)) return std::nullopt;
+    if (!have_one_dtype(tensors)) return std::nullopt;
+    LineWork work = work_along(layout, tensors[0].dtype, width);
+    work.may_split = blocks_for(share_lines(work, gpu)) < 2 * gpu.multiprocessors;
+    const Lines lines = share_lines(work, gpu);
+    const i64 rounds = ceil_divide(layout.length / width, lines.team_size);
+    const bool is_held = problem.op() == "softmax" && lines.splits == 1 && rounds <= most_held_packs &&
+                         tensors[0].numel() >= small_count;
 
     const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
     Source source = addressing.source("softmax.cu").type("Element", tensors[0].dtype);
-    source.constant("width", width).constant("batch", 1).flag("is_log", problem.integer("log") != 0);
+    source.constant("width", width).constant("batch", is_held ? rounds : 4).flag("is_log", problem.integer("log") != 0);
     Recipe recipe;
-    recipe.launch(source, std::string(problem.op()), blocks_for(*lines), first_operands(tensors.size()), *lines,
-                  layout.strides, addressing.nest(layout.starts));
+    std::vector<Binding> buffers = first_operands(tensors.size());
+    buffers.push_back(lines.splits > 1 ? recipe.reserve(lines.splits * lines.count * 2 * sizeof(double)) : Binding{});
+    const auto launch = [&](const std::string& entry, std::vector<Binding> bindings) {
+        recipe.launch(source, entry, blocks_for(lines), std::move(bindings), lines, layout.strides,
+                      addressing.nest(layout.starts));
+    };
+    if (lines.splits > 1) {
+        std::vector<Binding> without_output = buffers;
+        without_output[tensors.size() - 1] = {};
+        launch(std::string(problem.op()), without_output);
+    }
+    launch(is_held ? "held_softmax" : std::string(problem.op()), buffers);
     return recipe;
 }
 

@@ -1,33 +1,89 @@
-// `softmax` and its gradient. A team reads its line twice, `width` elements at a time: for the sums, and to write. The
-// limit is memory bandwidth, with the second reading from cache unless the lines are very long.
+// `softmax` and its gradient. A team reads its line twice, `width` elements at a time: for the sums, and to write.
+// Where lines are cut into chunks, a first launch without an output leaves each chunk's sums. The limit is memory
+// bandwidth, with the second reading from cache unless the lines are very long.
 #include "normalizer.cuh"
 
 struct Buffers {
     const Element* x;
     Element* y;
+    /// [split][line]
+    Normalizer* partials;
 };
+
+inline Normalizer join_chunks(const Normalizer* partials, const Seat& seat, const Lines& lines) {
+    Normalizer own{-infinity(), 0};
+#pragma unroll 1
+    for (Index split = seat.member; split < lines.splits; split += lines.team_size) {
+        const Normalizer other = partials[split * lines.count + seat.line];
+        if (other.largest == -infinity()) continue;
+        const Wide largest = larger(own.largest, other.largest);
+        own = {largest, own.sum * exp(own.largest - largest) + other.sum * exp(other.largest - largest)};
+    }
+    return join_normalizers(own, lines);
+}
 
 KERNEL softmax(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides strides, CONSTANT Nest<2> starts) {
     const Seat seat(lines);
     const Offsets<2> start = starts.locate(seat.line);
-    const Element* x = buffers.x + start.of[0];
-    const Normalizer normalizer =
-        find_normalizer(seat, lines, [&](Index at) { return load<width>(x + at * Index(strides.of[0])); });
+    const auto read = [&](Index at) { return load<width>(buffers.x + start.of[0] + at * Index(strides.of[0])); };
+    const Normalizer normalizer = lines.splits > 1 && buffers.y != nullptr ? join_chunks(buffers.partials, seat, lines)
+                                                                           : find_normalizer(seat, lines, read);
+    if (buffers.y == nullptr) {
+        if (seat.leads()) buffers.partials[seat.split * lines.count + seat.line] = normalizer;
+        return;
+    }
     const Wide correction = is_log ? log(normalizer.sum) : 1 / normalizer.sum;
-    for_each_pack(seat, lines, [&](Index at) {
-        const Pack<Wide, width> pack = load_as<Wide, width>(x + at * Index(strides.of[0]));
-        const auto y = make_pack<Element, width>([&](int lane) {
-            const Wide shifted = pack[lane] - normalizer.largest;
-            return is_log ? shifted - correction : exp(shifted) * correction;
-        });
-        store(buffers.y + start.of[1] + at * Index(strides.of[1]), y);
+    for_each_batch(seat, lines, read, [&](Index at, const auto& packs) {
+        for (const Elements& pack : packs) {
+            store(buffers.y + start.of[1] + at * Index(strides.of[1]), make_pack<Element, width>([&](int lane) {
+                      const Wide shifted = convert<Wide>(pack[lane]) - normalizer.largest;
+                      return is_log ? shifted - correction : exp(shifted) * correction;
+                  }));
+            at += lines.team_size * width;
+        }
     });
+}
+
+/// For lines so short that a thread's `batch` packs are all that it has: one reading, and one exponential each.
+KERNEL held_softmax(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides strides,
+                    CONSTANT Nest<2> starts) {
+    const Seat seat(lines);
+    const Offsets<2> start = starts.locate(seat.line);
+    const auto place = [&](int at) { return (seat.member + at * lines.team_size) * width; };
+    Pack<Wide, width> held[batch];
+#pragma unroll
+    for (int at = 0; at < batch; ++at)
+        held[at] =
+            load_as<Wide, width>(buffers.x + start.of[0] + min(place(at), seat.end - width) * Index(strides.of[0]));
+    Wide largest = held[0][0];
+#pragma unroll
+    for (int at = 1; at < batch * width; ++at) largest = larger(largest, held[at / width][at % width]);
+    largest = combine_team(largest, lines, [](Wide a, Wide b) { return larger(a, b); });
+
+    Wide sum = 0;
+#pragma unroll
+    for (int at = 0; at < batch * width; ++at) {
+        Wide& value = held[at / width][at % width];
+        const Wide power = exp(value - largest);
+        value = is_log ? value - largest : power;
+        sum += place(at / width) < seat.end ? power : 0;
+    }
+    sum = sum_team(sum, lines);
+    const Wide correction = is_log ? log(sum) : 1 / sum;
+#pragma unroll
+    for (int at = 0; at < batch; ++at) {
+        const auto y = [&](int lane) { return is_log ? held[at][lane] - correction : held[at][lane] * correction; };
+        if (seat.has_line && place(at) < seat.end)
+            store(buffers.y + start.of[1] + place(at) * Index(strides.of[1]), make_pack<Element, width>(y));
+    }
 }
 
 struct BackwardBuffers {
     const Element* grad;
     const Element* y;
     Element* x_grad;
+    /// [split][line]
+    Wide* partials;
 };
 
 KERNEL softmax_backward(CONSTANT BackwardBuffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides strides,
@@ -42,13 +98,22 @@ KERNEL softmax_backward(CONSTANT BackwardBuffers buffers, CONSTANT Lines lines, 
     };
 
     Wide total = 0;
-    for_each_pack(seat, lines, [&](Index at) {
-        const Pack<Wide, width> grad = grad_at(at);
-        const Pack<Wide, width> y = y_at(at);
+    if (lines.splits > 1 && buffers.x_grad != nullptr) {
+        const auto partial = [&](Index split) { return buffers.partials[split * lines.count + seat.line]; };
+        total = sum_over(seat.member, lines.team_size, lines.splits, partial);
+    } else {
+        for_each_pack(seat, lines, [&](Index at) {
+            const Pack<Wide, width> grad = grad_at(at);
+            const Pack<Wide, width> y = y_at(at);
 #pragma unroll
-        for (int lane = 0; lane < width; ++lane) total += is_log ? grad[lane] : grad[lane] * y[lane];
-    });
+            for (int lane = 0; lane < width; ++lane) total += is_log ? grad[lane] : grad[lane] * y[lane];
+        });
+    }
     total = sum_team(total, lines);
+    if (buffers.x_grad == nullptr) {
+        if (seat.leads()) buffers.partials[seat.split * lines.count + seat.line] = total;
+        return;
+    }
     for_each_pack(seat, lines, [&](Index at) {
         const Pack<Wide, width> grad = grad_at(at);
         const Pack<Wide, width> y = y_at(at);

@@ -127,7 +127,7 @@ LoadedRecipe::LoadedRecipe(Recipe recipe, CudaDevice& device) : recipe_(std::mov
 void LoadedRecipe::load() {
     std::vector<CUfunction> functions;
     for (const Step& step : recipe_.steps) {
-        functions.push_back(device_.function(step.source, step.entry.c_str()));
+        functions.push_back(step.routine ? nullptr : device_.function(step.source, step.entry.c_str()));
         raise_limits(functions.back(), step, device_.gpu());
     }
     functions_ = std::move(functions);
@@ -143,6 +143,10 @@ void LoadedRecipe::run(const Launch& launch) const {
         const Step& step = recipe_.steps[at];
         for (std::size_t each = 0; each < step.buffers.size(); ++each)
             buffers[each] = resolve(step.buffers[each], launch);
+        if (step.routine) {
+            step.routine(buffers, launch.stream());
+            continue;
+        }
         for (std::size_t each = 0; each < step.parameters.size(); ++each) {
             parameters[each + 1] = const_cast<u64*>(step.parameters[each].data());
         }
