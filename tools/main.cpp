@@ -9,6 +9,7 @@
 #include "bench.hpp"
 #include "bench_ops.hpp"
 #include "check/command.hpp"
+#include "check/onnx_cases.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
 #include "language_commands.hpp"
@@ -48,7 +49,7 @@ int main(int argc, char** argv) try {
     subject->add_option("workloads", timing.workloads, "Training steps, ONNX models, or the folders of language models")
         ->check(CLI::IsMember(tools::workload_names()) | CLI::ExistingDirectory |
                 CLI::Validator(
-                    [](const std::string& name) { return tools::is_onnx_path(name) ? "" : "it is no .onnx file"; },
+                    [](const std::string& name) { return check::is_onnx_path(name) ? "" : "it is no .onnx file"; },
                     "MODEL.onnx"));
     std::string inputs;
     bench->add_option("--inputs", inputs, "The tensors for an ONNX model, by name");
@@ -62,7 +63,7 @@ int main(int argc, char** argv) try {
     const CLI::Option* modes = bench->add_option("--modes", timing.modes, "How to run each step")
                                    ->delimiter(',')
                                    ->allow_extra_args(false)
-                                   ->check(CLI::IsMember({"eager", "compile"}));
+                                   ->check(CLI::IsMember({"eager", "compile", "trace"}));
     bench->add_option("--seconds", timing.seconds, "Time spent measuring each line, or each op")
         ->check(CLI::Range(0.0, 1e6));
     bench->add_option("--batch", timing.batch, "Another batch size")->check(CLI::Range(1, 1 << 30));
@@ -111,14 +112,14 @@ int main(int argc, char** argv) try {
 
     CLI11_PARSE(app, argc, argv);
     if (*run) return tools::run_model(file, inputs, outputs), 0;
-    if (*inspect && tools::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
+    if (*inspect && check::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
     if (*check) return check::run_command(testing);
     if (!*bench) return 0;
     const auto is_folder = [](const std::string& name) {
-        return std::ranges::count(tools::workload_names(), name) == 0 && !tools::is_onnx_path(name);
+        return std::ranges::count(tools::workload_names(), name) == 0 && !check::is_onnx_path(name);
     };
     if (std::ranges::any_of(timing.workloads, is_folder)) {
         for (const std::string& folder : timing.workloads)
@@ -126,12 +127,12 @@ int main(int argc, char** argv) try {
         return 0;
     }
     if (language->count_all() > 0) fail("--dtype, --quantize and the options of sampling are for language models");
-    if (std::ranges::any_of(timing.workloads, tools::is_onnx_path)) {
-        if (inputs.empty()) fail("a model needs --inputs");
-        if (!*modes) timing.modes = {"eager", "compile"};
+    if (std::ranges::any_of(timing.workloads, check::is_onnx_path)) {
+        if (!*modes) timing.modes = {"eager", "compile", "trace"};
         for (const std::string& model : timing.workloads) tools::time_model(model, inputs, timing);
         return 0;
     }
+    if (std::ranges::count(timing.modes, "trace") > 0) fail("the mode trace is for ONNX models");
     if (!*ops) return tools::run_benchmarks(timing);
     std::erase(timed_ops, "");
     tools::time_ops(timed_ops, timing.seconds, inputs_folder);

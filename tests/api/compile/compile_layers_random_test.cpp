@@ -100,7 +100,10 @@ Layer (*const makers[])(Stack&) = {
         });
     },
     [](Stack& s) { return resized(s, [](const Tensor& x) { return avg_pool2d(x, 3, {.stride = 2, .padding = 1}); }); },
-    [](Stack& s) { return resized(s, [](const Tensor& x) { return adaptive_avg_pool2d(x, {3, 2}); }); },
+    [](Stack& s) {
+        return resized(
+            s, [](const Tensor& x) { return adaptive_avg_pool2d(max_pool2d_with_indices(x, 1).values, {3, 2}); });
+    },
     [](Stack& s) -> Layer {
         return [w = s.weight(s.channels), b = s.weight(s.channels)](const Tensor& x) {
             return silu(group_norm(x, 3, {.weight = w, .bias = b}));
@@ -113,7 +116,9 @@ Layer (*const makers[])(Stack&) = {
         });
     },
     [](Stack& s) {
-        return on_sequence([w = s.dense(s.channels)](const Tensor& x) { return cumsum(softmax(linear(x, w), -1), 1); });
+        return on_sequence([w = s.dense(s.channels)](const Tensor& x) {
+            return cumsum(softmax(linear(x, w), -1), 1) + cumprod(sigmoid(x), 2);
+        });
     },
     [](Stack& s) -> Layer {
         return [w = s.weight({3, 3}, 100)](const Tensor& x) {
@@ -127,12 +132,14 @@ Layer (*const makers[])(Stack&) = {
     [](Stack& s) {
         return on_sequence([table = s.weight({13, s.channels}), words = randint(0, 13, s.length()),
                             keys = rand(s.length())](const Tensor& x) {
-            const Tensor order = argsort(keys).view({1, -1, 1}).expand(x.shape());
+            const Tensor order = sort(keys).indices.view({1, -1, 1}).expand(x.shape());
             const Tensor chosen = index_select(x, 1, topk(keys, 3).indices).mean(1, true);
             const Tensor bins = bucketize(cummax(keys, 0).values * keys, floats({0.2, 0.5}));
             const Tensor tops = scatter_reduce(zeros(3), 0, bins, keys, ScatterReduction::amax);
             const Tensor bag = embedding_bag(words.unsqueeze(0), table);
-            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops) + bag;
+            const Tensor bytes = words.to(DType::u8).unsqueeze(0), zero = bytes.slice(1, 0, 1);
+            const Tensor square(apply(*find_op("integer_matmul"), {bytes, bytes.t(), zero, zero})[0]);
+            return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops) + bag + square / 1e4;
         });
     },
 };
