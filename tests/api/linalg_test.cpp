@@ -1,7 +1,7 @@
 // What neither PyTorch's fixtures nor `tenon check` can show of linear algebra and signals: failures, results that are
 // not unique, and long transforms.
-#include <tenon/fft.hpp>
-#include <tenon/linalg.hpp>
+#include <tenon/ops/fft.hpp>
+#include <tenon/ops/linalg.hpp>
 #include <tenon/ops/signal.hpp>
 
 #include <numbers>

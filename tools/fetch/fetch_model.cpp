@@ -6,9 +6,9 @@
 #include <cstring>
 #include <filesystem>
 
+#include "../printable.hpp"
 #include "fetch.hpp"
 #include "http.hpp"
-#include "../printable.hpp"
 #include "text/json_file.hpp"
 
 namespace tenon::tools {

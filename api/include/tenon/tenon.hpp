@@ -22,10 +22,8 @@
 #include <tenon/distributed.hpp>
 #include <tenon/distributions.hpp>
 #include <tenon/dlpack.hpp>
-#include <tenon/fft.hpp>
 #include <tenon/io/checkpoint.hpp>
 #include <tenon/io/safetensors.hpp>
-#include <tenon/linalg.hpp>
 #include <tenon/models/gpt2.hpp>
 #include <tenon/models/resnet.hpp>
 #include <tenon/nn/activations.hpp>
@@ -39,6 +37,8 @@
 #include <tenon/nn/weight_norms.hpp>
 #include <tenon/onnx.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/fft.hpp>
+#include <tenon/ops/linalg.hpp>
 #include <tenon/optim/algorithms.hpp>
 #include <tenon/optim/clip.hpp>
 #include <tenon/optim/lbfgs.hpp>

@@ -1,7 +1,7 @@
 #include <tenon/autocast.hpp>
 #include <tenon/distributions.hpp>
-#include <tenon/linalg.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/linalg.hpp>
 
 #include <cmath>
 #include <numbers>

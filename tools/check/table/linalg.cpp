@@ -1,5 +1,5 @@
 // Linear algebra.
-#include <tenon/linalg.hpp>
+#include <tenon/ops/linalg.hpp>
 #include <tenon/plugin/element.hpp>
 
 #include <cmath>

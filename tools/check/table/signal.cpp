@@ -1,5 +1,5 @@
 // Fourier transforms, windows and spectrograms.
-#include <tenon/fft.hpp>
+#include <tenon/ops/fft.hpp>
 #include <tenon/ops/signal.hpp>
 
 #include "../table.hpp"

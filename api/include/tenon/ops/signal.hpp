@@ -1,4 +1,4 @@
-// Windows and spectrograms. A complex tensor has a last axis of size 2, as in <tenon/fft.hpp>.
+// Windows and spectrograms. A complex tensor has a last axis of size 2, as in <tenon/ops/fft.hpp>.
 #pragma once
 
 #include <tenon/ops/shape.hpp>

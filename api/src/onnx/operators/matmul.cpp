@@ -1,5 +1,5 @@
 // Matrix products.
-#include <tenon/linalg.hpp>
+#include <tenon/ops/linalg.hpp>
 
 #include "operators.hpp"
 

@@ -1,5 +1,5 @@
 // Fourier transforms and their windows. A signal's last axis has its real part, and perhaps its imaginary one.
-#include <tenon/fft.hpp>
+#include <tenon/ops/fft.hpp>
 
 #include <numbers>
 

@@ -1,8 +1,8 @@
 // What is built on the singular values: the pseudoinverse, the rank and least squares.
 #include <tenon/autocast.hpp>
 #include <tenon/autograd.hpp>
-#include <tenon/linalg.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/linalg.hpp>
 
 #include "matrices.hpp"
 

@@ -1,6 +1,6 @@
 // The norms of vectors and of matrices.
-#include <tenon/linalg.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/linalg.hpp>
 
 #include <cmath>
 #include <functional>

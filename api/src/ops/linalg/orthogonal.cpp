@@ -1,7 +1,7 @@
 // The factorisations with orthogonal factors: `qr`, `eigh` and `svd`.
 #include <tenon/autograd.hpp>
-#include <tenon/linalg.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/linalg.hpp>
 
 #include "matrices.hpp"
 #include "ops/composite.hpp"

@@ -1,7 +1,7 @@
 // Square systems, and what else comes of elimination: inverses, Cholesky factors and determinants.
 #include <tenon/autograd.hpp>
-#include <tenon/linalg.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/linalg.hpp>
 
 #include "matrices.hpp"
 #include "ops/composite.hpp"

@@ -1,5 +1,5 @@
-#include <tenon/fft.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/fft.hpp>
 #include <tenon/pointwise.hpp>
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // Windows, and the short-time Fourier transform with its inverse.
 #include <tenon/autograd.hpp>
-#include <tenon/fft.hpp>
 #include <tenon/ops.hpp>
+#include <tenon/ops/fft.hpp>
 #include <tenon/ops/signal.hpp>
 
 #include <numbers>

@@ -1,6 +1,6 @@
 #include <tenon/nn/recurrent.hpp>
 
-#include "initial_values.hpp"
+#include "nn/initial_values.hpp"
 
 namespace tenon::nn {
 namespace {

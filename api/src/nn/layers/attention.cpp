@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "initial_values.hpp"
+#include "nn/initial_values.hpp"
 
 namespace tenon::nn {
 namespace {

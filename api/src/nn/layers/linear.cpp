@@ -1,7 +1,7 @@
 #include <tenon/nn/linear.hpp>
 #include <tenon/ops/matmul.hpp>
 
-#include "initial_values.hpp"
+#include "nn/initial_values.hpp"
 
 namespace tenon::nn {
 

@@ -1,6 +1,6 @@
 #include <tenon/nn/convolution.hpp>
 
-#include "initial_values.hpp"
+#include "nn/initial_values.hpp"
 #include "ops/window.hpp"
 
 namespace tenon::nn {
