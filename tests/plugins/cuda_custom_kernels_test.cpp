@@ -1,5 +1,6 @@
 // cuda_custom against cpu_reference, at sizes that reach its vectorised, tiled and split paths.
 #include <tenon/core/settings.hpp>
+#include <tenon/ops/quantized.hpp>
 #include <tenon/pointwise.hpp>
 
 #include "cuda_custom/on_gpu.hpp"
@@ -168,6 +169,52 @@ TEST_P(CudaCustomKernels, ScansAndSortsLongLines) {
             });
         }
     }
+}
+
+TEST_P(CudaCustomKernels, SortKeepsTheSignsOfZerosInLinesOfManyTiles) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::f16}) {
+        const Tensor x = where(rand({2, 140'001}) < 0.01, not_a_number,
+                               whole({2, 140'001}, dtype, 900) * whole({140'001}, dtype, 1));
+        expect_matches({x.to(dtype)}, [](const Tensors& in) {
+            const ValuesAndIndices sorted = sort(in[0], 1, true);
+            return Tensors{sorted.values, sorted.indices, 1 / sorted.values < 0};
+        });
+    }
+}
+
+TEST_P(CudaCustomKernels, NonzeroSpansManyTiles) {
+    for (const Shape& shape : {Shape{301, 999}, Shape{7, 11, 1013}}) {
+        expect_matches({rand(shape) < 0.4},
+                       [](const Tensors& in) { return Tensors{nonzero(in[0]), nonzero(in[0].flatten().slice(0, 3))}; });
+    }
+}
+
+TEST_P(CudaCustomKernels, AddsRowsInSortedOrderWhereTheyOutgrowTheCache) {
+    const Tensor places = where(rand(40'003) < 0.3, 17, randint(0, 20'000, 40'003));
+    expect_matches({whole({20'000, 256}), places, whole({40'003, 256})},
+                   [](const Tensors& in) { return Tensors{index_add(in[0], 0, in[1], in[2])}; });
+}
+
+TEST_P(CudaCustomKernels, DecodesQuantisedWeights) {
+    for (const Quantization format : {Quantization::int8, Quantization::int4}) {
+        const QuantizedMatrix weight = quantize(randn({67, 1120}), format);
+        for (const std::int64_t rows : {1, 7}) {
+            const auto product = [&](const Tensors& in) {
+                const Device device = in[0].device();
+                return Tensors{quantized_linear(in[0], {weight.codes.to(device), weight.scales.to(device)})};
+            };
+            expect_matches({randn({rows, 1120})}, product, tolerance_of(DType::f32));
+        }
+    }
+}
+
+TEST_P(CudaCustomKernels, SoftmaxSplitsFewLongRows) {
+    const Tensor logits = randn({2, 100'000});
+    logits.select(0, 1).slice(0, 0, 60'000).fill_(-infinity);
+    const auto computation = [](const Tensors& in) {
+        return with_gradient(in[0], in[1], [](const Tensor& x) { return softmax(x, 1); });
+    };
+    expect_matches({logits, randn(logits.shape())}, computation, tolerance_of(DType::f32));
 }
 
 TEST_P(CudaCustomKernels, SoftmaxAndCrossEntropyTakeWideAndNarrowRows) {

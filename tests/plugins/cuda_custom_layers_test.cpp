@@ -70,9 +70,18 @@ struct ConvolutionCase {
 
 TEST_P(CudaCustomLayers, ConvolutionIsExactOnWholeNumbers) {
     const ConvolutionCase cases[] = {
-        {plain, {5, 16, 40, 41}, {24, 16, 3, 3}},           {tf32, {2, 40, 13, 9}, {72, 40, 3, 3}, 2},
-        {bfloats, {3, 64, 9, 10}, {48, 32, 3, 2}, 3, 2, 2}, {halves, {2, 11, 70}, {5, 11, 9}, 4, 3, 2},
-        {doubles, {1, 6, 5, 6, 7}, {9, 2, 3, 3, 3}, 2},     {tf32, {2, 12, 15, 15}, {12, 1, 7, 7}, 1, 3},
+        {plain, {5, 16, 40, 41}, {24, 16, 3, 3}},
+        {tf32, {2, 40, 13, 9}, {72, 40, 3, 3}, 2},
+        {bfloats, {3, 64, 9, 10}, {48, 32, 3, 2}, 3, 2, 2},
+        {halves, {2, 11, 70}, {5, 11, 9}, 4, 3, 2},
+        {doubles, {1, 6, 5, 6, 7}, {9, 2, 3, 3, 3}, 2},
+        {tf32, {2, 12, 15, 15}, {12, 1, 7, 7}, 1, 3},
+        // Depthwise.
+        {bfloats, {9, 144, 13, 11}, {144, 1, 3, 3}},
+        {halves, {3, 40, 21, 18}, {40, 1, 3, 3}, 2},
+        {plain, {2, 7, 19, 23}, {7, 1, 5, 2}, 3, 4, 2},
+        {doubles, {2, 6, 9, 30}, {6, 1, 1, 4}, 2, 0},
+        {bfloats, {4, 64, 301}, {64, 1, 31}, 1, 15},
     };
     for (const ConvolutionCase& each : cases) {
         const DType dtype = each.precision.dtype;
@@ -83,6 +92,42 @@ TEST_P(CudaCustomLayers, ConvolutionIsExactOnWholeNumbers) {
             {"convolution", "convolution_backward_data", "convolution_backward_weight"},
             {whole(each.image, dtype), whole(each.weight, dtype), whole(each.weight[0], dtype)},
             [&](const Tensors& in) { return convolve(in[0], in[1], in[2], options); }, each.precision.tolerance);
+    }
+}
+
+struct AttentionCase {
+    Precision precision;
+    /// Sequences, heads, queries, keys, and the sizes of a key and a value.
+    Shape sizes;
+    bool is_causal = false;
+    double dropout = 0;
+    /// A floating one gets a gradient.
+    std::optional<DType> mask;
+};
+
+TEST_P(CudaCustomLayers, AttentionTakesMasksAndDropoutAtAnyLength) {
+    const AttentionCase cases[] = {
+        {bfloats, {17, 8, 101, 113, 8, 16}, false, 0.25, DType::boolean},  // enough heads for the tall tiles
+        {halves, {1, 2, 197, 197, 64, 64}, true, 0.1},
+        {halves, {2, 1, 70, 150, 40, 24}, true, 0, DType::f32},
+        {bfloats, {2, 2, 4, 701, 128, 128}, false, 0, DType::boolean},  // split over the keys
+        {halves, {1, 1, 90, 33, 256, 256}, false, 0.5},
+    };
+    for (const AttentionCase& each : cases) {
+        const Shape& n = each.sizes;
+        const DType dtype = each.precision.dtype;
+        Tensors inputs{randn({n[0], n[1], n[2], n[4]}).to(dtype), randn({n[0], n[1], n[3], n[4]}).to(dtype),
+                       randn({n[0], n[1], n[3], n[5]}).to(dtype)};
+        if (each.mask == DType::f32) inputs.push_back(randn({n[1], n[2], n[3]}));
+        const Tensor allowed = rand({n[0], 1, n[2], n[3]}) > 0.3;
+        allowed.select(2, 1).zero_();
+        const auto attend = [&](const Tensors& in) {
+            manual_seed(5);
+            const Tensor mask = in.size() > 3 ? in[3] : each.mask ? allowed.to(in[0].device()) : Tensor();
+            return scaled_dot_product_attention(
+                in[0], in[1], in[2], {.attn_mask = mask, .dropout_p = each.dropout, .is_causal = each.is_causal});
+        };
+        expect_layer({"attention", "attention_backward"}, inputs, attend, 4 * each.precision.tolerance);
     }
 }
 

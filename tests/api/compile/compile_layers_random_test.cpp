@@ -1,6 +1,7 @@
 // Random stacks of layers at odd sizes, with their gradients: compiled equals eager, call after call, in poisoned
 // memory.
 #include <tenon/core/observer.hpp>
+#include <tenon/ops/quantized.hpp>
 
 #include <random>
 #include <set>
@@ -140,6 +141,13 @@ Layer (*const makers[])(Stack&) = {
             const Tensor bytes = words.to(DType::u8).unsqueeze(0), zero = bytes.slice(1, 0, 1);
             const Tensor square(apply(*find_op("integer_matmul"), {bytes, bytes.t(), zero, zero})[0]);
             return scatter(x, 1, order, tanh(x)) * embedding(words, table) + chosen * mean(tops) + bag + square / 1e4;
+        });
+    },
+    [](Stack& s) {
+        return on_sequence([weight = quantize(randn({s.channels, s.channels}) / 8, Quantization::int8),
+                            is_chosen = arange(s.length()) % 3 == 0](const Tensor& x) {
+            const Tensor chosen = index_select(x, 1, nonzero(is_chosen).flatten()).mean(1, true);
+            return x * quantized_linear(chosen, weight);
         });
     },
 };

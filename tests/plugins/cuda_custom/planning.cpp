@@ -321,6 +321,13 @@ TEST(CudaCustomPlanning, OpsAlongAnAxisCompile) {
     }
 }
 
+TEST(CudaCustomPlanning, LongSortsAndNonzeroCompile) {
+    const TensorInfo line = dense(DType::f32, {200'000});
+    const std::vector<SampleAttribute> attributes{{"axis", {0}}, {"descending", {0}}};
+    EXPECT_EQ(expect_compiles({"sort", {line}, {line, dense(DType::i64, {200'000})}, attributes}), 12);
+    expect_compiles({"nonzero", {dense(DType::boolean, {90, 1000})}, {dense(DType::i64, {50, 2})}, {}});
+}
+
 TEST(CudaCustomPlanning, SoftmaxAndCrossEntropyCompile) {
     const std::vector<SampleAttribute> attributes{
         {"axis", {1}}, {"log", {1}}, {"ignore_index", {-100}}, {"reduction", {}, "mean"}};
