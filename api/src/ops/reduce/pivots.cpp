@@ -1,9 +1,12 @@
 #include "pivots.hpp"
 
+#include <tenon/plugin/abi.h>
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
 #include <limits>
+
+#include "ops/core_ops.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -56,6 +59,25 @@ Tensor pivoted_mean(const Tensor& x, const Axes& axes) {
 Tensor deviations(const Tensor& x, const Axes& axes) {
     const Tensor distances = x - pivots_of(x, axes);
     return distances - mean(distances, axes, true);
+}
+
+Tensor variance_in_one_op(const Tensor& x, const Axes& axes, double divisor) {
+    const Tensor pivots = pivots_of(x, axes), result = empty_like(pivots);
+    Shape program;
+    const auto add = [&](int opcode, std::int64_t a, std::int64_t b = 0) {
+        program.append(Shape(opcode, static_cast<int>(pivots.dtype()), a, b, 0));
+        return std::ssize(program) / TENON_INSTRUCTION_WORDS - 1;
+    };
+    for (int input = 0; input < 4; ++input) add(TENON_OP_INPUT, input);
+    const std::int64_t distance = add(TENON_OP_SUB, 0, 1);
+    const std::int64_t deviation =
+        add(TENON_OP_SUB, distance, add(TENON_OP_DIV, add(TENON_OP_REDUCE_SUM, distance), 2));
+    const std::int64_t variance =
+        add(TENON_OP_DIV, add(TENON_OP_REDUCE_SUM, add(TENON_OP_MUL, deviation, deviation)), 3);
+    apply(base::map_reduce_op, {x, pivots, Array::immediate(x.numel() / pivots.numel()), Array::immediate(divisor)},
+          {{"program", program}, {"results", variance}, {"shape", x.shape()}, {"axes", axes}, {"reduced", 1}},
+          {result});
+    return result;
 }
 
 }  // namespace tenon::internal

@@ -12,4 +12,7 @@ Tensor pivoted_mean(const Tensor& x, const Axes& axes);
 /// `x`, which has the wide type, less its mean over `axes`. It can be differentiated.
 Tensor deviations(const Tensor& x, const Axes& axes);
 
+/// The sum of the squared `deviations` over `divisor`, with the axes kept and no gradient. x must have elements.
+Tensor variance_in_one_op(const Tensor& x, const Axes& axes, double divisor);
+
 }  // namespace tenon::internal

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "array/recorder.hpp"
 #include "pivots.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
@@ -114,9 +115,16 @@ Tensor power_norm(const Tensor& input, double p, const Axes& axes, bool keepdim)
 Tensor wide_variance(const char* name, const Tensor& input, const Axes& dims, const VarianceOptions& options) {
     internal::require_floating(name, input);
     const Reducing reducing(name, input, dims, options.keepdim);
-    const Tensor squares = pow(internal::deviations(widened(input), reducing.axes()), 2);
-    return sum(squares, dims, options.keepdim) /
-           std::max(static_cast<double>(reducing.count()) - options.correction, 0.0);
+    const double divisor = std::max(static_cast<double>(reducing.count()) - options.correction, 0.0);
+    // A graph wants the parts, which it fuses with their neighbours.
+    if (internal::Recorder::active() != nullptr || input.numel() == 0 || reducing.axes().empty())
+        return sum(pow(internal::deviations(widened(input), reducing.axes()), 2), dims, options.keepdim) / divisor;
+    return record(reducing.squeezed(internal::variance_in_one_op(input, reducing.axes(), divisor)),
+                  {.name = name, .inputs = {input}, .saved = {input}},
+                  [reducing, divisor](const Saved& saved, const Tensor& grad) {
+                      const Tensor deviations = internal::deviations(widened(saved[0]), reducing.axes());
+                      return Grads{deviations * 2 * (reducing.unsqueezed(grad) / divisor)};
+                  });
 }
 
 }  // namespace
