@@ -32,7 +32,7 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
                       .dtypes = planner.dtypes,
                       .priority = 100,
                       .prepare = prepare<plan>,
-                      .knows_minor = planner.plan == plan_quantized_linear ? 1 : 0};
+                      .knows_minor = planner.knows_minor};
         if (planner.plan == plan_matmul) {
             Kernel special = kernel;
             special.variant = "thin_or_tensor_cores";

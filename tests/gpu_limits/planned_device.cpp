@@ -72,7 +72,11 @@ TENON_PLUGIN("planned", "1", plugin) {
     kind.open = [](int) -> std::unique_ptr<Device> { return std::make_unique<EmptyDevice>(); };
     plugin.add(kind);
     for (const Planner& planner : planners) {
-        Kernel kernel{.op = planner.op, .device_kind = "planned", .dtypes = planner.dtypes, .prepare = prepare<plan>};
+        Kernel kernel{.op = planner.op,
+                      .device_kind = "planned",
+                      .dtypes = planner.dtypes,
+                      .prepare = prepare<plan>,
+                      .knows_minor = planner.knows_minor};
         plugin.add(kernel);
         if (planner.plan != plan_matmul) continue;
         // `plan_matmul` would hide a special kernel that is too large, by turning to the general one.

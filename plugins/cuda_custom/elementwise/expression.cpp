@@ -80,6 +80,11 @@ std::string operation(const Instruction& step, const ProgramNames& names) {
         case TENON_OP_LE: return a + " <= " + b;
         case TENON_OP_AND: return a + " && " + b;
         case TENON_OP_OR: return a + " || " + b;
+        case TENON_OP_BIT_AND: return a + " & " + b;
+        case TENON_OP_BIT_OR: return a + " | " + b;
+        case TENON_OP_BIT_XOR: return a + " ^ " + b;
+        case TENON_OP_SHIFT_LEFT: return call("shift_left");
+        case TENON_OP_SHIFT_RIGHT: return call("shift_right");
         case TENON_OP_SELECT: return a + " ? " + b + " : " + value_name(step.c);
         default:
             throw std::invalid_argument("opcode " + std::to_string(step.opcode) + " does not take " +

@@ -1,4 +1,4 @@
-// `gather`, `scatter`, `scatter_add` and `gather_add`.
+// Gathers, scatters and `searchsorted`.
 #include <utility>
 
 #include "elementwise/map.hpp"
@@ -38,7 +38,7 @@ Loop in_order_of(Loop loop, const TensorInfo& tensor) {
     return loop.coalesced();
 }
 
-void add_atomic_scatter(Recipe& recipe, const Problem& problem) {
+void add_atomic_scatter(Recipe& recipe, const Problem& problem, const Gpu& gpu) {
     const TensorInfo indices = problem.input(1);
     const TensorInfo output = problem.output(0);
     Loop loop{indices.shape, {indices.strides, problem.input(2).strides, output.strides}};
@@ -46,10 +46,18 @@ void add_atomic_scatter(Recipe& recipe, const Problem& problem) {
     loop = in_order_of(loop, output);
 
     const Addressing addressing(needs_wide_index(problem.operands()), loop.rank());
-    const char* element = is_floating(output.dtype) ? name_of(output.dtype) : bits_type(output.dtype);
-    recipe.launch(addressing.source("scatter_atomic.cu").type("Element", element), "scatter_atomic",
-                  blocks_for(loop.count()), {error_record, operand(1), operand(2), operand(3)}, indexing_of(problem),
-                  strides, addressing.nest(loop));
+    const bool adds = problem.op() == "scatter_add";
+    Source source = addressing.source("scatter_atomic.cu");
+    source.type("Element", adds && !is_floating(output.dtype) ? bits_type(output.dtype) : name_of(output.dtype));
+    source.constant("kind", adds                              ? "Reduction::sum"
+                            : problem.integer("largest") != 0 ? "Reduction::max"
+                                                              : "Reduction::min");
+    const bool has_bins = adds && output.extent() <= most_bins && loop.count() >= 2 * gpu.threads();
+    Step& step = recipe.launch(source, has_bins ? "scatter_into_bins" : "scatter_atomic",
+                               has_bins ? 4 * gpu.multiprocessors : blocks_for(loop.count()),
+                               {error_record, operand(1), operand(2), operand(3)}, indexing_of(problem), strides,
+                               addressing.nest(loop));
+    if (has_bins) step.parameters.push_back(words_of(Range{0, static_cast<u64>(output.extent())}));
 }
 
 /// Adds a sort of `indices`, which are operand 1, and returns where their order is, in row-major layout.
@@ -180,8 +188,31 @@ std::optional<Recipe> plan_scatter(const Problem& problem, const Gpu& gpu) {
     if (!adds || (problem.requires_determinism() && is_floating(problem.output(0).dtype))) {
         add_sorted_scatter(recipe, problem, adds);
     } else if (!add_row_sums(recipe, problem, gpu)) {
-        add_atomic_scatter(recipe, problem);
+        add_atomic_scatter(recipe, problem, gpu);
     }
+    return recipe;
+}
+
+std::optional<Recipe> plan_scatter_extreme(const Problem& problem, const Gpu& gpu) {
+    Recipe recipe = starting_from_base(problem);
+    add_atomic_scatter(recipe, problem, gpu);
+    return recipe;
+}
+
+std::optional<Recipe> plan_search(const Problem& problem, const Gpu&) {
+    const std::vector<TensorInfo> tensors = problem.operands();
+    const TensorInfo &sorted = tensors[0], &places = tensors[2];
+    Loop loop{places.shape, {sorted.strides, tensors[1].strides, places.strides}};
+    const AxisStrides strides = take_strides(loop, places.rank() - 1, {0});
+    loop = loop.coalesced();
+
+    const Addressing addressing(needs_wide_index(tensors), loop.rank());
+    Source source =
+        addressing.source("search.cu").type("Element", sorted.dtype).type("Value", compute_type(sorted.dtype));
+    Recipe recipe;
+    recipe.launch(source.flag("is_right", problem.integer("right") != 0), "search", blocks_for(loop.count()),
+                  first_operands(3), Indexing{.count = static_cast<u64>(loop.count()), .size = sorted.shape.back()},
+                  strides, addressing.nest(loop));
     return recipe;
 }
 

@@ -6,6 +6,13 @@
 namespace tenon::cuda_custom {
 namespace {
 
+/// Jacobi's many rotations would lose more digits in f32 than LAPACK's methods do.
+DType working_type(const Problem& problem) {
+    const TensorInfo a = problem.input(0);
+    const bool rotates = problem.op() == "svd" || (problem.op() == "eigh" && a.shape.back() <= largest_batched_jacobi);
+    return rotates ? DType::f64 : a.dtype;
+}
+
 class MatrixPlanner {
 public:
     MatrixPlanner(const Problem& problem, Recipe& recipe, Solver& solver)
@@ -14,7 +21,7 @@ public:
           solver_(solver),
           input_(problem.input(0)),
           addressing_(true, input_.rank()),
-          source_(addressing_.source("matrices.cu").type("Element", input_.dtype)),
+          source_(addressing_.source("matrices.cu").type("Element", input_.dtype).type("Work", working_type(problem))),
           rows_(input_.shape[input_.rank() - 2]),
           columns_(input_.shape.back()),
           least_(std::min(rows_, columns_)),
@@ -50,7 +57,7 @@ public:
         const Staged a = stage(0, {.part = Part::lower});
         infos_ = output(1);
         solver_.cholesky(a, infos_);
-        recipe_.launch(source_, "check_pivots", blocks_for(count_), buffers(a.elements, {}), move_of(a, {}));
+        recipe_.launch(source_, "check_pivots", blocks_for(count_), buffers({}, a), move_of(a, {}));
         unstage(0, a, {.part = Part::lower});
     }
 
@@ -96,12 +103,12 @@ private:
     bool has_vectors() const { return problem_.text("vectors") != "none"; }
     Binding output(int at) const { return operand(problem_.input_count() + at); }
 
-    std::vector<Binding> buffers(Binding source, Binding target, Binding addresses = {}) const {
-        return {source, target, magnitudes_, infos_, signs_, addresses};
+    std::vector<Binding> buffers(Binding tensor, const Staged& staged) const {
+        return {tensor, staged.elements, magnitudes_, infos_, signs_, staged.addresses};
     }
 
     Staged reserve(i64 rows, i64 columns) {
-        return {count_, rows, columns, recipe_.reserve(count_ * rows * columns * size_of(input_.dtype)),
+        return {count_, rows, columns, recipe_.reserve(count_ * rows * columns * size_of(working_type(problem_))),
                 recipe_.reserve(count_ * sizeof(u64))};
     }
 
@@ -122,8 +129,7 @@ private:
         move.columns = make_divisor(tensor.shape.back());
         move.source = {static_cast<u64>(tensor.strides[rank - 2]), static_cast<u64>(tensor.strides[rank - 1])};
         const Loop batch = Loop{tensor.shape, {tensor.strides}}.without({rank - 2, rank - 1}).coalesced();
-        recipe_.launch(source_, entry, blocks, buffers(operand(input), staged.elements, staged.addresses), move,
-                       addressing_.nest(batch));
+        recipe_.launch(source_, entry, blocks, buffers(operand(input), staged), move, addressing_.nest(batch));
     }
 
     void measure(Part part) {
@@ -146,12 +152,12 @@ private:
         move.columns = make_divisor(tensor.shape.back());
         move.rows = make_divisor(tensor.numel() / count_ / tensor.shape.back());
         if (move.source.row == 0) move.source = {1, static_cast<u64>(staged.rows)};
-        recipe_.launch(source_, "unstage", blocks_for(tensor.numel()), buffers(staged.elements, output(at)), move);
+        recipe_.launch(source_, "unstage", blocks_for(tensor.numel()), buffers(output(at), staged), move);
     }
 
     void find_signs(const char* entry, const Staged& staged) {
         signs_ = reserve(least_, 1).elements;
-        recipe_.launch(source_, entry, blocks_for(count_ * least_), buffers(staged.elements, {}), move_of(staged, {}));
+        recipe_.launch(source_, entry, blocks_for(count_ * least_), buffers({}, staged), move_of(staged, {}));
     }
 
     const Problem& problem_;
@@ -178,7 +184,7 @@ std::optional<Recipe> plan_matrices(const Problem& problem, const Gpu&) {
             return std::nullopt;
     }
     Recipe recipe;
-    const std::unique_ptr<Solver> solver = Solver::adding_to(recipe, problem.input(0).dtype);
+    const std::unique_ptr<Solver> solver = Solver::adding_to(recipe, working_type(problem));
     if (!solver || problem.input(0).numel() > INT32_MAX) return std::nullopt;
     MatrixPlanner planner(problem, recipe, *solver);
     const std::string_view op = problem.op();

@@ -3,16 +3,17 @@
 #include "matrix_parameters.hpp"
 #include "teams.cuh"
 
+/// Operands hold `Element`, and staged matrices `Work`.
 struct Buffers {
-    const Element* source;
-    Element* target;
+    Element* operand;
+    Work* staged;
     /// Each of these may be null. A power of two near each matrix's largest element, or NaN if that is not finite.
     f64* magnitudes;
     i32* infos;
     /// [matrix][vector]
-    Element* signs;
+    Work* signs;
     /// Where each staged matrix begins, for routines that take a batch.
-    Element** addresses;
+    Work** addresses;
 };
 
 inline bool counts(u64 row, u64 column, Part part) {
@@ -25,7 +26,7 @@ inline f64 not_a_number() {
 
 /// A block has one matrix.
 KERNEL measure(CONSTANT Buffers buffers, CONSTANT MatrixMove move, CONSTANT Nest<1> batch) {
-    const Element* matrix = buffers.source + batch.locate(blockIdx.x).of[0];
+    const Element* matrix = buffers.operand + batch.locate(blockIdx.x).of[0];
     f64 largest = 0;
 #pragma unroll 4
     for (u64 at = threadIdx.x; at < move.rows.value * move.columns.value; at += block_size) {
@@ -47,12 +48,12 @@ KERNEL stage(CONSTANT Buffers buffers, CONSTANT MatrixMove move, CONSTANT Nest<1
     const u64 row = take_remainder(matrix, move.rows), column = take_remainder(matrix, move.columns);
     if (matrix >= move.count) return;
     const f64 magnitude = buffers.magnitudes != nullptr ? buffers.magnitudes[matrix] : 1;
-    const f64 value = buffers.source[batch.locate(matrix).of[0] + row * move.source.row + column * move.source.column];
-    Element* staged = buffers.target + matrix * move.pitch;
-    staged[column * move.rows.value + row] = magnitude != magnitude ? Element(row == column)
+    const f64 value = buffers.operand[batch.locate(matrix).of[0] + row * move.source.row + column * move.source.column];
+    Work* staged = buffers.staged + matrix * move.pitch;
+    staged[column * move.rows.value + row] = magnitude != magnitude ? Work(row == column)
                                              : !counts(row, column, move.part)
-                                                 ? Element(0)
-                                                 : Element(move.scales != 0 ? value / magnitude : value);
+                                                 ? Work(0)
+                                                 : Work(move.scales != 0 ? value / magnitude : value);
     if (row == 0 && column == 0) buffers.addresses[matrix] = staged;
 }
 
@@ -61,28 +62,28 @@ KERNEL unstage(CONSTANT Buffers buffers, CONSTANT MatrixMove move) {
     const u64 column = take_remainder(matrix, move.columns), row = take_remainder(matrix, move.rows);
     if (matrix >= move.count) return;
     const f64 magnitude = buffers.magnitudes != nullptr ? buffers.magnitudes[matrix] : 1;
-    f64 value = buffers.source[matrix * move.pitch + row * move.source.row + column * move.source.column];
+    f64 value = buffers.staged[matrix * move.pitch + row * move.source.row + column * move.source.column];
     const u64 vector = move.signed_by == SignedBy::row ? row : column;
     if (move.signed_by != SignedBy::none && vector < move.signs) value *= buffers.signs[matrix * move.signs + vector];
     if (move.scales != 0) value *= magnitude;
     const bool has_failed = magnitude != magnitude || (buffers.infos != nullptr && buffers.infos[matrix] != 0);
-    buffers.target[thread_position()] = Element(has_failed                       ? not_a_number()
-                                                : counts(row, column, move.part) ? value
-                                                                                 : 0);
+    buffers.operand[thread_position()] = Element(has_failed                       ? not_a_number()
+                                                 : counts(row, column, move.part) ? value
+                                                                                  : 0);
 }
 
 KERNEL diagonal_signs(CONSTANT Buffers buffers, CONSTANT MatrixMove move) {
     const u64 matrix = thread_position() / move.signs, at = thread_position() % move.signs;
     if (matrix < move.count)
         buffers.signs[thread_position()] =
-            buffers.source[matrix * move.pitch + at * (move.rows.value + 1)] < 0 ? -1 : 1;
+            buffers.staged[matrix * move.pitch + at * (move.rows.value + 1)] < 0 ? -1 : 1;
 }
 
 /// A thread has one staged column.
 KERNEL vector_signs(CONSTANT Buffers buffers, CONSTANT MatrixMove move) {
     const u64 matrix = thread_position() / move.signs, column = thread_position() % move.signs;
     if (matrix >= move.count) return;
-    const Element* vector = buffers.source + matrix * move.pitch + column * move.rows.value;
+    const Work* vector = buffers.staged + matrix * move.pitch + column * move.rows.value;
     f64 largest = 0;
 #pragma unroll 4
     for (u64 row = 0; row < move.rows.value; ++row) largest = fmax(largest, fabs(f64(vector[row])));
@@ -98,14 +99,14 @@ KERNEL check_pivots(CONSTANT Buffers buffers, CONSTANT MatrixMove move) {
     i32 info = buffers.infos[matrix];
 #pragma unroll 4
     for (i32 step = info > 0 ? info - 1 : i32(move.rows.value); step > 0; --step) {
-        const Element pivot = buffers.source[matrix * move.pitch + (step - 1) * (move.rows.value + 1)];
+        const Work pivot = buffers.staged[matrix * move.pitch + (step - 1) * (move.rows.value + 1)];
         if (!(pivot > 0 && pivot < infinity())) info = step;
     }
     buffers.infos[matrix] = info;
 }
 
 struct DeterminantBuffers {
-    const Element* factors;
+    const Work* factors;
     const i32* swaps;
     const f64* magnitudes;
     Element* determinant;

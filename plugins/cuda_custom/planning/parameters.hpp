@@ -114,6 +114,9 @@ struct Indexing {
     u64 wraps;
 };
 
+/// The largest output that a block of `scatter_add` sums in shared memory.
+constexpr int most_bins = 2048;
+
 /// Rows of `packs` that are added to those at `targets`, from those of a table at `sources`.
 struct RowSums {
     Divisor packs;

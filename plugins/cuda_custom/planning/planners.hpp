@@ -11,32 +11,40 @@ using PlanFunction = std::optional<Recipe>(const Problem& problem, const Gpu& gp
 PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, plan_scatter, plan_scan, plan_sort,
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
     plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate,
-    plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward, plan_quantized_linear;
+    plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward, plan_quantized_linear,
+    plan_scatter_extreme, plan_search;
 
 struct Planner {
     const char* op;
     std::uint32_t dtypes;
     PlanFunction* plan;
+    /// The minor version of the ABI whose dtypes and opcodes it takes.
+    int knows_minor = 0;
 };
 
 inline constexpr std::uint32_t number_dtypes = all_dtypes & ~dtype_mask({DType::boolean});
+inline constexpr std::uint32_t computed_dtypes = dtype_mask({DType::f32, DType::f64, DType::i32, DType::i64});
 inline constexpr std::uint32_t half_dtypes = dtype_mask({DType::bf16, DType::f16});
 
 inline constexpr Planner planners[] = {
-    {"map", all_dtypes, plan_map},
+    {"map", all_dtypes, plan_map, 1},
     {"map_each", all_dtypes, plan_map_each},
     {"map_reduce", all_dtypes, plan_map_reduce},
     {"region", all_dtypes, plan_region},
     {"reduce", all_dtypes, plan_reduce},
     {"matmul", number_dtypes, plan_matmul},
     {"matmul_bias", floating_dtypes, plan_matmul},
-    {"quantized_linear", half_dtypes | dtype_mask({DType::f32}), plan_quantized_linear},
-    {"gather", all_dtypes, plan_gather},
-    {"scatter_add", dtype_mask({DType::f32, DType::f64, DType::i32, DType::i64}), plan_scatter},
-    {"scatter", all_dtypes, plan_scatter},
+    {"quantized_linear", half_dtypes | dtype_mask({DType::f32}), plan_quantized_linear, 1},
+    {"gather", all_dtypes, plan_gather, 1},
+    {"scatter_add", computed_dtypes, plan_scatter},
+    {"scatter_extreme", computed_dtypes, plan_scatter_extreme},
+    {"searchsorted", all_dtypes, plan_search},
+    {"scatter", all_dtypes, plan_scatter, 1},
     {"gather_add", dtype_mask({DType::f32}), plan_gather_add},
     {"nonzero", all_dtypes, plan_nonzero},
     {"scan", floating_dtypes | dtype_mask({DType::i64}), plan_scan},
+    {"running_product", computed_dtypes, plan_scan},
+    {"running_extreme", computed_dtypes, plan_scan},
     {"sort", all_dtypes, plan_sort},
     {"softmax", floating_dtypes, plan_softmax},
     {"softmax_backward", floating_dtypes, plan_softmax},

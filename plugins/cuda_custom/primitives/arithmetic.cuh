@@ -36,6 +36,16 @@ T maximum(T a, T b) {
     return a > b || a != a ? a : b;
 }
 
+template <class T>
+T shift_left(T a, T count) {
+    return Wrapping<T>(count) < 8 * sizeof(T) ? T(Wrapping<T>(a) << count) : 0;
+}
+
+template <class T>
+T shift_right(T a, T count) {
+    return a >> (Wrapping<T>(count) < 8 * sizeof(T) ? count : 8 * sizeof(T) - 1);
+}
+
 /// Within 2 ulp, in one instruction.
 inline f32 quick_exp2(f32 power) {
     f32 result;

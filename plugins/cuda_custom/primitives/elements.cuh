@@ -22,6 +22,8 @@ inline void await_earlier_kernels() {
 #endif
 }
 
+using i8 = signed char;
+using i16 = short;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using f32 = float;
@@ -115,8 +117,8 @@ To convert(From value) {
         return to_bf16(f32(value));
     } else if constexpr (is_same<To, f16>) {
         return to_f16(f32(value));
-    } else if constexpr (is_same<To, u8> && is_real<From>) {
-        return u8(i32(value));
+    } else if constexpr (sizeof(To) < 4 && !is_same<To, bool> && is_real<From>) {
+        return To(i32(value));
     } else {
         return To(value);
     }

@@ -12,15 +12,23 @@ std::optional<Recipe> plan_scan(const Problem& problem, const Gpu& gpu) {
                                      .along = scan_width,
                                      .element_size = static_cast<int>(size_of(tensors[0].dtype)),
                                      .may_split = true},
-                                    gpu);
+                                    // Each chunk adds up the totals before it, so there should be few.
+                                    {.multiprocessors = gpu.multiprocessors, .threads_per_multiprocessor = 512});
     const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
     Source source = addressing.source("scan.cu").type("Element", tensors[0].dtype);
+    const bool finds_extreme = problem.op() == "running_extreme";
+    const char* kind = !finds_extreme                    ? problem.op() == "scan" ? "sum" : "prod"
+                       : problem.integer("largest") != 0 ? "argmax"
+                                                         : "argmin";
+    source.constant("kind", std::string("Reduction::") + kind).constant("operand_count", std::ssize(tensors));
     source.flag("is_packed", layout.is_packed(tensors, scan_width));
 
     Recipe recipe;
-    const Binding totals = lines.splits > 1 ? recipe.reserve(lines.splits * lines.count * sizeof(double)) : Binding{};
+    const Binding totals =
+        lines.splits > 1 ? recipe.reserve(lines.splits * lines.count * 2 * sizeof(double)) : Binding{};
     const auto launch = [&](const char* entry) {
-        recipe.launch(source, entry, blocks_for(lines), {operand(0), operand(1), totals}, lines, layout.strides,
+        recipe.launch(source, entry, blocks_for(lines),
+                      {operand(0), operand(1), finds_extreme ? operand(2) : Binding{}, totals}, lines, layout.strides,
                       addressing.nest(layout.starts));
     };
     if (lines.splits > 1) launch("scan_totals");

@@ -153,6 +153,8 @@ std::optional<Recipe> plan_softmax(const Problem& problem, const Gpu& gpu) {
     const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
     Source source = addressing.source("softmax.cu").type("Element", tensors[0].dtype);
     source.constant("width", width).constant("batch", is_held ? rounds : 4).flag("is_log", problem.integer("log") != 0);
+    const bool is_dense = layout.strides.of[1] == 1 && layout.starts.strides[1] == Dims{layout.length};
+    source.flag("stages_lines", is_held && is_dense && width == 1 && lines.team_size < 8);
     Recipe recipe;
     std::vector<Binding> buffers = first_operands(tensors.size());
     buffers.push_back(lines.splits > 1 ? recipe.reserve(lines.splits * lines.count * 2 * sizeof(double)) : Binding{});

@@ -70,11 +70,28 @@ KERNEL held_softmax(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Axi
     }
     sum = sum_team(sum, lines);
     const Wide correction = is_log ? log(sum) : 1 / sum;
+    // A thread's elements of a very short line would fill no sector, so a block writes its lines together.
+    __shared__ Elements staged[stages_lines ? batch * block_size : 1];
+    const Index first_line = Index(blockIdx.x) * (block_size / lines.team_size);
 #pragma unroll
     for (int at = 0; at < batch; ++at) {
-        const auto y = [&](int lane) { return is_log ? held[at][lane] - correction : held[at][lane] * correction; };
-        if (seat.has_line && place(at) < seat.end)
-            store(buffers.y + start.of[1] + place(at) * Index(strides.of[1]), make_pack<Element, width>(y));
+        const auto y = make_pack<Element, width>(
+            [&](int lane) { return is_log ? held[at][lane] - correction : held[at][lane] * correction; });
+        if (!seat.has_line || place(at) >= seat.end) continue;
+        if constexpr (stages_lines) {
+            staged[(seat.line - first_line) * seat.end + place(at)] = y;
+        } else {
+            store(buffers.y + start.of[1] + place(at) * Index(strides.of[1]), y);
+        }
+    }
+    if constexpr (stages_lines) {
+        __syncthreads();
+        const Index count = min(Index(lines.count) - first_line, Index(block_size / lines.team_size)) * seat.end;
+#pragma unroll
+        for (Index at = 0; at < batch * block_size; at += block_size) {
+            if (at + threadIdx.x < count)
+                store(buffers.y + first_line * seat.end + at + threadIdx.x, staged[at + threadIdx.x]);
+        }
     }
 }
 

@@ -145,7 +145,7 @@ Layer (*const makers[])(Stack&) = {
     },
     [](Stack& s) {
         return on_sequence([weight = quantize(randn({s.channels, s.channels}) / 8, Quantization::int8),
-                            is_chosen = arange(s.length()) % 3 == 0](const Tensor& x) {
+                            is_chosen = remainder(arange(s.length()), 3) == 0](const Tensor& x) {
             const Tensor chosen = index_select(x, 1, nonzero(is_chosen).flatten()).mean(1, true);
             return x * quantized_linear(chosen, weight);
         });
