@@ -1,4 +1,5 @@
 // Gathers, scatters and `searchsorted`.
+#include <bit>
 #include <utility>
 
 #include "elementwise/map.hpp"
@@ -211,7 +212,10 @@ std::optional<Recipe> plan_search(const Problem& problem, const Gpu&) {
         addressing.source("search.cu").type("Element", sorted.dtype).type("Value", compute_type(sorted.dtype));
     Recipe recipe;
     recipe.launch(source.flag("is_right", problem.integer("right") != 0), "search", blocks_for(loop.count()),
-                  first_operands(3), Indexing{.count = static_cast<u64>(loop.count()), .size = sorted.shape.back()},
+                  first_operands(3),
+                  Indexing{.count = static_cast<u64>(loop.count()),
+                           .length = std::bit_floor<u64>(sorted.shape.back()),
+                           .size = sorted.shape.back()},
                   strides, addressing.nest(loop));
     return recipe;
 }
