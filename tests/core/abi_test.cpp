@@ -253,6 +253,12 @@ Tensor train(const char* backend, bool compiles) {
     return cat(results).to("cpu");
 }
 
+TEST_F(FrozenPlugin, LeavesAStridedMapThatItDeclinesToTheHost) {
+    const BackendScope frozen("frozen");
+    const Tensor odd = tensor({1.0, 2.0, 3.0, 4.0, 5.0}).to(DType::f16).slice(0, 0, 5, 2);
+    log_of([&] { EXPECT_CLOSE((odd + odd).to(DType::f32), {2, 6, 10}); });
+}
+
 TEST_F(FrozenPlugin, TrainsAModelEagerAndCompiled) {
     const Tensor expected = train("cpu_reference", false);
     for (const bool compiles : {false, true}) {

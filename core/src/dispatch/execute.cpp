@@ -39,10 +39,22 @@ void run_kernel(const Op& op, const Plan& plan, const Call& call, const Array& w
     observer->run(op, call, prepared.kernel().info, launch);
 }
 
+/// `transfer` closes gaps with a `map`, which a device that has declined one may decline as well.
+Array with_gaps_on_host(const Array& array) {
+    if (array.device().is_cpu()) return array;
+    Array result = Array::empty(array.layout_ptr(), Device::cpu());
+    array.storage()->read(array.offset(), result.own_address(), array.layout().extent_bytes());
+    return result;
+}
+
 void run_on_host(const Op& op, const Call& call) {
     std::vector<Array> inputs;
     for (const ArrayRef input : call.inputs) {
-        inputs.push_back(!input ? Array() : input->is_immediate() ? *input : transfer(*input, Device::cpu()));
+        if (!input || input->is_immediate()) {
+            inputs.push_back(input ? *input : Array());
+        } else {
+            inputs.push_back(&op == &base::map_op ? with_gaps_on_host(*input) : transfer(*input, Device::cpu()));
+        }
     }
     std::vector<Array> outputs;
     for (const ArrayRef output : call.outputs) {
