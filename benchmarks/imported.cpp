@@ -122,7 +122,8 @@ int main(int argc, char** argv) try {
                                : Tensors{randn({batch, 3, side, side})};
     Int depth = 0;
     for (const auto& [name, weight] : imported.named_parameters())
-        depth += name.ends_with("intermediate.dense.bias") ? 1 : 0;
+        depth += name.ends_with("intermediate.dense.bias") || name.ends_with("fc1.bias") ? 1 : 0;
+    if (depth == 0) fail(argv[1], " has no layer with the names of BERT's or ViT's");
     const Encoder own(imported(inputs)[0].size(-1), depth);
 
     const auto run_imported = [&] { return imported(inputs)[0]; };

@@ -70,6 +70,8 @@ struct RunningSoftmax {
 };
 
 inline void attend(RunningSoftmax& softmax, const Shared& shared, int stage, const Masks& masks, u32 query, u32 key) {
+    const u32 visible = masks.visible_keys(key, step);
+    if (visible == 0) return;
     u32 kept[thread_rows][step / 32];
 #pragma unroll
     for (int at = 0; at < thread_rows * step / 32; ++at) {
@@ -78,11 +80,11 @@ inline void attend(RunningSoftmax& softmax, const Shared& shared, int stage, con
     }
     Sums<step> scores = products<step>(shared.queries, shared.keys[stage], 0);
     scores.for_each([&](f32& score, int row, int column) {
-        score = masks.score(score, masks.bias(query + row_in_warp(row), key + own_column(column)));
+        score = masks.score(score, query + row_in_warp(row), key + own_column(column));
     });
-    if (masks.has_edge(query, 0, key, step)) {
+    if (visible < step || (is_causal && key + step > query + 1)) {
         scores.for_each([&](f32& score, int row, int column) {
-            if (masks.is_beyond_edge(query + row_in_warp(row), key + own_column(column))) score = -infinity();
+            if (masks.hides(query + row_in_warp(row), key + own_column(column))) score = -infinity();
         });
     }
     softmax.include(scores);

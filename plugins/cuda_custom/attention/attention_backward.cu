@@ -79,6 +79,10 @@ public:
     void add(const Shared& shared, int stage, int place, u32 first) {
         const auto query = [&](int row, int column) { return has_keys ? first + own_column(column) : own_row(row); };
         const auto key = [&](int row, int column) { return has_keys ? own_row(row) : first + own_column(column); };
+        constexpr u32 keys = has_keys ? warp_rows : columns;
+        const u32 first_key = has_keys ? share_.warp_row : first, first_query = has_keys ? first : share_.warp_row;
+        const u32 visible = masks_.visible_keys(first_key, keys);
+        if (visible == 0) return;
         u32 kept[has_keys ? columns : thread_rows];
 #pragma unroll
         for (int at = 0; at < sizeof kept / 4; ++at) kept[at] = masks_.kept(query(at, at), key(0, 0));
@@ -86,12 +90,12 @@ public:
         const Side<step>& streamed = shared.streamed[stage];
         Sums<columns> weights = products<columns>(shared.own.scored, streamed.scored, place);
         weights.for_each([&](f32& score, int row, int column) {
-            score = masks_.score(score, masks_.bias(query(row, column), key(row, column)));
+            score = masks_.score(score, query(row, column), key(row, column));
         });
-        if (has_keys ? masks_.has_edge(first, columns, share_.warp_row, warp_rows)
-                     : masks_.has_edge(share_.warp_row, 0, first, columns)) {
+        if (visible < keys || (is_causal && first_key + keys > first_query + 1) ||
+            (has_keys && first + columns > problem_.queries)) {
             weights.for_each([&](f32& score, int row, int column) {
-                if (masks_.is_beyond_edge(query(row, column), key(row, column))) score = -infinity();
+                if (masks_.hides(query(row, column), key(row, column))) score = -infinity();
             });
         }
         Sums<columns> derivatives;

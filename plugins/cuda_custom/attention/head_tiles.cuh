@@ -12,6 +12,8 @@
 constexpr int warp_rows = 16 * stack;
 constexpr int block_rows = attention_warps * warp_rows;
 constexpr bool adds_mask = has_mask && is_same<Mask, f32>;
+/// A mask of padding, whose tiles are mostly all visible or all hidden.
+constexpr bool hides_keys = has_mask && !adds_mask && !mask_has_rows;
 constexpr f32 log2_e = 1.442695041F;
 
 /// Scores are kept in powers of two, unless a mask is added, which could overflow in those.
@@ -187,27 +189,28 @@ public:
           mask_(share.head_of(mask, problem.mask)),
           kept_(kept + u64(share.number) * problem.queries * problem.kept_words) {}
 
-    /// What is to be added to a score in `score_unit`, or -inf.
-    f32 bias(u32 query, u32 key) const {
-        if constexpr (!has_mask) return 0;
-        const u64 row = mask_has_rows ? min(query, problem_.queries - 1) * problem_.mask.row : 0;
-        const Mask value = mask_[row + min(key, problem_.keys - 1) * u32(problem_.mask_key_stride)];
-        return adds_mask ? f32(value) : value ? 0 : -infinity();
-    }
-
-    f32 score(f32 product, f32 bias) const {
+    /// A product in `score_unit`, but for what `hides` does.
+    f32 score(f32 product, u32 query, u32 key) const {
         const f32 scaled = product * (problem_.scale * score_unit);
-        return adds_mask ? scaled + bias : has_mask && bias != 0 ? bias : scaled;
+        if constexpr (adds_mask) return scaled + at(query, key);
+        return has_mask && !hides_keys && !at(query, key) ? -infinity() : scaled;
     }
 
-    /// Whether any score of these queries and keys is beyond an end, or hidden by `is_causal`.
-    bool has_edge(u32 first_query, u32 queries, u32 first_key, u32 keys) const {
-        return first_key + keys > problem_.keys || (is_causal && first_key + keys > first_query + 1) ||
-               first_query + queries > problem_.queries;
+    bool hides(u32 query, u32 key) const {
+        return key >= problem_.keys || query >= problem_.queries || (is_causal && key > query) ||
+               (hides_keys && !at(0, key));
     }
 
-    bool is_beyond_edge(u32 query, u32 key) const {
-        return key >= problem_.keys || query >= problem_.queries || (is_causal && key > query);
+    /// How many of `count` keys `hides` leaves to a query that may see them all. A whole warp must ask.
+    u32 visible_keys(u32 first, u32 count) const {
+        if constexpr (!hides_keys) return min(problem_.keys - first, count);
+        u32 visible = 0;
+#pragma unroll
+        for (u32 start = 0; start < count; start += 32) {
+            const u32 place = start + threadIdx.x % 32, key = first + place;
+            visible += __popc(__ballot_sync(~0U, at(0, key) && place < count && key < problem_.keys));
+        }
+        return visible;
     }
 
     /// Dropout's bits from `key` to the next multiple of 32.
@@ -217,6 +220,11 @@ public:
     }
 
 private:
+    Mask at(u32 query, u32 key) const {
+        const u64 row = mask_has_rows ? min(query, problem_.queries - 1) * problem_.mask.row : 0;
+        return mask_[row + min(key, problem_.keys - 1) * u32(problem_.mask_key_stride)];
+    }
+
     const Attention& problem_;
     const Mask* mask_;
     const u32* kept_;

@@ -39,6 +39,9 @@ struct TileAxis {
 using Down = TileAxis<DOWN>;
 using Across = TileAxis<ACROSS>;
 
+/// What padding reads, so that no load needs a branch.
+__device__ Pack<Element, width> zeros;
+
 struct Tile {
     Index image;
     int top;
@@ -51,7 +54,7 @@ struct Tile {
     }
 
     bool has(int row, int column, const Depthwise& shape) const {
-        return top + row < shape.target_rows && left + column < shape.target_columns;
+        return (top + row < shape.target_rows) & (left + column < shape.target_columns);
     }
 
     Index offset(int row, int column, const Depthwise& shape) const {
@@ -62,20 +65,26 @@ struct Tile {
     /// Calls `function` with each target's row and column, a tap's number, and the source between them.
     template <class Function>
     void for_each_term(const Element* sources, const Depthwise& shape, Function function) const {
-        const int first_column = Across::origin(left);
-#pragma unroll
-        for (int line = 0; line < Down::span; ++line) {
-            const int y = Down::origin(top) + line;
-            const Index start =
-                ((image * shape.source_rows + y) * shape.source_columns + first_column) * shape.channels;
-            Values values[Across::span];
+        using Line = Pack<Element, width>[Across::span];
+        const auto read = [&](Line& packs, int line) {
+            const int y = Down::origin(top) + line, x = Across::origin(left);
+            const Index start = ((image * shape.source_rows + y) * shape.source_columns + x) * shape.channels + channel;
 #pragma unroll
             for (int at = 0; at < Across::span; ++at) {
-                Pack<Element, width> pack{};
-                if (u32(y) < u32(shape.source_rows) && u32(first_column + at) < u32(shape.source_columns))
-                    pack = load<width>(sources + Index(start + channel + at * Index(shape.channels)));
-                values[at] = make_pack<Wide, width>([&](int lane) { return pack[lane]; });
+                const bool is_inside = (u32(y) < u32(shape.source_rows)) & (u32(x + at) < u32(shape.source_columns));
+                packs[at] = load<width>(is_inside ? sources + Index(start + at * Index(shape.channels)) : zeros.lanes);
             }
+        };
+        // The next line is on its way while this one is used.
+        Line lines[2];
+        read(lines[0], 0);
+#pragma unroll
+        for (int line = 0; line < Down::span; ++line) {
+            if (line + 1 < Down::span) read(lines[(line + 1) % 2], line + 1);
+            Values values[Across::span];
+#pragma unroll
+            for (int at = 0; at < Across::span; ++at)
+                values[at] = make_pack<Wide, width>([&](int lane) { return lines[line % 2][at][lane]; });
 #pragma unroll
             for (int row = 0; row < Down::tile; ++row) {
                 if (Down::tap(row, line) < 0) continue;
@@ -91,9 +100,13 @@ struct Tile {
     }
 };
 
-inline void add_product(Values& sums, const Values& a, const Values& b) {
+/// A choice of values, which becomes a predicate where an `if` would become a branch.
+inline void add_product(Values& sums, const Values& a, const Values& b, bool counts = true) {
 #pragma unroll
-    for (int lane = 0; lane < width; ++lane) sums[lane] += a[lane] * b[lane];
+    for (int lane = 0; lane < width; ++lane) {
+        const Wide sum = sums[lane] + a[lane] * b[lane];
+        sums[lane] = counts ? sum : sums[lane];
+    }
 }
 
 #if !FOR_WEIGHT
@@ -150,7 +163,7 @@ KERNEL_SHARING(2) depthwise(CONSTANT Buffers buffers, CONSTANT Depthwise shape, 
                                              (tile.has(row, column, shape) ? tile.offset(row, column, shape) : 0));
         }
         tile.for_each_term(buffers.input, shape, [&](int row, int column, int tap, const Values& source) {
-            if (tile.has(row, column, shape)) add_product(sums[tap], source, grads[row * Across::tile + column]);
+            add_product(sums[tap], source, grads[row * Across::tile + column], tile.has(row, column, shape));
         });
     }
 #pragma unroll

@@ -85,7 +85,8 @@ void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
         if (other != axis && indices.strides[other] == 0) distinct.shape[other] = 1;
     }
     const TensorInfo order{DType::i64, distinct.shape, row_major_strides(distinct.shape)};
-    const Binding order_binding = indexing.length > 1 ? add_index_sort(recipe, distinct, axis, indexing) : Binding{};
+    const bool sorts = adds || indexing.length > 64;
+    const Binding order_binding = sorts ? add_index_sort(recipe, distinct, axis, indexing) : Binding{};
 
     Dims ranks(indices.rank(), 0);
     ranks[axis] = 1;
@@ -96,7 +97,7 @@ void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
     loop = in_order_of(loop, output);
 
     const Addressing addressing(needs_wide_index(problem.operands()), loop.rank());
-    Source source = addressing.source("scatter_sorted.cu").flag("adds", adds);
+    Source source = addressing.source("scatter_sorted.cu").flag("adds", adds).flag("is_sorted", sorts);
     source.type("Element", adds ? name_of(output.dtype) : bits_type(output.dtype));
     recipe.launch(source, "scatter_sorted", blocks_for(loop.count()),
                   {error_record, operand(1), operand(2), operand(3), order_binding}, indexing, strides,

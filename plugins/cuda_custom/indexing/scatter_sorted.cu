@@ -1,5 +1,6 @@
 // `scatter`, and `scatter_add` in a fixed order. A stable sort has brought equal indices together, and the thread at
-// the end of each run of them writes for the whole run.
+// the end of each run of them writes for the whole run. A `scatter` of a few indices is not sorted, and looks at all
+// later ones.
 #include "indices.cuh"
 
 struct Buffers {
@@ -7,7 +8,7 @@ struct Buffers {
     const i64* indices;
     const Element* source;
     Element* output;
-    /// The positions along the axis in the order of their indices, or null if there is only one.
+    /// The positions along the axis in the order of their indices, if `is_sorted`.
     const i64* order;
 };
 
@@ -18,7 +19,7 @@ KERNEL scatter_sorted(CONSTANT Buffers buffers, CONSTANT Indexing indexing, CONS
     if (position >= Index(indexing.count)) return;
     const Offsets<5> offsets = nest.locate(position);
     const auto place = [&](Index rank) {
-        return buffers.order != nullptr ? buffers.order[offsets.of[3] + rank * strides.of[3]] : 0;
+        return is_sorted ? buffers.order[offsets.of[3] + rank * strides.of[3]] : rank;
     };
     const auto index = [&](Index rank) { return buffers.indices[offsets.of[0] + place(rank) * strides.of[0]]; };
     const auto value = [&](Index rank) { return buffers.source[offsets.of[1] + place(rank) * strides.of[1]]; };
@@ -26,7 +27,11 @@ KERNEL scatter_sorted(CONSTANT Buffers buffers, CONSTANT Indexing indexing, CONS
     Index rank = offsets.of[4];
     if (!check(index(rank), indexing, buffers.errors)) return;
     const i64 target = wrapped(index(rank), indexing);
-    if (rank + 1 < Index(indexing.length) && wrapped(index(rank + 1), indexing) == target) return;
+    bool is_last = true;
+    const Index end = is_sorted ? min(rank + 2, Index(indexing.length)) : Index(indexing.length);
+#pragma unroll 8
+    for (Index later = rank + 1; later < end; ++later) is_last &= wrapped(index(later), indexing) != target;
+    if (!is_last) return;
     Element& output = buffers.output[offsets.of[2] + target * strides.of[2]];
     if constexpr (adds) {
         f64 total = f64(output) + value(rank);

@@ -2,6 +2,12 @@
 // takes 16 bytes of codes from every one of those at a time. The limit is reading the codes, and for int4 decoding
 // them.
 #include "nest.cuh"
+#include "prefetch.cuh"
+
+#undef BEFORE_WAITING
+#define BEFORE_WAITING                                                                 \
+    prefetch_share(buffers.codes, product.columns* product.depth / (is_int4 ? 2 : 1)); \
+    prefetch_share(buffers.scales, product.columns* product.depth / group_size * sizeof(bf16));
 
 constexpr int group_size = 32;
 /// The weights in 16 bytes.
@@ -32,16 +38,27 @@ KERNEL quantized_product(CONSTANT Buffers buffers, CONSTANT QuantizedProduct pro
     if (first_column >= product.columns) return;
     const u32 spans = u32(product.depth / span);
     f32 sums[quantized_columns][rows] = {};
+    Pack<u32, 4> next_codes[quantized_columns];
+    bf16 next_scales[quantized_columns];
+    const auto read = [&](u32 place) {
+#pragma unroll
+        for (int column = 0; column < quantized_columns; ++column) {
+            const u64 at = min(first_column + column, product.columns - 1) * spans + min(place, spans - 1);
+            next_codes[column] = buffers.codes[at];
+            next_scales[column] = buffers.scales[at / (group_size / span)];
+        }
+    };
+    read(threadIdx.x % 32);
 #pragma unroll 1
     for (u32 place = threadIdx.x % 32; place < spans; place += 32) {
         Pack<u32, 4> codes[quantized_columns];
         f32 scales[quantized_columns];
 #pragma unroll
         for (int column = 0; column < quantized_columns; ++column) {
-            const u64 at = min(first_column + column, product.columns - 1) * spans + place;
-            codes[column] = buffers.codes[at];
-            scales[column] = convert<f32>(buffers.scales[at / (group_size / span)]) * (is_int4 ? 0.5F : 1);
+            codes[column] = next_codes[column];
+            scales[column] = convert<f32>(next_scales[column]) * (is_int4 ? 0.5F : 1);
         }
+        read(place + 32);
         f32 parts[quantized_columns][rows] = {};
 #pragma unroll
         for (int first = 0; first < span; first += 8) {

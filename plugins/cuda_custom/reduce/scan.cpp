@@ -12,8 +12,7 @@ std::optional<Recipe> plan_scan(const Problem& problem, const Gpu& gpu) {
                                      .along = scan_width,
                                      .element_size = static_cast<int>(size_of(tensors[0].dtype)),
                                      .may_split = true},
-                                    // Each chunk adds up the totals before it, so there should be few.
-                                    {.multiprocessors = gpu.multiprocessors, .threads_per_multiprocessor = 512});
+                                    gpu);
     const Addressing addressing(needs_wide_index(tensors), layout.starts.rank());
     Source source = addressing.source("scan.cu").type("Element", tensors[0].dtype);
     const bool finds_extreme = problem.op() == "running_extreme";
