@@ -42,7 +42,7 @@ using ProgramOwner = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, Destro
 std::string with_waits(std::string text) {
     for (std::size_t at = text.find("\nKERNEL"); at != std::string::npos; at = text.find("\nKERNEL", at)) {
         at = text.find('{', at);
-        text.replace(at, 1, "{ BEFORE_WAITING await_earlier_kernels();");
+        text.replace(at, 1, "{ await_earlier_kernels();");
     }
     return text;
 }

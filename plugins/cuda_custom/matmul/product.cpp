@@ -71,9 +71,6 @@ public:
         source.constant("team_size", tiling.team_size).constant("member_stride", tiling.member_stride);
         source.macro("LEFT", reader(product_.left, tiling.rows, tiling.step_depth));
         source.macro("RIGHT", reader(product_.right, tiling.columns, tiling.step_depth));
-        const ProductFactor& weight = product_.right;
-        const bool is_dense = !weight.is_patches && weight.depth_stride == 1 && weight.outer_stride == product_.depth;
-        source.flag("prefetches", product_.left.size <= thin_size && is_dense && weight.alignment >= 16);
         if (product_.channels > 0)
             source.constant("channels", product_.channels).macro("WINDOW_AXES", product_.window_axes);
         return launch(source, map, tiling.columns, blocks,

@@ -10,8 +10,7 @@ std::optional<Recipe> plan_quantized_linear(const Problem& problem, const Gpu&) 
     constexpr i64 most_rows = 8;
     const TensorInfo x = problem.input(0), codes = problem.input(1), y = problem.output(0);
     const i64 rows = x.shape[0], columns = y.shape[1];
-    const bool is_aligned = std::min({x.alignment, codes.alignment, problem.input(2).alignment}) >= 16 &&
-                            (rows == 1 || x.strides[0] % 8 == 0);
+    const bool is_aligned = x.alignment >= 16 && codes.alignment >= 16 && (rows == 1 || x.strides[0] % 8 == 0);
     const bool is_dense =
         x.strides[1] == 1 && codes.is_contiguous() && problem.input(2).is_contiguous() && y.is_contiguous();
     if (rows > most_rows || !is_aligned || !is_dense || x.shape[1] > INT32_MAX) return std::nullopt;

@@ -2,12 +2,6 @@
 // takes 16 bytes of codes from every one of those at a time. The limit is reading the codes, and for int4 decoding
 // them.
 #include "nest.cuh"
-#include "prefetch.cuh"
-
-#undef BEFORE_WAITING
-#define BEFORE_WAITING                                                                 \
-    prefetch_share(buffers.codes, product.columns* product.depth / (is_int4 ? 2 : 1)); \
-    prefetch_share(buffers.scales, product.columns* product.depth / group_size * sizeof(bf16));
 
 constexpr int group_size = 32;
 /// The weights in 16 bytes.

@@ -4,12 +4,7 @@
 // read the factors as LEFT and RIGHT from factors.cuh. The limit is reading the long factor or writing the result,
 // once.
 #include "factors.cuh"
-#include "prefetch.cuh"
 #include "product.cuh"
-
-#undef BEFORE_WAITING
-#define BEFORE_WAITING \
-    if (prefetches) prefetch_share(buffers.right, product.depth* columns * sizeof(Element));
 
 constexpr int teams = block_size / team_size;
 constexpr Index column_tiles = (columns + tile_columns - 1) / tile_columns;

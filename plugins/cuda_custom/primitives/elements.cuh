@@ -22,9 +22,6 @@ inline void await_earlier_kernels() {
 #endif
 }
 
-// A file may define this anew, as statements that neither read nor write memory, for its kernels to start with.
-#define BEFORE_WAITING
-
 using i8 = signed char;
 using i16 = short;
 using u8 = unsigned char;
