@@ -239,7 +239,7 @@ TEST_F(CudaCudnn, EveryEngineThatPassesItsProbeIsAccurate) {
     const std::pair<Shape, Shape> layers[] = {{{16, 32, 14, 14}, {32, 32, 3, 3}},
                                               {{16, 5, 20, 20}, {32, 5, 3, 3}},
                                               {{32, 64, 14, 14}, {64, 64, 1, 1}},
-                                              {{16, 32, 28, 28}, {32, 1, 3, 3}}};
+                                              {{16, 32, 28, 28}, {64, 1, 3, 3}}};
     const int threads = num_threads();
     for (const auto& [image, filters] : layers) {
         const ConvFuncOptions options{.padding = filters[2] / 2, .groups = image[1] / filters[1]};
