@@ -20,7 +20,7 @@ target_link_libraries(tenon_cuda_custom PRIVATE CUDA::cuda_driver tenon_cuda_cus
 
 # Only their headers are needed here.
 if(TARGET CUDA::cusolver AND TARGET CUDA::cufft)
-  target_sources(tenon_cuda_custom PRIVATE libraries/fft.cpp libraries/matrices.cpp libraries/solver.cpp)
+  target_sources(tenon_cuda_custom PRIVATE libraries/cusolver.cpp libraries/fft.cpp)
   target_compile_definitions(tenon_cuda_custom PRIVATE TENON_CUDA_LIBRARIES)
   target_link_libraries(tenon_cuda_custom PRIVATE ${CMAKE_DL_LIBS})
 else()

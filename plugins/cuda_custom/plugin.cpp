@@ -5,6 +5,7 @@
 #include <tenon/plugin/plugin.hpp>
 
 #include "libraries/library.hpp"
+#include "linalg/matrices.hpp"
 #include "planning/limits.hpp"
 #include "planning/planners.hpp"
 #include "runtime/loaded_recipe.hpp"
@@ -45,15 +46,16 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
     }
 #ifdef TENON_CUDA_LIBRARIES
     // Blocking, since the libraries may wait or allocate, and have scratch memory that a graph's branches would share.
-    for (const std::string_view op :
-         {"solve", "solve_triangular", "determinant", "cholesky", "qr", "eigh", "svd", "fft"}) {
-        plugin.add({.op = op.data(),
-                    .variant = op == "fft" ? "cufft" : "cusolver",
+    const auto add_routine = [&](const char* op, const char* variant, Prepare prepare) {
+        plugin.add({.op = op,
+                    .variant = variant,
                     .device_kind = "cuda",
                     .dtypes = dtype_mask({tenon::DType::f32, tenon::DType::f64}),
                     .priority = 100,
                     .blocking = true,
-                    .prepare = op == "fft" ? prepare<plan_fft> : prepare<plan_matrices>});
-    }
+                    .prepare = prepare});
+    };
+    for (const char* op : matrix_ops) add_routine(op, "cusolver", prepare<plan_with_cusolver>);
+    add_routine("fft", "cufft", prepare<plan_fft>);
 #endif
 }

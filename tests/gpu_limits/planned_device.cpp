@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "compiler/compiler.hpp"
+#include "linalg/matrices.hpp"
 #include "planning/planners.hpp"
 
 namespace tenon::gpu_limits {
@@ -29,6 +30,23 @@ class IdlePlan final : public Plan {
 public:
     void run(const Launch& /*launch*/) const override {}
 };
+
+/// Leaves a recipe with only the kernels around a library's routines.
+class IdleSolver final : public Solver {
+    void factorise(const Staged&, Binding, Binding) override {}
+    void solve_factorised(const Staged&, Binding, const Staged&) override {}
+    void solve_triangular(const Staged&, const Staged&, bool, bool) override {}
+    void cholesky(const Staged&, Binding) override {}
+    void reflect(const Staged&, i64, Binding) override {}
+    void multiply_reflections(const Staged&, i64, i64, Binding) override {}
+    void eigenvalues(const Staged&, Binding, bool) override {}
+    void singular_values(const Staged&, Binding, const Staged&, const Staged&, bool) override {}
+};
+
+std::optional<Recipe> plan_around_routines(const Problem& problem, const Gpu&) {
+    return plan_matrices(problem,
+                         [](Recipe&, DType) -> std::unique_ptr<Solver> { return std::make_unique<IdleSolver>(); });
+}
 
 /// The card, the entry, the source, the threads, the shared memory and whether it is cooperative.
 using Key = std::tuple<int, std::string, std::string, i64, std::size_t, bool>;
@@ -71,6 +89,8 @@ TENON_PLUGIN("planned", "1", plugin) {
     for (const Card& card : cards) kind.devices.emplace_back(card.name);
     kind.open = [](int) -> std::unique_ptr<Device> { return std::make_unique<EmptyDevice>(); };
     plugin.add(kind);
+    for (const char* op : matrix_ops)
+        plugin.add({.op = op, .device_kind = "planned", .prepare = prepare<plan_around_routines>});
     for (const Planner& planner : planners) {
         Kernel kernel{.op = planner.op,
                       .device_kind = "planned",

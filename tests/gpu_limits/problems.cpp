@@ -10,6 +10,8 @@ namespace {
 
 void run_table(std::vector<std::string>& errors) {
     using namespace check;
+    // A device that holds no values counts no flags, so no sample gets this far.
+    apply(*find_op("nonzero"), {empty({300, 70'000}, {.dtype = DType::boolean})}, {{"count", 1000}});
     for (const Row& row : table()) {
         const int samples = row.is(layer) ? 120 : row.is(heavy) ? 36 : 12;
         for (int number = 0; number < samples; ++number) {

@@ -10,7 +10,7 @@
 
 namespace tenon::cuda_custom {
 
-PlanFunction plan_matrices, plan_fft;
+PlanFunction plan_with_cusolver, plan_fft;
 
 class Library {
 public:

@@ -1,7 +1,7 @@
-// cuSOLVER's and cuBLAS's routines, on batches of column-major matrices without gaps.
+// The ops on matrices, as a library's routines on batches of column-major ones without gaps.
 #pragma once
 
-#include "library.hpp"
+#include "planning/recipe.hpp"
 
 namespace tenon::cuda_custom {
 
@@ -22,9 +22,6 @@ class Solver {
 public:
     virtual ~Solver() = default;
 
-    /// For the current context, or null if the libraries are missing.
-    static std::unique_ptr<Solver> adding_to(Recipe& recipe, DType dtype);
-
     /// Elimination, with the row `swaps` counted from 1.
     virtual void factorise(const Staged& a, Binding swaps, Binding infos) = 0;
     virtual void solve_factorised(const Staged& a, Binding swaps, const Staged& b) = 0;
@@ -42,5 +39,13 @@ public:
 
 /// Up to this size, the Jacobi iterations take a whole batch at once. They then want square `u` and `v`.
 constexpr i64 largest_batched_jacobi = 32;
+
+inline constexpr const char* matrix_ops[] = {"solve", "solve_triangular", "determinant", "cholesky", "qr", "eigh",
+                                             "svd"};
+
+/// Gives a solver that computes in `dtype` and adds to `recipe`, or null if there is none.
+using MakeSolver = std::unique_ptr<Solver>(Recipe& recipe, DType dtype);
+
+std::optional<Recipe> plan_matrices(const Problem& problem, MakeSolver* make_solver);
 
 }  // namespace tenon::cuda_custom

@@ -1,5 +1,4 @@
-#include "solver.hpp"
-
+// The ops on matrices through cuSOLVER and cuBLAS.
 #include <cublas_v2.h>
 #include <cusolverDn.h>
 
@@ -7,6 +6,8 @@
 #include <map>
 #include <mutex>
 
+#include "library.hpp"
+#include "linalg/matrices.hpp"
 #include "runtime/driver.hpp"
 
 namespace tenon::cuda_custom {
@@ -263,12 +264,16 @@ private:
     Handles& handles_ = Handles::current();
 };
 
-}  // namespace
-
-std::unique_ptr<Solver> Solver::adding_to(Recipe& recipe, DType dtype) {
+std::unique_ptr<Solver> make_solver(Recipe& recipe, DType dtype) {
     if (!cublas().is_loaded() || !cusolver().is_loaded()) return nullptr;
     if (dtype == DType::f32) return std::make_unique<TypedSolver<float>>(recipe);
     return std::make_unique<TypedSolver<double>>(recipe);
+}
+
+}  // namespace
+
+std::optional<Recipe> plan_with_cusolver(const Problem& problem, const Gpu&) {
+    return plan_matrices(problem, make_solver);
 }
 
 }  // namespace tenon::cuda_custom

@@ -1,7 +1,7 @@
-// The ops on matrices, as cuSOLVER's routines between the kernels of matrices.cu.
+#include "matrices.hpp"
+
 #include "matrix_parameters.hpp"
 #include "planning/geometry.hpp"
-#include "solver.hpp"
 
 namespace tenon::cuda_custom {
 namespace {
@@ -178,13 +178,13 @@ private:
 
 }  // namespace
 
-std::optional<Recipe> plan_matrices(const Problem& problem, const Gpu&) {
+std::optional<Recipe> plan_matrices(const Problem& problem, MakeSolver* make_solver) {
     for (int at = 0; at < problem.output_count(); ++at) {
         if (problem.has_output(at) && (!problem.output(at).is_contiguous() || problem.output(at).numel() > INT32_MAX))
             return std::nullopt;
     }
     Recipe recipe;
-    const std::unique_ptr<Solver> solver = Solver::adding_to(recipe, working_type(problem));
+    const std::unique_ptr<Solver> solver = make_solver(recipe, working_type(problem));
     if (!solver || problem.input(0).numel() > INT32_MAX) return std::nullopt;
     MatrixPlanner planner(problem, recipe, *solver);
     const std::string_view op = problem.op();
