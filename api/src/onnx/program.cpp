@@ -58,7 +58,8 @@ Program::Program(ModelFile file, const OnnxOptions& options)
 }
 
 void Program::find_members(const std::vector<std::string>& named) {
-    std::set<Slot> read(model_.graph.outputs.begin(), model_.graph.outputs.end()), settings, statistics, filters;
+    std::set<Slot> read(model_.graph.outputs.begin(), model_.graph.outputs.end()), settings, statistics, filters,
+        slopes;
     for (const Node& node : model_.graph.nodes) for_each_read(node, [&](Slot slot) { read.insert(slot); });
     for_each_node(model_.graph, [&](const Node& node) {
         for (std::size_t at = 0; at < node.inputs.size(); ++at) {
@@ -66,6 +67,7 @@ void Program::find_members(const std::vector<std::string>& named) {
             if (node.op->traits.statistics.has(at)) statistics.insert(node.inputs[at]);
         }
         if (std::string_view(node.op->name).starts_with("Conv")) filters.insert(node.input(1));
+        if (std::string_view(node.op->name) == "PRelu") slopes.insert(node.input(1));
     });
     std::set<std::string> names;
     for (const auto& [slot, position] : model_.initializers) {
@@ -73,8 +75,9 @@ void Program::find_members(const std::vector<std::string>& named) {
         if (!read.contains(slot) || !is_floating(tensor.values.dtype()) || settings.contains(slot)) continue;
         // Exporters store their constants as they store weights, and most of those are single numbers.
         const bool is_statistic = statistics.contains(slot);
-        const bool is_weight = filters.contains(slot) || std::ranges::count(named, tensor.name) > 0 ||
-                               tensor.name.ends_with("weight") || tensor.name.ends_with("bias");
+        const bool is_weight = filters.contains(slot) || slopes.contains(slot) ||
+                               std::ranges::count(named, tensor.name) > 0 || tensor.name.ends_with("weight") ||
+                               tensor.name.ends_with("bias");
         if (tensor.values.numel() <= 1 && !is_weight && !is_statistic) continue;
         const std::string name = names.insert(tensor.name).second ? tensor.name : text_of(tensor.name, "#", slot);
         members_.push_back({name, slot, position, !is_statistic, filters.contains(slot) && tensor.values.dim() > 2});

@@ -76,6 +76,11 @@ TEST_F(OnnxFiles, ASingleNumberTrainsIfItIsNamed) {
     EXPECT_ERROR(load(bytes, {.parameters = {"v"}}), "no floating initializer called 'v'");
 }
 
+TEST_F(OnnxFiles, ASingleSlopeTrainsWhateverItsName) {
+    const std::string slope = field(5, field(1, 1) + field(2, 1) + field(8, "w") + field(9, data_.substr(8)));
+    EXPECT_EQ(load(model_of(node("PRelu", "x", "y", field(1, "w")) + slope)).parameters().size(), 1);
+}
+
 TEST_F(OnnxFiles, OwnOperatorsRunAndTrain) {
     const OnnxOperator scale = [](const OnnxNode& given) { return Tensors{given.input(0) * given.integer("by")}; };
     const OnnxModel model =
