@@ -1,5 +1,7 @@
 #include "call_recorder.hpp"
 
+#include <tenon/core/settings.hpp>
+
 #include "bad_indices.hpp"
 
 namespace tenon::internal {
@@ -340,10 +342,11 @@ GraphCache::EntryPtr CallRecorder::entry_for_graph() {
     return followed_ = cache_->add(std::exchange(own_, {}));
 }
 
-/// A step of training changes its weights all the time, and needs its memory for activations.
+/// A step of training changes its weights all the time, and needs its memory for activations. Which tensors
+/// rest is learnt from earlier calls, on which a deterministic result must not depend.
 ConstantInputs CallRecorder::find_constants(const Graph& graph, const Bindings& bindings) const {
     ConstantInputs constants(graph.buffers.size());
-    for (std::size_t number = 0; number < constants.size() && !trains_; ++number) {
+    for (std::size_t number = 0; number < constants.size() && !trains_ && !deterministic(); ++number) {
         if (graph.buffers[number].kind != GraphBuffer::Kind::input) continue;
         const std::uint64_t storage = bindings[number].storage->number();
         constants[number] = storage < first_storage_ && std::ranges::find(arguments_, storage) == arguments_.end();

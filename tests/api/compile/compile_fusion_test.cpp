@@ -211,6 +211,22 @@ TEST_P(Fusing, DeterministicRunsGiveTheSameBits) {
     set_deterministic(false);
 }
 
+TEST_P(Fusing, DeterministicResultsDoNotDependOnEarlierCalls) {
+    set_deterministic(true);
+    const nn::Linear layer(6, 4);
+    const Tensor x = randn({7, 6});
+    const auto forward = [&] { return tanh(layer(x)); };
+    const auto used = compile(forward);
+    for (int call = 0; call < 5; ++call) {
+        used();
+        layer.weight.detach().mul_(1.01);
+    }
+    const auto fresh = compile(forward);
+    EXPECT_CLOSE(fresh(), used(), {.relative = 0, .absolute = 0});
+    EXPECT_EQ(fresh.plan().find("pack_weight"), std::string::npos);
+    set_deterministic(false);
+}
+
 TEST_P(Fusing, ArgumentsAreReadAndWrittenAtEverNewAddresses) {
     const auto function = compile([](Tensor x, const Tensor& y) { return sum(matmul(x.mul_(2), y)); });
     const Tensor all = arange(40 * 4, {.dtype = DType::f32}).reshape({40, 2, 2});
