@@ -16,8 +16,7 @@ std::unique_ptr<Plan> prepare_or_decline(const Problem& problem) {
     }
 }
 
-// Around cuda_custom's 100, whose own pooling is faster than cuDNN's, and whose attention needs no
-// compiling for a new length.
+// Around cuda_custom's 100, whose own pooling is faster than cuDNN's.
 constexpr int first_choice = 200;
 constexpr int second_choice = 50;
 
@@ -45,7 +44,7 @@ TENON_PLUGIN("cuda_cudnn", TENON_VERSION, plugin) {
     plugin.add(kernel<prepare_recurrent>("recurrent", "cudnn"));
     plugin.add(kernel<prepare_recurrent_backward>("recurrent_backward", "cudnn"));
 #ifdef TENON_CUDNN_ATTENTION
-    plugin.add(kernel<prepare_attention>("attention", "cudnn", second_choice));
-    plugin.add(kernel<prepare_attention>("attention_backward", "cudnn", second_choice));
+    plugin.add(kernel<prepare_attention>("attention", "cudnn"));
+    plugin.add(kernel<prepare_attention>("attention_backward", "cudnn"));
 #endif
 }
