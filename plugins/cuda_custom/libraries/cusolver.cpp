@@ -264,7 +264,7 @@ private:
     Handles& handles_ = Handles::current();
 };
 
-std::unique_ptr<Solver> make_solver(Recipe& recipe, DType dtype) {
+std::unique_ptr<Solver> make_cusolver(Recipe& recipe, DType dtype) {
     if (!cublas().is_loaded() || !cusolver().is_loaded()) return nullptr;
     if (dtype == DType::f32) return std::make_unique<TypedSolver<float>>(recipe);
     return std::make_unique<TypedSolver<double>>(recipe);
@@ -273,7 +273,7 @@ std::unique_ptr<Solver> make_solver(Recipe& recipe, DType dtype) {
 }  // namespace
 
 std::optional<Recipe> plan_with_cusolver(const Problem& problem, const Gpu&) {
-    return plan_matrices(problem, make_solver);
+    return plan_matrices(problem, make_cusolver);
 }
 
 }  // namespace tenon::cuda_custom
