@@ -37,7 +37,7 @@ SCRIPTS += [(0x1D400, 0x1D7FF), (0x1F1E6, 0x1F1FF), (0x1F3F0, 0x1F64F)]
 
 def awkward_texts(added: list[str], count: int) -> list[str]:
     draw = random.Random(0)
-    prose = "".join(path.read_text() for path in sorted((ROOT / "docs").glob("*.md")))
+    prose = "".join(path.read_text() for path in sorted((ROOT / "docs").rglob("*.md")))
 
     def fragment() -> str:
         first, last = draw.choice(SCRIPTS)

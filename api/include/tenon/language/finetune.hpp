@@ -1,4 +1,4 @@
-// Teaching a language model texts and conversations, with LoRA. docs/fine-tuning.md shows it.
+// Teaching a language model texts and conversations, with LoRA. docs/models/fine-tuning.md shows it.
 #pragma once
 
 #include <tenon/language/model.hpp>

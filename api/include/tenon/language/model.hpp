@@ -1,4 +1,5 @@
-// Llama 2 and 3, Mistral, Qwen2, Qwen3 and SmolLM2, with the hub's names. docs/language-models.md has the limits.
+// Llama 2 and 3, Mistral, Qwen2, Qwen3 and SmolLM2, with the hub's names. docs/models/language-models.md has the
+// limits.
 #pragma once
 
 #include <tenon/nn/embedding.hpp>

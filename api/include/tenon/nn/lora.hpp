@@ -1,4 +1,5 @@
-// LoRA: training a small update to each of a module's linear layers, quantised or not. docs/fine-tuning.md shows it.
+// LoRA: training a small update to each of a module's linear layers, quantised or not. docs/models/fine-tuning.md shows
+// it.
 #pragma once
 
 #include <tenon/nn/linear.hpp>

@@ -1,4 +1,4 @@
-// How a conversation is spelled for a model. docs/text.md lists the formats.
+// How a conversation is spelled for a model. docs/models/text.md lists the formats.
 #pragma once
 
 #include <tenon/text/tokenizer.hpp>

@@ -1,4 +1,5 @@
-// Text to token ids and back, as a model's `tokenizer.json` specifies. docs/text.md has the components and the limits.
+// Text to token ids and back, as a model's `tokenizer.json` specifies. docs/models/text.md has the components and the
+// limits.
 #pragma once
 
 #include <tenon/tensor.hpp>

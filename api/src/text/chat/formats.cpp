@@ -89,7 +89,8 @@ std::vector<KnownFormat> known_formats() {
 std::string how_to_give_one() {
     std::string names;
     for (const KnownFormat& known : known_formats()) names += known.name + ", ";
-    return "Give --chat-format, or chat_format() in C++, one of " + names + "or a JSON file as docs/text.md describes";
+    return "Give --chat-format, or chat_format() in C++, one of " + names +
+           "or a JSON file as docs/models/text.md describes";
 }
 
 std::string replaced(std::string_view source, const std::string& from, std::string_view to) {
