@@ -34,7 +34,8 @@ if(TENON_WERROR)
 endif()
 if(TENON_SANITIZE)
   add_compile_options(-fsanitize=${TENON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=${TENON_SANITIZE})
+  # Debian's g++ leaves out unused libraries, except with a sanitizer.
+  add_link_options(-fsanitize=${TENON_SANITIZE} LINKER:--as-needed)
 endif()
 
 # tenon_precompile(TARGET [HEADER...]) parses the standard headers, and any others, once for a target with many files.
