@@ -55,7 +55,12 @@ TEST_P(Random, IntegersAreEvenlySpread) {
 
 TEST_P(Random, BernoulliAndMultinomialFollowTheirWeights) {
     EXPECT_CLOSE(bernoulli(floats({0, 0.3, 1}).expand({many, 3})).mean(0), {0, 0.3, 1}, {.absolute = 0.01});
-    EXPECT_ERROR(bernoulli(floats({1.5})), "[0, 1]");
+    const auto drawn = compile([](const Tensor& p) { return bernoulli(p); });
+    for (const double wrong : {1.5, -0.5, double{NAN}}) {
+        EXPECT_ERROR(bernoulli(floats({wrong})), current_device().is_cpu() ? "[0, 1]" : "division by zero");
+        EXPECT_ERROR(drawn(floats({wrong})).item(), "division by zero");
+    }
+    EXPECT_CLOSE(drawn(floats({0, 1})), {0, 1});
 
     const Tensor weights = floats({0, 1, 0, 3, 0});
     const Tensor replaced = shares(multinomial(weights, many, {.replacement = true}), 5);

@@ -3,6 +3,8 @@
 
 #include <tenon/tensor.hpp>
 
+#include "array/recorder.hpp"
+
 namespace tenon::internal {
 
 /// An operand as a tensor with no history; undefined if it is left out.
@@ -21,6 +23,11 @@ inline Tensor output(const Call& call, std::size_t index) {
 /// Applies an op with one output.
 inline Tensor run(const Op& op, List<ArrayRef> inputs, const Attributes& attributes = {}) {
     return Tensor(std::move(apply(op, inputs, attributes)[0]));
+}
+
+/// Whether a check can read its values without waiting for a device or ending a graph.
+inline bool can_read_at_once(const Tensor& tensor) {
+    return tensor.device().is_cpu() && Recorder::active() == nullptr;
 }
 
 /// The first input, which must be floating.

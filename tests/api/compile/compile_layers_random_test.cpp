@@ -150,6 +150,16 @@ Layer (*const makers[])(Stack&) = {
             return x * quantized_linear(chosen, weight);
         });
     },
+    [](Stack& s) -> Layer {
+        return
+            [grid = s.weight({s.batch, s.height, s.width, 2}, 3), boxes = floats({{0, 0.5, 1, 4, 6}, {0, -2, 0, 3, 2}}),
+             ratio = s.pick({0, 2}), labels = randint(0, s.channels, 2)](const Tensor& x) {
+                const Tensor warped = grid_sample(x.to(DType::f32), grid);
+                const Tensor bins = roi_align(x, boxes, 2, {.sampling_ratio = ratio}).mean({2, 3});
+                const Tensor folded = fold(unfold(triu(x), 2), x.shape().part(2, 4), 2);
+                return warped + folded / 4 + nll_loss(logcumsumexp(bins, 1), labels) / 8;
+            };
+    },
 };
 
 /// A stack whose first layer the seed names, with a new input for each call. Gives the output and all gradients.

@@ -69,7 +69,8 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const Ra
 /// A permutation of 0 to n - 1; i64 by default.
 Tensor randperm(std::int64_t n, const RandomOptions& options = {});
 
-/// Ones with the given probabilities and zeros otherwise. It waits for the device, to check that they lie in [0, 1].
+/// Ones with the given probabilities and zeros otherwise. One outside [0, 1] is an error. On a GPU or under
+/// `compile()` that comes later, as for a bad index, and as an "integer division by zero".
 Tensor bernoulli(const Tensor& probabilities, Generator* generator = nullptr);
 
 /// Options of `multinomial`.

@@ -2,6 +2,7 @@
 #include <tenon/autograd.hpp>
 #include <tenon/ops.hpp>
 
+#include "ops/composite.hpp"
 #include "ops/window.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
@@ -13,15 +14,21 @@ using namespace internal;
 
 /// The windows of an image, and the matrices of which they are the columns.
 struct Columns {
-    Columns(const Shape& image, const Axes& kernel_size, const UnfoldOptions& options)
-        : window(image, per_axis("kernel_size", kernel_size, 2),
-                 {{"stride", per_axis("stride", options.stride, 2)},
-                  {"padding", per_axis("padding", options.padding, 2)},
-                  {"dilation", per_axis("dilation", options.dilation, 2)}}),
-          split_shape(image.part(0, 2)) {
+    explicit Columns(const Attributes& attributes)
+        : attributes(attributes),
+          window(attributes.integers("shape"), attributes.integers("window"), attributes),
+          split_shape(attributes.integers("shape").part(0, 2)) {
+        if (window.rank() != 2) fail("shape ", attributes.integers("shape"), " does not have two spatial axes");
         split_shape.append(window.size());
-        split_shape.append(window.output_shape(image[1]).part(2, 4));
+        split_shape.append(window.output_shape(1).part(2, 4));
     }
+
+    Columns(const Shape& image, const Axes& kernel_size, const UnfoldOptions& options)
+        : Columns(Attributes{{"shape", image},
+                             {"window", per_axis("kernel_size", kernel_size, 2)},
+                             {"stride", per_axis("stride", options.stride, 2)},
+                             {"padding", per_axis("padding", options.padding, 2)},
+                             {"dilation", per_axis("dilation", options.dilation, 2)}}) {}
 
     Shape shape() const { return {split_shape[0], split_shape.part(1, 4).numel(), split_shape.part(4, 6).numel()}; }
 
@@ -30,10 +37,25 @@ struct Columns {
         return matrices.reshape(split_shape).permute({0, 1, 4, 5, 2, 3});
     }
 
+    Attributes attributes;
     Window window;
     /// [n, c, window..., positions...].
     Shape split_shape;
 };
+
+const Op& fold_op = define_op({
+    .name = "fold",
+    .shape_rule = [](const Signature& signature) -> Layouts {
+        const DType dtype = floating_input(signature).dtype();
+        expect_input(signature, 0, "columns", dtype, Columns(signature.attributes).shape());
+        return {Layout::contiguous(dtype, signature.attributes.integers("shape"))};
+    },
+    .decompose =
+        [](const Call& call) {
+            const Columns columns(call.attributes);
+            output(call, 0).copy_(columns.window.fold(columns.as_patches(widened(input(call, 0)))));
+        },
+});
 
 Tensor add_columns(const Tensor& matrices, const Columns& columns);
 
@@ -45,8 +67,7 @@ Tensor cut_columns(const Tensor& image, const Columns& columns) {
 }
 
 Tensor add_columns(const Tensor& matrices, const Columns& columns) {
-    const Tensor total = columns.window.fold(columns.as_patches(widened(matrices.detach())));
-    return record(total.to(matrices.dtype()).channels_last(), {.name = "fold", .inputs = {matrices}},
+    return record(run(fold_op, {matrices}, columns.attributes), {.name = "fold", .inputs = {matrices}},
                   [columns](const Saved&, const Tensor& grad) { return Grads{cut_columns(grad, columns)}; });
 }
 

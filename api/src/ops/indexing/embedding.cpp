@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
 #include "ops/core_ops.hpp"
 #include "tensor/promotion.hpp"
 
@@ -24,10 +25,16 @@ void limit_norms(const Tensor& weight, const Tensor& index, double max_norm, dou
     internal::write_along(weight, index, limited.to(weight.dtype()), {0}, false);
 }
 
+/// Where each row of a matrix starts, and where the last ends.
+Tensor row_starts(const Tensor& matrix) {
+    const Tensor starts = empty(matrix.size(0) + 1, {.dtype = DType::i64, .device = matrix.device()});
+    map_elements(DType::i64, {Array::immediate(matrix.size(1))},
+                 [](Value width) { return expression::position() * width; }, {starts});
+    return starts;
+}
+
 /// For each of `count` indices, the number of its bag. Those after the last offset's end get one more than any.
-Tensor bags_of(const Tensor& given, std::int64_t count, Device device) {
-    if (given.dim() != 1 || given.numel() == 0) fail("offsets must be a vector with elements, but are ", given.shape());
-    const Tensor offsets = internal::as_index(given).to(device);
+Tensor bags_of(const Tensor& offsets, std::int64_t count) {
     // A place out of range reports bad offsets without waiting for the device.
     const auto checked = [](Value offset, Value before, Value first, Value most) {
         return where((offset >= before) & (offset <= most) & (first == 0), offset, most + 1);
@@ -43,6 +50,10 @@ Tensor bags_of(const Tensor& given, std::int64_t count, Device device) {
     }
 }
 
+Tensor row_products(const Tensor& a, const Tensor& a_rows, const Tensor& b, const Tensor& b_rows) {
+    return sum(index_select(a, 0, a_rows) * index_select(b, 0, b_rows), 1);
+}
+
 /// `count` rows in the wide type, to which each row that is picked from the table is added at its place. `factors` is
 /// a column or undefined.
 Tensor summed_rows(std::int64_t count, const Tensor& places, const Tensor& table, const Tensor& picks,
@@ -53,15 +64,91 @@ Tensor summed_rows(std::int64_t count, const Tensor& places, const Tensor& table
                              internal::slice_index(picks, table.shape(), 0), factors},
                             {{"axis", 0}, {"wrap", 0}, {"wrap_picks", 0}})[0]);
     const Tensor partner = factors.defined() && factors.requires_grad() ? table : Tensor();
-    return record(
-        sums, {.name = "embedding_bag", .inputs = {table, factors}, .saved = {places, picks, factors, partner}},
-        [](const Saved& saved, const Tensor& grad) {
-            Grads grads{Tensor(), Tensor()};
-            if (saved.needs(0)) grads[0] = summed_rows(saved.input_shape(0)[0], saved[1], grad, saved[0], saved[2]);
-            if (saved.needs(1))
-                grads[1] = sum(index_select(grad, 0, saved[0]) * index_select(saved[3], 0, saved[1]), 1, true);
-            return grads;
-        });
+    return record(sums,
+                  {.name = "embedding_bag", .inputs = {table, factors}, .saved = {places, picks, factors, partner}},
+                  [](const Saved& saved, const Tensor& grad) {
+                      Grads grads{Tensor(), Tensor()};
+                      if (saved.needs(0))
+                          grads[0] = summed_rows(saved.input_shape(0)[0], saved[1], grad, saved[0], saved[2]);
+                      if (saved.needs(1)) grads[1] = row_products(grad, saved[0], saved[3], saved[1]).unsqueeze(1);
+                      return grads;
+                  });
+}
+
+/// The bag of each index, given `bags` and `padding_idx`. What counts for no bag goes to a spare one after the last.
+struct Bags {
+    Bags(const Tensor& indices, const Tensor& offsets, const Attributes& attributes)
+        : count(attributes.integer("bags")), numbers(bags_of(offsets, indices.numel())) {
+        if (const std::int64_t padding = attributes.integer("padding_idx"); padding >= 0)
+            numbers = where(indices == padding, count, numbers);
+    }
+
+    /// What `summed_rows` takes.
+    Tensor column_of(const Tensor& factors) const {
+        return factors.defined() ? where(numbers == count, 0, factors).unsqueeze(1) : factors;
+    }
+
+    /// `rows` has one for each bag and the spare.
+    Tensor over_sizes(const Tensor& rows) const {
+        const Tensor sizes =
+            internal::spread_along(internal::scalar_like(1, rows).expand(numbers.shape()), numbers, count + 1, {0});
+        return rows / clamp(sizes, 1).unsqueeze(1);
+    }
+
+    std::int64_t count;
+    Tensor numbers;
+};
+
+enum { table_in, indices_in, offsets_in, factors_in };
+
+Layouts bag_layouts(const Signature& signature) {
+    const Layout &table = internal::floating_input(signature), &offsets = signature.input(offsets_in);
+    const std::int64_t count = signature.input(indices_in).shape().numel(), bags = signature.attributes.integer("bags");
+    if (table.rank() != 2) fail("the weight must be [count, width], but is ", table);
+    internal::expect_input(signature, indices_in, "indices", DType::i64, count);
+    internal::expect_input(signature, offsets_in, "offsets", DType::i64,
+                           offsets.shape().numel() > bags ? bags + 1 : bags);
+    if (signature.has_input(factors_in))
+        internal::expect_input(signature, factors_in, "factors", compute_type(table.dtype()), count);
+    return {Layout::contiguous(table.dtype(), {bags, table.shape()[1]})};
+}
+
+void decompose_bag(const Call& call) {
+    using internal::input;
+    const Bags bags(input(call, indices_in), input(call, offsets_in), call.attributes);
+    Tensor sums = summed_rows(bags.count + 1, bags.numbers, input(call, table_in), input(call, indices_in),
+                              bags.column_of(input(call, factors_in)));
+    if (call.attributes.integer("mean") != 0) sums = bags.over_sizes(sums);
+    internal::output(call, 0).copy_(sums.slice(0, 0, bags.count));
+}
+
+const Op& bag_op = define_op({
+    .name = "embedding_bag",
+    .shape_rule = bag_layouts,
+    .decompose = decompose_bag,
+    .index_range =
+        [](const Signature& signature) { return IndexRange{indices_in, 0, signature.input(table_in).shape()[0]}; },
+});
+
+Tensor summed_bags(const Tensor& table, const Tensor& indices, const Tensor& offsets, const Tensor& factors,
+                   const Attributes& attributes) {
+    const auto rule = [attributes](const Saved& saved, const Tensor& incoming) {
+        const Bags bags(saved[indices_in], saved[offsets_in], attributes);
+        Tensor grad = pad(internal::widened(incoming), {0, 0, 0, 1});
+        if (attributes.integer("mean") != 0) grad = bags.over_sizes(grad);
+        Grads grads{Tensor(), Tensor()};
+        if (saved.needs(0)) {
+            grads[0] = summed_rows(saved.input_shape(0)[0], saved[indices_in], grad, bags.numbers,
+                                   bags.column_of(saved[factors_in]));
+        }
+        if (saved.needs(1))
+            grads[1] = bags.column_of(row_products(grad, bags.numbers, saved[table_in], saved[indices_in])).squeeze(1);
+        return grads;
+    };
+    const Tensor partner = factors.defined() && factors.requires_grad() ? table : Tensor();
+    return record(internal::run(bag_op, {table, indices, offsets, factors}, attributes),
+                  {.name = "embedding_bag", .inputs = {table, factors}, .saved = {partner, indices, offsets, factors}},
+                  rule);
 }
 
 /// The first of a bag's largest elements gets the whole gradient.
@@ -113,27 +200,27 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const EmbeddingB
         if (factors.defined() && (options.mode != BagMode::sum || factors.shape() != input.shape()))
             fail("per_sample_weights need the mode sum and the input's shape ", input.shape(), ", but have ",
                  factors.shape());
-        const Tensor indices = internal::as_index(input).flatten();
-        const Device device = weight.device();
         const bool is_matrix = input.dim() == 2;
+        if (!is_matrix && (options.offsets.dim() != 1 || options.offsets.numel() == 0))
+            fail("offsets must be a vector with elements, but are ", options.offsets.shape());
         const std::int64_t count =
             is_matrix ? input.size(0) : options.offsets.numel() - (options.include_last_offset ? 1 : 0);
-        Tensor bags = is_matrix ? arange(count, {.device = device}).unsqueeze(1).expand(input.shape()).flatten()
-                                : bags_of(options.offsets, indices.numel(), device);
-        // What counts for no bag goes to a spare one.
-        if (const auto padding = options.padding_idx)
-            bags = where(indices == (*padding < 0 ? *padding + weight.size(0) : *padding), count, bags);
-
-        const TensorOptions wide{compute_type(weight.dtype()), device};
-        const Tensor column =
-            factors.defined() ? where(bags == count, 0, factors.flatten().to(*wide.dtype)).unsqueeze(1) : Tensor();
-        Tensor result = options.mode == BagMode::max ? largest_in_bags(internal::widened(embedding(indices, weight)),
-                                                                       bags, {count + 1, weight.size(1)})
-                                                     : summed_rows(count + 1, bags, weight, indices, column);
-        if (options.mode == BagMode::mean)
-            result =
-                result / clamp(index_add(zeros(count + 1, wide), 0, bags, ones(bags.shape(), wide)), 1).unsqueeze(1);
-        return result.slice(0, 0, count).to(weight.dtype());
+        const Tensor indices = internal::as_index(input).flatten();
+        const Tensor offsets = is_matrix ? row_starts(input) : internal::as_index(options.offsets).to(weight.device());
+        const std::int64_t padding = options.padding_idx.value_or(-1);
+        const Attributes attributes{
+            {"bags", count},
+            {"padding_idx", options.padding_idx && padding < 0 ? padding + weight.size(0) : padding},
+            {"mean", options.mode == BagMode::mean}};
+        if (options.mode == BagMode::max) {
+            const Tensor largest =
+                largest_in_bags(internal::widened(embedding(indices, weight)),
+                                Bags(indices, offsets, attributes).numbers, {count + 1, weight.size(1)});
+            return largest.slice(0, 0, count).to(weight.dtype());
+        }
+        return summed_bags(weight, indices, offsets,
+                           factors.defined() ? factors.flatten().to(compute_type(weight.dtype())) : factors,
+                           attributes);
     });
 }
 

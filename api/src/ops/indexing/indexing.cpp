@@ -136,14 +136,21 @@ private:
     Tensor all_or_nothing() const {
         if (!has_given_positions_ || merged_.numel() == 0 || (merged_.numel() == 1 && tensors_.size() == 1))
             return merged_;
+        // The lowest number stands for no culprit.
+        static constexpr double none = -0x1p63;
+        const auto culprits = [](Value position, Value size, Value instead) {
+            const Value culprit = where(instead != 0, instead, where(position == none, position + 1, position));
+            return where((position < -size) | (position >= size), culprit, none);
+        };
+        // Of several indices, merging has reported the culprit, which may be within the merged axis.
+        const Array instead = Array::immediate(tensors_.size() == 1 ? 0 : INT64_MAX);
         Tensor index = merged_;
         for (std::size_t at = 0; at < tensors_.size(); ++at) {
-            const std::int64_t size = view_.size(first_ + static_cast<std::int64_t>(at));
-            const Tensor is_outside = (tensors_[at] < -size) | (tensors_[at] >= size);
-            // Of several indices, merging has reported the culprit, which may be within the merged axis.
-            const Operand culprit =
-                tensors_.size() == 1 ? Operand(amax(where(is_outside, merged_, INT64_MIN))) : Operand(INT64_MAX);
-            index = where(any(is_outside), culprit, index);
+            const Array size = Array::immediate(view_.size(first_ + static_cast<std::int64_t>(at)));
+            const Tensor worst = amax(Tensor(map_elements(DType::i64, {tensors_[at], size, instead}, culprits)[0]));
+            index = Tensor(map_elements(DType::i64, {index, worst}, [](Value own, Value culprit) {
+                return where(culprit == none, own, culprit);
+            })[0]);
         }
         return index;
     }

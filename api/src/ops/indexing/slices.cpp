@@ -1,5 +1,6 @@
 // Writing whole slices by index or by a mask, and gathering with broadcasts.
 #include <tenon/ops.hpp>
+#include <tenon/pointwise.hpp>
 
 #include "ops/along_axis.hpp"
 #include "tensor/axes.hpp"
@@ -76,10 +77,18 @@ Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& sou
         if (source.dtype() != input.dtype()) fail("the input is ", input.dtype(), " and the source ", source.dtype());
         const Shape shape = broadcast_shapes(input.shape(), mask.shape());
         const Tensor flags = regrouped(mask.expand(shape), shape.numel());
-        // What the mask leaves out reads a spare element, so the source may be empty.
-        const Tensor spare = scalar_like(0, source).reshape(1);
-        const Tensor places = where(flags, cumsum(flags, 0), 0);
-        const Tensor values = take_along(cat({spare, regrouped(source, source.numel())}), places, {0});
+        const Tensor line = regrouped(source, source.numel());
+        // What the mask leaves out reads from all over the source, so that the gradient's zeros do not meet in one sum.
+        // In place of an empty source it reads a spare element, and the others are out of range.
+        const auto place = [](Value flag, Value number, Value size, Value count) {
+            const Value ratio = size.as(DType::f32) / count.as(DType::f32);
+            const Value any = minimum((expression::position().as(DType::f32) * ratio).as(DType::i64), size - 1);
+            return where(flag, number - minimum(size, 1), maximum(any, 0));
+        };
+        const Tensor places(map_elements(
+            DType::i64, {flags, cumsum(flags, 0), Array::immediate(line.numel()), Array::immediate(flags.numel())},
+            place)[0]);
+        const Tensor values = take_along(line.numel() > 0 ? line : pad(line, {0, 1}), places, {0});
         return where(mask, regrouped(values, shape), input);
     });
 }

@@ -1,5 +1,5 @@
-// The losses over classes. Plain cross-entropy with class indices is one composite op; the rest is built from
-// log_softmax.
+// The losses over classes. Plain cross-entropy with class indices is one composite op, and `nll_loss` another; the rest
+// is built from log_softmax.
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
@@ -25,14 +25,26 @@ DType loss_type(const Signature& signature, const Layout& logits) {
     return signature.attributes.integer("widens") != 0 ? compute_type(logits.dtype()) : logits.dtype();
 }
 
-Layouts forward_layouts(const Signature& signature) {
-    const Layout& logits = checked_logits(signature);
+const char* name_of(Reduction reduction) {
+    return reduction == Reduction::none ? "none" : reduction == Reduction::sum ? "sum" : "mean";
+}
+
+LayoutPtr loss_layout(const Signature& signature, const Layout& logits) {
     const std::string& reduction = signature.attributes.text("reduction");
     if (reduction != "none" && reduction != "sum" && reduction != "mean") fail("'", reduction, "' is not a reduction");
+    return Layout::contiguous(loss_type(signature, logits), reduction == "none" ? logits.shape()[0] : Shape());
+}
+
+IndexRange range_of_targets(const Signature& signature) {
+    return {1, 0, checked_logits(signature).shape()[1], signature.attributes.integer("ignore_index")};
+}
+
+Layouts forward_layouts(const Signature& signature) {
+    const Layout& logits = checked_logits(signature);
     const DType wide = compute_type(logits.dtype());
     const Shape rows = logits.shape()[0];
-    return {Layout::contiguous(loss_type(signature, logits), reduction == "none" ? rows : Shape()),
-            Layout::contiguous(wide, rows), Layout::contiguous(wide, rows), Layout::contiguous(wide, {})};
+    return {loss_layout(signature, logits), Layout::contiguous(wide, rows), Layout::contiguous(wide, rows),
+            Layout::contiguous(wide, {})};
 }
 
 void decompose_forward(const Call& call) {
@@ -80,10 +92,7 @@ const Op& forward_op = define_op({
     .shape_rule = forward_layouts,
     .decompose = decompose_forward,
     .fusion = Fusion::anywhere,
-    .index_range =
-        [](const Signature& signature) {
-            return IndexRange{1, 0, checked_logits(signature).shape()[1], signature.attributes.integer("ignore_index")};
-        },
+    .index_range = range_of_targets,
 });
 const Op& backward_op = define_op({
     .name = "cross_entropy_backward",
@@ -105,8 +114,7 @@ Tensor differentiable_gradient(const Tensor& grad, const Tensor& logits, const T
 /// With `widens`, 16-bit logits give a loss in f32, without the copy of them that converting would make.
 Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target, std::int64_t ignored, Reduction reduction,
                            bool widens) {
-    const char* kind = reduction == Reduction::none ? "none" : reduction == Reduction::sum ? "sum" : "mean";
-    const Attributes attributes{{"reduction", kind}, {"ignore_index", ignored}, {"widens", widens}};
+    const Attributes attributes{{"reduction", name_of(reduction)}, {"ignore_index", ignored}, {"widens", widens}};
     const Arrays results = apply(forward_op, {logits, target}, attributes);
     return record(
         Tensor(results[0]),
@@ -117,6 +125,66 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target, std::int6
             const Tensor grad = incoming.expand(saved.input_shape(0)[0]);
             if (grad_enabled()) return Grads{differentiable_gradient(grad, saved[0], saved[1], saved[4], ignored)};
             return Grads{run(backward_op, {saved[0], saved[1], grad, saved[2], saved[3], saved[4]}, attributes)};
+        });
+}
+
+/// What each row's label picks, and what that counts for. `weight` may be undefined.
+struct Picks {
+    Picks(const Tensor& labels, const Tensor& weight, std::int64_t ignored)
+        : counts(labels != ignored),
+          classes(where(counts, labels, 0)),
+          shares(weight.defined() ? where(counts, widened(take_along(weight, classes, {0})), 0) : counts) {}
+
+    Tensor weighted(const Tensor& values) const {
+        const Tensor counted = where(counts, values, 0);
+        return is_floating(shares.dtype()) ? counted * shares : counted;
+    }
+
+    Tensor losses(const Tensor& log_probabilities) const {
+        return weighted(-widened(take_along(log_probabilities, classes.unsqueeze(1), {1}).squeeze(1)));
+    }
+
+    Tensor counts;
+    Tensor classes;
+    Tensor shares;
+};
+
+Layouts likelihood_layouts(const Signature& signature) {
+    const Layout& scores = checked_logits(signature);
+    const DType wide = compute_type(scores.dtype());
+    if (signature.has_input(2)) expect_input(signature, 2, "weight", wide, scores.shape()[1]);
+    return {loss_layout(signature, scores), Layout::contiguous(wide, {})};
+}
+
+void decompose_likelihood(const Call& call) {
+    const Picks picks(input(call, 1), input(call, 2), call.attributes.integer("ignore_index"));
+    const Tensor losses = picks.losses(input(call, 0));
+    const std::string& reduction = call.attributes.text("reduction");
+    const Tensor divisor = reduction == "mean" ? output(call, 1).copy_(sum(picks.shares)) : output(call, 1).fill_(1);
+    output(call, 0).copy_(reduction == "none" ? losses : sum(losses) / divisor);
+}
+
+const Op& likelihood_op = define_op({
+    .name = "nll_loss",
+    .shape_rule = likelihood_layouts,
+    .decompose = decompose_likelihood,
+    .index_range = range_of_targets,
+});
+
+/// The weight, if there is one, has the wide type and gets no gradient.
+Tensor fused_likelihood_loss(const Tensor& scores, const Tensor& labels, const Tensor& weight,
+                             const CrossEntropyOptions& options) {
+    const Arrays results = apply(likelihood_op, {scores, labels, weight},
+                                 {{"reduction", name_of(options.reduction)},
+                                  {"ignore_index", options.ignore_index},
+                                  {"widens", autocast_up(scores.dtype()) != scores.dtype()}});
+    return record(
+        Tensor(results[0]), {.name = "nll_loss", .inputs = {scores}, .saved = {labels, weight, Tensor(results[1])}},
+        [ignored = options.ignore_index](const Saved& saved, const Tensor& grad) {
+            const Picks picks(saved[0], saved[1], ignored);
+            // With every row ignored the divisor is 0, by which a second derivative would divide.
+            const Tensor terms = picks.weighted(-widened(grad) / where(picks.counts, saved[2], 1));
+            return Grads{spread_along(terms.unsqueeze(1), picks.classes.unsqueeze(1), saved.input_shape(0), {1})};
         });
 }
 
@@ -148,12 +216,13 @@ public:
         return target.dim() == 1 ? indices : indices.flatten();
     }
 
-    Tensor shaped(const Tensor& losses) const { return losses.reshape(shape_).to(dtype_); }
+    Tensor rounded(const Tensor& loss) const { return loss.to(dtype_); }
+    Tensor shaped(const Tensor& losses) const { return rounded(losses.reshape(shape_)); }
 
     /// A mean divides by `total_weight`.
     Tensor reduced(const Tensor& losses, Reduction reduction, const Operand& total_weight) const {
         if (reduction == Reduction::none) return shaped(losses);
-        return (reduction == Reduction::sum ? sum(losses) : sum(losses) / total_weight).to(dtype_);
+        return rounded(reduction == Reduction::sum ? sum(losses) : sum(losses) / total_weight);
     }
 
 private:
@@ -166,16 +235,21 @@ private:
 Tensor likelihood_loss(const Samples& samples, const Tensor& log_probabilities, const Tensor& labels,
                        const CrossEntropyOptions& options) {
     const Tensor& weight = options.weight;
-    const Tensor counts = labels != options.ignore_index;
-    const Tensor classes = where(counts, labels, 0);
-    Tensor losses = -widened(take_along(log_probabilities, classes.unsqueeze(1), {1}).squeeze(1));
-    const Tensor shares = weight.defined() ? where(counts, widened(take_along(weight, classes, {0})), 0) : counts;
-    if (weight.defined()) losses = where(counts, losses, 0) * shares;
+    const DType wide = compute_type(log_probabilities.dtype());
+    const bool has_plain_weight =
+        !weight.defined() || (compute_type(weight.dtype()) == wide && !needs_recording({weight}));
+    if (options.label_smoothing == 0 && has_plain_weight && samples.classes() > 0) {
+        const Tensor loss =
+            fused_likelihood_loss(log_probabilities, labels, weight.defined() ? weight.to(wide) : weight, options);
+        return options.reduction == Reduction::none ? samples.shaped(loss) : samples.rounded(loss);
+    }
+    const Picks picks(labels, weight, options.ignore_index);
+    Tensor losses = picks.losses(log_probabilities);
     if (const double smoothing = options.label_smoothing; smoothing > 0) {
         const Tensor spread = sum(weight.defined() ? log_probabilities * weight : log_probabilities, 1);
         losses = (1 - smoothing) * losses - spread * (smoothing / static_cast<double>(samples.classes()));
     }
-    return samples.reduced(where(counts, losses, 0), options.reduction, sum(shares));
+    return samples.reduced(where(picks.counts, losses, 0), options.reduction, sum(picks.shares));
 }
 
 Tensor soft_target_loss(const Samples& samples, const Tensor& logits, const Tensor& target,

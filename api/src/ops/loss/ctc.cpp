@@ -5,8 +5,8 @@
 
 #include <cmath>
 
-#include "compile/tracer.hpp"
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
 
@@ -23,7 +23,7 @@ Tensor checked_lengths(const char* role, const Tensor& given, std::int64_t count
     if (kind_of(given.dtype()) != 1 || given.dim() > 1 || given.numel() != count)
         fail("the ", role, " must be ", count, " integers, but are ", given.array().layout());
     const Tensor lengths = given.to(DType::i64).reshape(count);
-    if (lengths.device().is_cpu() && Recorder::active() == nullptr) {
+    if (can_read_at_once(lengths)) {
         for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
             if (length < 0 || length > most) fail("the ", role, " must be in [0, ", most, "], but one is ", length);
         }

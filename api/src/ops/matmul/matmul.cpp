@@ -4,6 +4,7 @@
 #include <tenon/pointwise.hpp>
 
 #include "ops/composite.hpp"
+#include "ops/reduce/reduce_elements.hpp"
 #include "tensor/image_order.hpp"
 #include "tensor/promotion.hpp"
 
@@ -102,11 +103,17 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
         });
 }
 
+Tensor sum_of_products(const Tensor& a, const Tensor& b) {
+    if (!is_floating(a.dtype()) || a.dtype() != b.dtype() || a.numel() == 0 || Recorder::active() != nullptr)
+        return product(a.detach().unsqueeze(0), b.detach().unsqueeze(1));
+    return reduce_elements(a.dtype(), {a, b}, 0, [](Value x, Value y) { return group_sum(x * y); });
+}
+
 /// Of two vectors, whose gradients need no matrix product.
 Tensor inner_product(const Tensor& a, const Tensor& b) {
     const Tensor none;
     return record(
-        product(a.detach().unsqueeze(0), b.detach().unsqueeze(1)).reshape({}),
+        sum_of_products(a, b).reshape({}),
         {.name = "matmul", .inputs = {a, b}, .saved = {b.requires_grad() ? a : none, a.requires_grad() ? b : none}},
         [](const Saved& saved, const Tensor& grad) {
             return Grads{saved.needs(0) ? grad * saved[1] : Tensor(), saved.needs(1) ? grad * saved[0] : Tensor()};

@@ -111,13 +111,27 @@ Tensor indices_of(const Tensor& x, const Tensor& y, const Window& window) {
 }
 
 Layouts pool_with_indices_layouts(const Signature& signature) {
-    const LayoutPtr pooled = pool_layouts(signature)[0];
-    return {pooled, Layout::channels_last(DType::i64, pooled->shape())};
+    const Layout& x = signature.input(0);
+    if (x.dtype() == DType::boolean) fail("the input must hold numbers, but is ", x);
+    const Shape pooled = window_for(x.shape(), signature.attributes).output_shape(x.shape()[1]);
+    return {Layout::channels_last(x.dtype(), pooled), Layout::channels_last(DType::i64, pooled)};
+}
+
+Tensor max_pool_of_integers(const Tensor& x, const Attributes& attributes) {
+    const Window window = window_for(x.shape(), attributes);
+    const std::int64_t lowest = lowest_whole(x.dtype());
+    if (size_of(x.dtype()) > 2) return amax(window.unfold(x, lowest), window.window_axes()).channels_last();
+    // f32 holds these exactly, and has kernels. A window of nothing but padding gives -inf there.
+    return clamp(run(*find_op("max_pool"), {x.to(DType::f32)}, attributes), lowest).to(x.dtype());
 }
 
 void decompose_pool_with_indices(const Call& call) {
     const Tensor x = input(call, 0);
-    apply(*find_op("max_pool"), call.inputs, call.attributes, call.outputs.part(0, 1));
+    if (is_floating(x.dtype())) {
+        apply(*find_op("max_pool"), call.inputs, call.attributes, call.outputs.part(0, 1));
+    } else {
+        output(call, 0).copy_(max_pool_of_integers(x, call.attributes));
+    }
     output(call, 1).copy_(indices_of(x, output(call, 0), window_for(x.shape(), call.attributes)));
 }
 
@@ -214,14 +228,6 @@ Attributes max_pool_attributes(const Axes& size, const MaxPoolOptions& options, 
     return pool_attributes(size, options, rank, {"dilation", per_axis("dilation", options.dilation, rank)});
 }
 
-Tensor max_pool_of_integers(const Tensor& x, const Attributes& attributes) {
-    const Window window = window_for(x.shape(), attributes);
-    const std::int64_t lowest = lowest_whole(x.dtype());
-    if (size_of(x.dtype()) > 2) return amax(window.unfold(x, lowest), window.window_axes()).channels_last();
-    // f32 holds these exactly, and has kernels. A window of nothing but padding gives -inf there.
-    return clamp(run(max_pool_op, {x.to(DType::f32)}, attributes), lowest).to(x.dtype());
-}
-
 Tensor take_at_maxima(const Tensor& image, const Tensor& x, const Tensor& y, const Attributes& attributes);
 
 /// The gradient of max pooling from `x` to `y`. It is linear in `grad`, with the next function as its adjoint.
@@ -269,11 +275,6 @@ ValuesAndIndices with_indices(const char* name, std::int64_t rank, const Tensor&
         Tensor indices;
         const Tensor values = with_batch_axis(input, rank, [&](const Tensor& batch) {
             const Tensor x = batch.channels_last();
-            if (kind_of(x.dtype()) == 1) {
-                const Tensor y = max_pool_of_integers(x, attributes);
-                indices = indices_of(x, y, window_for(x.shape(), attributes));
-                return y;
-            }
             const Arrays found = apply(max_pool_indices_op, {x}, attributes);
             indices = Tensor(found[1]);
             return record_maxima(name, x, Tensor(found[0]), attributes);

@@ -9,6 +9,7 @@
 
 #include "autograd/recomputation.hpp"
 #include "generator_scope.hpp"
+#include "ops/composite.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
 #include "traced_draws.hpp"
@@ -58,6 +59,12 @@ Value sine_of_half_turns(Value x) {
     Value series = square * (-1 / 39916800.0) + 1 / 362880.0;
     for (const double coefficient : {-1 / 5040.0, 1 / 120.0, -1 / 6.0}) series = series * square + coefficient;
     return angle + angle * square * series;
+}
+
+constexpr auto is_probability = [](Value p) { return (p >= 0) & (p <= 1); };
+
+Value is_drawn(Value p, Value seed, Value counter) {
+    return random(seed, counter, working_type()) < p;
 }
 
 Tensor uninitialised(const Shape& shape, const RandomOptions& options, DType otherwise = DType::f32) {
@@ -199,12 +206,23 @@ Tensor randperm(std::int64_t n, const RandomOptions& options) {
 
 Tensor bernoulli(const Tensor& probabilities, Generator* generator) {
     internal::require_floating("bernoulli", probabilities);
-    if (!named("bernoulli", [&] { return all((probabilities >= 0) & (probabilities <= 1)).item<bool>(); }))
-        fail("bernoulli: a probability is outside [0, 1]");
-    const Key key(generator, probabilities.device());
-    return Tensor(map_elements(
-        probabilities.dtype(), {probabilities, key.seed.tensor(), key.counter.tensor()},
-        [](Value p, Value seed, Value counter) { return where(random(seed, counter, working_type()) < p, 1, 0); })[0]);
+    const auto draw = [&](auto formula) {
+        const Key key(generator, probabilities.device());
+        return Tensor(
+            map_elements(probabilities.dtype(), {probabilities, key.seed.tensor(), key.counter.tensor()}, formula)[0]);
+    };
+    return named("bernoulli", [&] {
+        if (!internal::can_read_at_once(probabilities)) {
+            // A division by zero is the one fault that a map can report.
+            return draw([](Value p, Value seed, Value counter) {
+                return (is_drawn(p, seed, counter).as(DType::i32) / is_probability(p).as(DType::i32))
+                    .as(working_type());
+            });
+        }
+        if (!all(Tensor(map_elements(probabilities.dtype(), {probabilities}, is_probability)[0])).item<bool>())
+            fail("a probability is outside [0, 1]");
+        return draw([](Value p, Value seed, Value counter) { return is_drawn(p, seed, counter).as(working_type()); });
+    });
 }
 
 Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const MultinomialOptions& options) {

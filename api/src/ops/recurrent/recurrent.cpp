@@ -2,9 +2,10 @@
 #include <tenon/autograd.hpp>
 #include <tenon/ops.hpp>
 #include <tenon/ops/recurrent.hpp>
+#include <tenon/pointwise.hpp>
 
-#include "array/recorder.hpp"
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
 #include "recurrent_layer.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
@@ -68,7 +69,7 @@ Tensor checked_lengths(const Tensor& given, const Tensor& x) {
     if (!internal::is_index_type(given.dtype()) || given.dim() > 1 || given.numel() != x.size(1))
         fail("the lengths must be integers of shape [", x.size(1), "], but are ", given.array().layout());
     const Tensor lengths = as_index(given).reshape(given.numel());
-    if (!lengths.device().is_cpu() || Recorder::active() != nullptr) {
+    if (!can_read_at_once(lengths)) {
         // Reading the values would wait for them, but looking each one up in 0, 1... T reports a bad one when it runs.
         return index_select(arange(steps + 1, {.device = x.device()}), 0, lengths.to(x.device()));
     }
@@ -97,10 +98,60 @@ void check_stack(const Tensor& input, const Tensors& params, const RecurrentFunc
              params.size());
 }
 
+template <class T>
+T sigmoid_slope(const T& x) {
+    const T y = sigmoid(x);
+    return y * (1 - y);
+}
+
+template <class T>
+T tanh_slope(const T& x) {
+    const T y = tanh(x);
+    return 1 - y * y;
+}
+
 LSTMState lstm_update(const Tensor& sums, const Tensor& previous) {
     const Tensors gates = chunk(sums, 4, -1);
-    const Tensor c = sigmoid(gates[1]) * previous + sigmoid(gates[0]) * tanh(gates[2]);
-    return {sigmoid(gates[3]) * tanh(c), c};
+    const Tensor c = pointwise(
+        "lstm_cell", result_type({sums, previous}), {gates[0], gates[1], gates[2], previous},
+        [](Value i, Value f, Value g, Value old) { return sigmoid(f) * old + sigmoid(i) * tanh(g); },
+        [](auto grad, auto, auto i, auto, auto g, auto) { return grad * tanh(g) * sigmoid_slope(i); },
+        [](auto grad, auto, auto, auto f, auto, auto old) { return grad * old * sigmoid_slope(f); },
+        [](auto grad, auto, auto i, auto, auto g, auto) { return grad * sigmoid(i) * tanh_slope(g); },
+        [](auto grad, auto, auto, auto f, auto, auto) { return grad * sigmoid(f); });
+    return {pointwise(
+                "lstm_cell", c.dtype(), {gates[3], c}, [](Value o, Value cell) { return sigmoid(o) * tanh(cell); },
+                [](auto grad, auto, auto o, auto cell) { return grad * tanh(cell) * sigmoid_slope(o); },
+                [](auto grad, auto, auto o, auto cell) { return grad * sigmoid(o) * tanh_slope(cell); }),
+            c};
+}
+
+/// The gradient of the sum inside a GRU's candidate.
+template <class T>
+T by_candidate(const T& grad, const T& r, const T& z, const T& a, const T& b) {
+    return grad * (1 - sigmoid(z)) * tanh_slope(a + sigmoid(r) * b);
+}
+
+/// From the sums of the reset and the update gate, and the input's and the state's shares of the candidate's.
+Tensor gru_update(const Tensor& reset, const Tensor& update, const Tensor& from_input, const Tensor& from_hidden,
+                  const Tensor& previous) {
+    return pointwise(
+        "gru_cell", result_type({reset, previous}), {reset, update, from_input, from_hidden, previous},
+        [](Value r, Value z, Value a, Value b, Value h) {
+            const Value candidate = tanh(a + sigmoid(r) * b);
+            return candidate + sigmoid(z) * (h - candidate);
+        },
+        [](auto grad, auto, auto r, auto z, auto a, auto b, auto) {
+            return by_candidate(grad, r, z, a, b) * b * sigmoid_slope(r);
+        },
+        [](auto grad, auto, auto r, auto z, auto a, auto b, auto h) {
+            return grad * (h - tanh(a + sigmoid(r) * b)) * sigmoid_slope(z);
+        },
+        [](auto grad, auto, auto r, auto z, auto a, auto b, auto) { return by_candidate(grad, r, z, a, b); },
+        [](auto grad, auto, auto r, auto z, auto a, auto b, auto) {
+            return by_candidate(grad, r, z, a, b) * sigmoid(r);
+        },
+        [](auto grad, auto, auto, auto z, auto, auto, auto) { return grad * sigmoid(z); });
 }
 
 /// One direction of an LSTM with projections, which no kernel takes, step by step. `h` and `c` become the final state.
@@ -252,12 +303,11 @@ Tensor rnn_relu_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, 
 Tensor gru_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, const Tensor& w_hh, const Tensor& b_ih,
                 const Tensor& b_hh) {
     const GateSums sums("gru_cell", Cell::gru, input, hx, {w_ih, w_hh, b_ih, b_hh});
-    const Tensors from_input = chunk(sums.from_input, 3, -1);
-    const Tensors from_hidden = chunk(sums.from_hidden, 3, -1);
-    const Tensor reset = sigmoid(from_input[0] + from_hidden[0]);
-    const Tensor update = sigmoid(from_input[1] + from_hidden[1]);
-    const Tensor candidate = tanh(from_input[2] + reset * from_hidden[2]);
-    return candidate + update * (sums.h - candidate);
+    const std::int64_t size = sums.h.size(-1);
+    const Tensors from_input = split(sums.from_input, 2 * size, -1),
+                  from_hidden = split(sums.from_hidden, 2 * size, -1);
+    const Tensors gates = chunk(from_input[0] + from_hidden[0], 2, -1);
+    return gru_update(gates[0], gates[1], from_input[1], from_hidden[1], sums.h);
 }
 
 LSTMState lstm_cell(const Tensor& input, const LSTMState& hx, const Tensor& w_ih, const Tensor& w_hh,

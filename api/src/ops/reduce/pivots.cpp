@@ -1,12 +1,12 @@
 #include "pivots.hpp"
 
-#include <tenon/plugin/abi.h>
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
+#include <array>
 #include <limits>
 
-#include "ops/core_ops.hpp"
+#include "reduce_elements.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -20,24 +20,36 @@ Layouts pivot_layouts(const Signature& signature) {
     return {Layout::ordered_like(compute_type(x.dtype()), shape, x)};
 }
 
-/// For each group, the median of three of its elements, or 0 if that is not finite. One outlier cannot become it.
-void choose_pivots(const Call& call) {
-    const Tensor x(*call.inputs[0]);
+/// Three elements of each group.
+std::array<Array, 3> candidates_in(const Array& x, const Axes& axes) {
     const auto element_at = [&](double share) {
-        Tensor elements = x;
-        for (const std::int64_t axis : call.attributes.integers("axes")) {
-            const auto place = static_cast<std::int64_t>(share * static_cast<double>(x.size(axis)));
+        Tensor elements(x);
+        for (const std::int64_t axis : axes) {
+            const auto place = static_cast<std::int64_t>(share * static_cast<double>(x.shape()[axis]));
             elements = elements.slice(axis, place, place + 1);
         }
-        return elements;
+        return elements.array();
     };
-    const auto median_of = [](Value a, Value b, Value c) {
-        const Value median = maximum(minimum(a, b), minimum(maximum(a, b), c));
-        return where(abs(median) < infinity, median, 0);
-    };
-    map_elements(call.outputs[0]->dtype(), {element_at(0.2), element_at(0.5), element_at(0.8)}, median_of,
-                 call.outputs);
+    return {element_at(0.2), element_at(0.5), element_at(0.8)};
 }
+
+/// Their median, or 0 if that is not finite. One outlier cannot become it.
+constexpr auto pivot_among = [](Value a, Value b, Value c) {
+    const Value median = maximum(minimum(a, b), minimum(maximum(a, b), c));
+    return where(abs(median) < infinity, median, 0);
+};
+
+void choose_pivots(const Call& call) {
+    const auto [a, b, c] = candidates_in(*call.inputs[0], call.attributes.integers("axes"));
+    map_elements(call.outputs[0]->dtype(), {a, b, c}, pivot_among, call.outputs);
+}
+
+template <bool IsRoot>
+constexpr auto spread = [](Value x, Value a, Value b, Value c, Value count, Value divisor) {
+    const Value distance = x - pivot_among(a, b, c), deviation = distance - group_sum(distance) / count;
+    const Value variance = group_sum(deviation * deviation) / divisor;
+    return IsRoot ? sqrt(variance) : variance;
+};
 
 /// Any finite number among a group's elements will do. It is an op so that an exporter can choose its own.
 const Op& pivots_op = define_op({.name = "pivots", .shape_rule = pivot_layouts, .decompose = choose_pivots});
@@ -61,23 +73,13 @@ Tensor deviations(const Tensor& x, const Axes& axes) {
     return distances - mean(distances, axes, true);
 }
 
-Tensor variance_in_one_op(const Tensor& x, const Axes& axes, double divisor) {
-    const Tensor pivots = pivots_of(x, axes), result = empty_like(pivots);
-    Shape program;
-    const auto add = [&](int opcode, std::int64_t a, std::int64_t b = 0) {
-        program.append(Shape(opcode, static_cast<int>(pivots.dtype()), a, b, 0));
-        return std::ssize(program) / TENON_INSTRUCTION_WORDS - 1;
-    };
-    for (int input = 0; input < 4; ++input) add(TENON_OP_INPUT, input);
-    const std::int64_t distance = add(TENON_OP_SUB, 0, 1);
-    const std::int64_t deviation =
-        add(TENON_OP_SUB, distance, add(TENON_OP_DIV, add(TENON_OP_REDUCE_SUM, distance), 2));
-    const std::int64_t variance =
-        add(TENON_OP_DIV, add(TENON_OP_REDUCE_SUM, add(TENON_OP_MUL, deviation, deviation)), 3);
-    apply(base::map_reduce_op, {x, pivots, Array::immediate(x.numel() / pivots.numel()), Array::immediate(divisor)},
-          {{"program", program}, {"results", variance}, {"shape", x.shape()}, {"axes", axes}, {"reduced", 1}},
-          {result});
-    return result;
+Tensor spread_in_one_op(const Tensor& x, const Axes& axes, double divisor, bool is_root) {
+    const auto [a, b, c] = candidates_in(x.array(), axes);
+    const Array count = Array::immediate(x.numel() / a.numel()), by = Array::immediate(divisor);
+    const ArrayRef inputs[] = {x, a, b, c, count, by};
+    const DType wide = compute_type(x.dtype());
+    return is_root ? reduce_elements(wide, inputs, axes, spread<true>)
+                   : reduce_elements(wide, inputs, axes, spread<false>);
 }
 
 }  // namespace tenon::internal

@@ -12,7 +12,8 @@ Tensor pivoted_mean(const Tensor& x, const Axes& axes);
 /// `x`, which has the wide type, less its mean over `axes`. It can be differentiated.
 Tensor deviations(const Tensor& x, const Axes& axes);
 
-/// The sum of the squared `deviations` over `divisor`, with the axes kept and no gradient. x must have elements.
-Tensor variance_in_one_op(const Tensor& x, const Axes& axes, double divisor);
+/// The sum of the squared `deviations` over `divisor`, or its root, with the axes kept and no gradient. x must have
+/// elements.
+Tensor spread_in_one_op(const Tensor& x, const Axes& axes, double divisor, bool is_root);
 
 }  // namespace tenon::internal

@@ -94,11 +94,13 @@ Tensor truth(const char* name, const Tensor& input, const Axes& dims, bool keepd
     return reducing.run(needs_all ? "min" : "max", input.to(DType::boolean));
 }
 
-/// A square root whose gradient at zero is zero, as PyTorch defines it for norms and deviations.
+/// The gradient of a square root `y`. At zero it is zero, as PyTorch defines it for norms and deviations.
+constexpr auto root_gradient = [](auto grad, auto y, auto...) {
+    return where(y == 0, 0, grad / (2 * where(y == 0, 1, y)));
+};
+
 Tensor root(const char* name, const Tensor& input) {
-    return pointwise(
-        name, input.dtype(), {input}, [](Value x) { return sqrt(x); },
-        [](auto grad, auto y, auto) { return where(y == 0, 0, grad / (2 * where(y == 0, 1, y))); });
+    return pointwise(name, input.dtype(), {input}, [](Value x) { return sqrt(x); }, root_gradient);
 }
 
 /// The norm for a finite `p` other than 0. Where a power has no derivative at zero, PyTorch takes that to be zero.
@@ -112,18 +114,23 @@ Tensor power_norm(const Tensor& input, double p, const Axes& axes, bool keepdim)
     return power(sum(power(input, p), axes, keepdim), 1 / p);
 }
 
-Tensor wide_variance(const char* name, const Tensor& input, const Axes& dims, const VarianceOptions& options) {
+/// The variance or its root, in the wide type.
+Tensor spread(const char* name, const Tensor& input, const Axes& dims, const VarianceOptions& options, bool is_root) {
     internal::require_floating(name, input);
     const Reducing reducing(name, input, dims, options.keepdim);
     const double divisor = std::max(static_cast<double>(reducing.count()) - options.correction, 0.0);
     // A graph wants the parts, which it fuses with their neighbours.
-    if (internal::Recorder::active() != nullptr || input.numel() == 0 || reducing.axes().empty())
-        return sum(pow(internal::deviations(widened(input), reducing.axes()), 2), dims, options.keepdim) / divisor;
-    return record(reducing.squeezed(internal::variance_in_one_op(input, reducing.axes(), divisor)),
-                  {.name = name, .inputs = {input}, .saved = {input}},
-                  [reducing, divisor](const Saved& saved, const Tensor& grad) {
+    if (internal::Recorder::active() != nullptr || input.numel() == 0 || reducing.axes().empty()) {
+        const Tensor variance =
+            sum(pow(internal::deviations(widened(input), reducing.axes()), 2), dims, options.keepdim) / divisor;
+        return is_root ? root(name, variance) : variance;
+    }
+    const Tensor result = reducing.squeezed(internal::spread_in_one_op(input, reducing.axes(), divisor, is_root));
+    return record(result, {.name = name, .inputs = {input}, .saved = {input, is_root ? result : Tensor()}},
+                  [reducing, divisor, is_root](const Saved& saved, const Tensor& incoming) {
+                      const Tensor grad = is_root ? root_gradient(incoming, saved[1]) : incoming;
                       const Tensor deviations = internal::deviations(widened(saved[0]), reducing.axes());
-                      return Grads{deviations * 2 * (reducing.unsqueezed(grad) / divisor)};
+                      return Grads{deviations * (reducing.unsqueezed(grad) / (divisor / 2))};
                   });
 }
 
@@ -174,11 +181,11 @@ Tensor prod(const Tensor& input, const Axes& dims, Flag keepdim) {
 }
 
 Tensor var(const Tensor& input, const Axes& dims, const VarianceOptions& options) {
-    return wide_variance("var", input, dims, options).to(input.dtype());
+    return spread("var", input, dims, options, false).to(input.dtype());
 }
 
 Tensor stddev(const Tensor& input, const Axes& dims, const VarianceOptions& options) {
-    return root("stddev", wide_variance("stddev", input, dims, options)).to(input.dtype());
+    return spread("stddev", input, dims, options, true).to(input.dtype());
 }
 
 Tensor amax(const Tensor& input, const Axes& dims, Flag keepdim) {

@@ -98,6 +98,21 @@ void decompose_carry_back(const Call& call) {
     output(call, 0).copy_(flip(reversed[0], axis));
 }
 
+void decompose_running_logsumexp(const Call& call) {
+    output(call, 0).copy_(scan({input(call, 0)}, call.attributes.integer("axis"), [](Value a, Value b) {
+        return where(a == b, a + std::numbers::ln2, maximum(a, b) + log1p(exp(-abs(a - b))));
+    })[0]);
+}
+
+const Op& running_logsumexp_op = define_op({
+    .name = "running_logsumexp",
+    .shape_rule =
+        [](const Signature& signature) {
+            floating_input(signature);
+            return recurrence_layouts(signature);
+        },
+    .decompose = decompose_running_logsumexp,
+});
 const Op& running_product_op =
     define_op({.name = "running_product", .shape_rule = recurrence_layouts, .decompose = decompose_running_product});
 const Op& carry_back_op =
@@ -186,9 +201,7 @@ Tensor logcumsumexp(const Tensor& input, Axis dim) {
     require_floating("logcumsumexp", input);
     if (input.dim() == 0) return input.clone();
     const Tensor x = widened(input);
-    const Tensor sums = scan({x}, axis, [](Value a, Value b) {
-        return where(a == b, a + std::numbers::ln2, maximum(a, b) + log1p(exp(-abs(a - b))));
-    })[0];
+    const Tensor sums = run(running_logsumexp_op, {x}, {{"axis", axis}});
     return record(sums, {.name = "logcumsumexp", .inputs = {x}, .saved = {x, sums}},
                   [axis](const Saved& saved, const Tensor& grad) {
                       const Tensor y = saved[1];

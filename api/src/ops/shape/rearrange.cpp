@@ -3,6 +3,7 @@
 #include <tenon/pointwise.hpp>
 
 #include "array/recorder.hpp"
+#include "ops/composite.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/image_order.hpp"
 
@@ -94,12 +95,29 @@ Tensor pad_with_copies(const Tensor& input, const Shape& padding, PadMode mode) 
     return padding.empty() ? input.clone() : result;
 }
 
+const Op& triangle_op = define_op({
+    .name = "triangle",
+    .shape_rule = [](const Signature& signature) -> Layouts {
+        const Layout& x = signature.input(0);
+        if (x.rank() < 2) fail("shape ", x.shape(), " has fewer than 2 axes");
+        return {Layout::ordered_like(x.dtype(), x.shape(), x)};
+    },
+    .decompose =
+        [](const Call& call) {
+            const Tensor x = internal::input(call, 0), columns = arange(x.size(-1), {.device = x.device()});
+            const Tensor edge =
+                arange(x.size(-2), {.device = x.device()}).unsqueeze(1) + call.attributes.integer("diagonal");
+            map_elements(
+                x.dtype(), {x, call.attributes.integer("lower") != 0 ? columns <= edge : columns >= edge},
+                [](Value value, Value is_kept) { return where(is_kept, value, 0); }, call.outputs);
+        },
+});
+
 Tensor triangle(const char* name, const Tensor& input, std::int64_t diagonal, bool lower) {
-    if (input.dim() < 2) fail(name, ": shape ", input.shape(), " has fewer than 2 axes");
-    const TensorOptions here{.device = input.device()};
-    const Tensor columns = arange(input.size(-1), here);
-    const Tensor edge = arange(input.size(-2), here).unsqueeze(1) + std::min(diagonal, INT64_MAX / 2);
-    return masked_fill(input, lower ? columns > edge : columns < edge, 0);
+    const Attributes attributes{{"diagonal", std::clamp(diagonal, INT64_MIN / 2, INT64_MAX / 2)}, {"lower", lower}};
+    return record(named(name, [&] { return internal::run(triangle_op, {input}, attributes); }),
+                  {.name = name, .inputs = {input}},
+                  [=](const Saved&, const Tensor& grad) { return Grads{triangle(name, grad, diagonal, lower)}; });
 }
 
 }  // namespace

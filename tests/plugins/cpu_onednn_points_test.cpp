@@ -1,0 +1,56 @@
+// cpu_onednn's kernels that read at points or by index, on enough work for several threads.
+#include "cpu_onednn_fixture.hpp"
+
+namespace tenon {
+namespace {
+
+class CpuOnednnPoints : public OnCpuOnednn {
+protected:
+    /// The result and the gradients, by a kernel of `op`, against the decomposition.
+    void expect_matches(const char* op, const Tensors& inputs, const std::function<Tensor(const Tensors&)>& layer) {
+        SCOPED_TRACE(op + to_string(inputs[0].shape()));
+        const Tensor weights = whole(layer(inputs).shape());
+        const auto with_gradients = [&] {
+            Tensors leaves;
+            for (const Tensor& input : inputs) leaves.push_back(input.detach().requires_grad_());
+            const Tensor result = layer(leaves);
+            Tensors all = grad({result}, leaves, {.grad_outputs = {weights}});
+            all.push_back(result.detach());
+            return all;
+        };
+        Tensors actual;
+        EXPECT_TRUE(has_op(kernels_of([&] { actual = with_gradients(); }), op));
+        const BackendScope reference("cpu_reference");
+        expect_all_close(actual, with_gradients(), 1e-5);
+    }
+};
+
+// Threads share the first one's channels, and the second one's images.
+const Shape images[] = {{1, 35, 5, 9}, {4, 7, 9, 5}};
+
+TEST_F(CpuOnednnPoints, SampleGridsAndBoxesInEitherOrderOfMemory) {
+    for (const Shape& shape : images) {
+        for (const Tensor& x : {whole(shape), whole(shape).contiguous()}) {
+            const Tensor grid = whole({shape[0], 18, 17, 2}, 40) / 32 + 0.01;
+            expect_matches("grid_sample", {x, grid}, [](const Tensors& in) { return grid_sample(in[0], in[1]); });
+            const Tensor corners = abs(whole({4, 2}, 8)) / 4;
+            const Tensor boxes = cat({remainder(arange(4), shape[0]).unsqueeze(1), corners, corners + 4}, 1);
+            const std::int64_t side = shape[0] == 1 ? 8 : 16;
+            expect_matches("roi_align", {x}, [&](const Tensors& in) { return roi_align(in[0], boxes, {side, 16}); });
+        }
+    }
+}
+
+TEST_F(CpuOnednnPoints, FoldPlanesAndSumBags) {
+    expect_matches("fold", {whole({2, 45, 400}).contiguous()},
+                   [](const Tensors& in) { return fold(in[0], 20, 3, {.padding = 1}); });
+    const Tensor words = randint(0, 9, 2500), offsets = tensor({0, 0, 3, 2000, 2000, 2400, 2490});
+    expect_matches("embedding_bag", {whole({9, 19})}, [&](const Tensors& in) {
+        return embedding_bag(words, in[0], {.offsets = offsets, .include_last_offset = true, .padding_idx = 2});
+    });
+    for (const Tensor& wrong : {tensor({1, 2}), tensor({0, 3, 2}), tensor({0, 2501})})
+        EXPECT_ERROR(embedding_bag(words, ones({9, 2}), {.offsets = wrong}), "offsets must ascend");
+}
+
+}  // namespace
+}  // namespace tenon
