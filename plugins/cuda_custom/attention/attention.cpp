@@ -1,7 +1,11 @@
 // `attention` and its gradient in 16 bits. Lengths and strides are arguments, so a new one compiles nothing.
+#include <array>
 #include <cmath>
+#include <set>
 
 #include "attention_parameters.hpp"
+#include "head_tiling.hpp"
+#include "matmul/hopper_tiling.hpp"
 #include "planning/geometry.hpp"
 #include "planning/planners.hpp"
 
@@ -12,18 +16,33 @@ enum Input { query_in, key_in, value_in, mask_in, seed_in, result_in, logsumexp_
 
 constexpr i64 largest_head = 256;
 
-/// A block's tiles, in the kernels' names.
-struct Tiling {
-    i64 stack;
-    i64 step;
-    i64 resident_blocks;
+/// For so few queries, as in decoding, Hopper's tiles would be nearly empty.
+constexpr i64 few_queries = 16;
 
-    i64 rows() const { return i64{attention_warps} * 16 * stack; }
-};
+/// Those of the widest step.
+constexpr i64 tile_keys = 128;
 
+/// An axis of size 1 counts as broadcast.
 HeadStrides strides_of(const TensorInfo& tensor) {
-    return {static_cast<u64>(tensor.strides[0]), static_cast<u64>(tensor.strides[1]),
-            static_cast<u64>(tensor.strides[2])};
+    const auto stride = [&](int axis) { return static_cast<u64>(tensor.shape[axis] > 1 ? tensor.strides[axis] : 0); };
+    return {stride(0), stride(1), stride(2)};
+}
+
+/// Whether each even key of a mask starts an aligned pair.
+bool has_pairs(const TensorInfo& mask) {
+    const auto [sequence, head, row] = strides_of(mask);
+    return mask.strides[3] == 1 && mask.alignment >= 8 && (sequence | head | row | mask.shape[3]) % 2 == 0;
+}
+
+/// Boxes of `rows` of one head.
+TensorView view_of(const TensorInfo& tensor, Binding address, i64 rows) {
+    Dims shape{tensor.shape[3]}, strides{1};
+    for (const int axis : {2, 1, 0}) {
+        const bool varies = tensor.shape[axis] > 1 && tensor.strides[axis] != 0;
+        shape.push_back(varies ? tensor.shape[axis] : 1);
+        strides.push_back(varies ? tensor.strides[axis] : 8);
+    }
+    return swizzled_view(address, tensor.dtype, shape, strides, {rows, 1, 1});
 }
 
 /// Whether every row can move in packs of 16 bytes.
@@ -59,111 +78,142 @@ public:
     }
 
     Recipe forward() const {
-        const bool is_tall = sizes_ <= 128 && wastes_little(queries_);
-        const Tiling tiling{is_tall ? 2 : 1, sizes_ <= 256 ? 64 : 32, is_tall || sizes_ > 128 ? 2 : 3};
+        const HeadTiling tiling = tiling_of(HeadPass::forward);
         Attention shape = parameters(queries_, tiling);
         shape.result = strides_of(problem_.output(0));
         const i64 blocks = heads_ * static_cast<i64>(shape.tiles.value);
-        const i64 wanted_splits = is_causal_ ? 1 : std::clamp<i64>(2 * gpu_.multiprocessors / blocks, 1, 64);
-        const i64 chunk = ceil_divide(ceil_divide(keys_, wanted_splits), 64) * 64, splits = ceil_divide(keys_, chunk);
+        const i64 room = (tiling.is_on_hopper ? 1 : 2) * gpu_.multiprocessors;
+        const i64 wanted_splits = is_causal_ ? 1 : std::clamp<i64>(room / blocks, 1, 64);
+        const i64 chunk = ceil_divide(ceil_divide(keys_, wanted_splits), tiling.step) * tiling.step;
+        const i64 splits = ceil_divide(keys_, chunk);
         shape.chunk = static_cast<u32>(chunk);
         shape.splits = make_divisor(splits);
 
         Recipe recipe;
-        std::vector<Binding> buffers = common_buffers(recipe);
+        std::vector<Binding> buffers = head_buffers(draw_bits(recipe, shape)[0]);
         for (int at = 0; at < 3; ++at) buffers.push_back(output(at));
         for (const i64 columns : Dims{value_.shape[3], 2})
             buffers.push_back(splits > 1 ? recipe.reserve(heads_ * splits * queries_ * columns * 4) : Binding{});
-        const Source kernels = source("attention.cu", tiling);
-        Step& step = recipe.launch(kernels, "attention", blocks * splits, buffers, shape);
-        step.threads = attention_threads;
-        step.shared_bytes = row_bytes(query_) * tiling.rows() + both_rows_bytes() * 2 * tiling.step;
+        const Source kernels = source(HeadPass::forward, tiling);
+        complete(recipe.launch(kernels, "attention", blocks * splits, buffers, shape), HeadPass::forward, tiling);
         if (splits > 1) recipe.launch(kernels, "join_chunks", blocks_for(problem_.output(0).numel()), buffers, shape);
         return recipe;
     }
 
     Recipe backward() const {
         Recipe recipe;
-        std::vector<Binding> buffers = common_buffers(recipe);
-        for (const int at : {result_in, logsumexp_in, grad_in}) buffers.push_back(operand(at));
-        for (int at = 0; at < 4; ++at) buffers.push_back(output(at));
-        buffers.push_back(recipe.reserve(heads_ * queries_ * 2 * sizeof(float)));
-        add_gradients(recipe, buffers, false, true, false);
+        const HeadTiling tiling = tiling_of(HeadPass::queries);
+        const std::array<Binding, 2> bits = draw_bits(recipe, parameters(queries_, tiling));
+        const Binding statistics = recipe.reserve(heads_ * statistics_count() * 2 * sizeof(float));
+        const auto add = [&](HeadPass pass, bool adds_scored, bool adds_weighted) {
+            std::vector<Binding> buffers = head_buffers(bits[pass == HeadPass::queries ? 0 : 1]);
+            buffers.insert(buffers.end(), {operand(result_in), operand(logsumexp_in)});
+            for (int at = 0; at < 4; ++at) buffers.push_back(output(at));
+            buffers.push_back(statistics);
+            add_gradients(recipe, buffers, pass, adds_scored, adds_weighted);
+        };
+        add(HeadPass::queries, true, false);
         // The sums for both keys and values of a large head would not fit in registers.
-        add_gradients(recipe, buffers, true, true, sizes_ <= 256);
-        if (sizes_ > 256) add_gradients(recipe, buffers, true, false, true);
+        add(HeadPass::keys_and_values, true, sizes_ <= 256);
+        if (sizes_ > 256) add(HeadPass::keys_and_values, false, true);
         return recipe;
     }
 
 private:
-    void add_gradients(Recipe& recipe, const std::vector<Binding>& buffers, bool has_keys, bool adds_scored,
+    bool is_backward() const { return problem_.op() == "attention_backward"; }
+
+    /// Whether there is a mask that is no mere padding of keys.
+    bool reads_each_score() const {
+        if (!problem_.has_input(mask_in)) return false;
+        return problem_.input(mask_in).dtype != DType::boolean || strides_of(problem_.input(mask_in)).row != 0;
+    }
+
+    void add_gradients(Recipe& recipe, const std::vector<Binding>& buffers, HeadPass pass, bool adds_scored,
                        bool adds_weighted) const {
-        const i64 rows = has_keys ? keys_ : queries_;
-        const bool is_tall = sizes_ <= 128 && wastes_little(rows);
-        const Tiling tiling{is_tall ? 2 : 1, sizes_ <= 192 ? 64 : 32, is_tall || sizes_ > 128 ? 2 : 3};
-        Attention shape = parameters(rows, tiling);
+        const bool has_keys = pass == HeadPass::keys_and_values;
+        const HeadTiling tiling = tiling_of(pass);
+        Attention shape = parameters(has_keys ? keys_ : queries_, tiling);
+        shape.statistics = static_cast<u32>(statistics_count());
         shape.result = strides_of(problem_.input(result_in));
-        shape.grad = strides_of(problem_.input(grad_in));
-        shape.query_grad = strides_of(problem_.output(query_in));
-        shape.key_grad = strides_of(problem_.output(key_in));
-        shape.value_grad = strides_of(problem_.output(value_in));
-        Source kernel = source("attention_backward.cu", tiling).flag("has_keys", has_keys);
+        shape.operands[grad_rows] = strides_of(problem_.input(grad_in));
+        for (const int at : {query_in, key_in, value_in}) shape.gradients[at] = strides_of(problem_.output(at));
+        Source kernel = source(pass, tiling).flag("has_keys", has_keys).constant("columns", tiling.columns);
         kernel.flag("adds_scored", adds_scored).flag("adds_weighted", adds_weighted);
         kernel.flag("writes_mask_grad", !has_keys && problem_.has_output(mask_in));
-        Step& step =
-            recipe.launch(kernel, "attention_backward", heads_ * static_cast<i64>(shape.tiles.value), buffers, shape);
-        step.threads = attention_threads;
-        step.shared_bytes = both_rows_bytes() * (tiling.rows() + 2 * tiling.step) + 4 * sizeof(float) * tiling.step;
+        const i64 blocks = heads_ * static_cast<i64>(shape.tiles.value);
+        complete(recipe.launch(kernel, "attention_backward", blocks, buffers, shape), pass, tiling);
     }
 
-    /// Whether tiles of 128 rows fill the GPU, and leave few warps without any.
-    bool wastes_little(i64 rows) const {
-        const i64 tiles = ceil_divide(rows, 128);
-        return heads_ * tiles >= gpu_.multiprocessors && 4 * rows >= 3 * tiles * 128;
+    /// One for each row of the blocks that find them.
+    i64 statistics_count() const {
+        const i64 rows = tiling_of(HeadPass::queries).rows();
+        return ceil_divide(queries_, rows) * rows;
     }
 
-    static std::size_t row_bytes(const TensorInfo& tensor) {
-        return 2 * (ceil_divide(tensor.shape[3], 16) * 16 + head_padding);
+    HeadTiling tiling_of(HeadPass pass) const {
+        const auto repeats_rows = [&](int at) {
+            return problem_.has_input(at) && problem_.input(at).shape[2] > 1 && problem_.input(at).strides[2] == 0;
+        };
+        const bool has_views = std::ranges::none_of(Dims{query_in, key_in, value_in, grad_in}, repeats_rows);
+        if (is_hopper(gpu_) && has_views && (is_backward() || queries_ > few_queries))
+            return tiling_on_hopper(pass, query_.shape[3], value_.shape[3], reads_each_score());
+        const i64 rows = pass == HeadPass::keys_and_values ? keys_ : queries_, tiles = ceil_divide(rows, 128);
+        return tiling_for_warps(pass, sizes_, heads_ * tiles >= gpu_.multiprocessors && 4 * rows >= 3 * tiles * 128);
     }
 
-    std::size_t both_rows_bytes() const { return row_bytes(query_) + row_bytes(value_); }
+    i64 shared_bytes(HeadPass pass, const HeadTiling& tiling) const {
+        const i64 query = tiling.row_bytes(query_.shape[3]), both = query + tiling.row_bytes(value_.shape[3]);
+        const i64 streamed = tiling.stages * tiling.step, signals = tiling.stages * 2 * sizeof(u64);
+        if (pass == HeadPass::forward) return query * tiling.rows() + both * streamed + signals;
+        const i64 statistics = (pass == HeadPass::queries ? tiling.step : streamed) * 2 * sizeof(float);
+        return both * (tiling.rows() + streamed) + statistics + signals;
+    }
 
-    /// Rows of bits are as long as the tiles that read them.
-    i64 kept_words() const { return ceil_divide(keys_, 128) * 4; }
+    /// Gives a launch its threads, its shared memory and its `Maps`.
+    void complete(Step& step, HeadPass pass, const HeadTiling& tiling) const {
+        step.threads = 32 * tiling.block_warps;
+        step.shared_bytes = shared_bytes(pass, tiling);
+        if (!tiling.is_on_hopper) return step.parameters.push_back({0});
+        for (const int at : {query_in, key_in, value_in, is_backward() ? grad_in : query_in}) {
+            const bool is_own = (at == key_in || at == value_in) == (pass == HeadPass::keys_and_values);
+            step.tensor_maps.push_back(view_of(problem_.input(at), operand(at), is_own ? tiling.rows() : tiling.step));
+        }
+    }
 
+    Binding input(int at) const { return problem_.has_input(at) ? operand(at) : Binding{}; }
     Binding output(int at) const { return problem_.has_output(at) ? operand(problem_.input_count() + at) : Binding{}; }
 
-    /// The query, key, value and mask, and dropout's bits, whose launch this adds.
-    std::vector<Binding> common_buffers(Recipe& recipe) const {
-        std::vector<Binding> buffers = first_operands(3);
-        buffers.push_back(problem_.has_input(mask_in) ? operand(mask_in) : Binding{});
-        const i64 words = heads_ * queries_ * kept_words();
-        buffers.push_back(dropout_ != 0 ? recipe.reserve(words * sizeof(u32)) : Binding{});
-        if (dropout_ == 0) return buffers;
-        const KeptBits bits{.words = make_divisor(kept_words()),
-                            .queries = make_divisor(queries_),
-                            .count = static_cast<u64>(words),
-                            .keys = static_cast<u64>(keys_),
-                            .threshold = static_cast<u32>(std::ceil(static_cast<float>(dropout_) * 0x1p24)),
-                            .is_causal = is_causal_};
-        recipe.launch(Addressing(true).source("kept_bits.cu"), "kept_bits", blocks_for(words),
-                      {operand(seed_in), buffers.back()}, bits);
-        return buffers;
+    std::vector<Binding> head_buffers(Binding bits) const {
+        return {input(query_in), input(key_in), input(value_in), input(grad_in), input(mask_in), bits};
     }
 
-    Attention parameters(i64 rows, const Tiling& tiling) const {
+    /// Adds the launch that draws dropout's bits, and returns their two arrays.
+    std::array<Binding, 2> draw_bits(Recipe& recipe, const Attention& shape) const {
+        if (dropout_ == 0) return {};
+        const i64 words = heads_ * (shape.kept.queries / 32) * shape.kept.keys;
+        const std::array bits{recipe.reserve(words * sizeof(u32)),
+                              is_backward() ? recipe.reserve(words * sizeof(u32)) : Binding{}};
+        // A draw is a word's upper 24 bits.
+        const auto threshold = static_cast<u64>(std::max(std::ceil(static_cast<float>(dropout_) * 0x1p24), 1.0));
+        const KeptBits drawing{make_divisor(shape.kept.queries / 32), make_divisor(shape.kept.keys / 32),
+                               (threshold << 8) - 1};
+        recipe.launch(with_masks("kept_bits.cu"), "kept_bits", blocks_for(words),
+                      {operand(seed_in), input(mask_in), bits[0], bits[1]}, shape, drawing);
+        return bits;
+    }
+
+    Attention parameters(i64 rows, const HeadTiling& tiling) const {
         Attention shape{.heads = make_divisor(query_.shape[1]),
                         .tiles = make_divisor(ceil_divide(rows, tiling.rows())),
                         .splits = make_divisor(1),
                         .head_count = static_cast<u64>(heads_),
                         .queries = static_cast<u32>(queries_),
                         .keys = static_cast<u32>(keys_),
-                        .kept_words = static_cast<u32>(kept_words()),
+                        .kept = {static_cast<u32>(ceil_divide(queries_, 64) * 64),
+                                 static_cast<u32>(ceil_divide(keys_, tile_keys) * tile_keys)},
                         .scale = static_cast<float>(problem_.real("scale")),
                         .dropout_factor = dropout_ < 1 ? static_cast<float>(1 / (1 - dropout_)) : 0,
-                        .query = strides_of(query_),
-                        .key = strides_of(problem_.input(key_in)),
-                        .value = strides_of(value_)};
+                        .operands = {strides_of(query_), strides_of(problem_.input(key_in)), strides_of(value_)}};
         if (problem_.has_input(mask_in)) {
             shape.mask = strides_of(problem_.input(mask_in));
             shape.mask_key_stride = problem_.input(mask_in).strides[3];
@@ -171,15 +221,27 @@ private:
         return shape;
     }
 
-    Source source(const char* file, const Tiling& tiling) const {
+    Source with_masks(const char* file) const {
         const bool has_mask = problem_.has_input(mask_in);
-        Source source = Addressing(false).source(file).type("Element", query_.dtype);
-        source.type("Mask", has_mask ? problem_.input(mask_in).dtype : DType::boolean).flag("has_mask", has_mask);
-        source.flag("mask_has_rows", has_mask && problem_.input(mask_in).strides[2] != 0);
-        source.flag("is_causal", is_causal_).flag("has_dropout", dropout_ != 0);
+        Source source = Addressing(false).source(file).flag("is_causal", is_causal_).flag("has_mask", has_mask);
+        source.type("Mask", has_mask ? problem_.input(mask_in).dtype : DType::boolean);
+        return source.flag("mask_has_rows", has_mask && strides_of(problem_.input(mask_in)).row != 0);
+    }
+
+    Source source(HeadPass pass, const HeadTiling& tiling) const {
+        Source source = with_masks(pass == HeadPass::forward ? "attention.cu" : "attention_backward.cu");
+        source.type("Element", query_.dtype).flag("has_dropout", dropout_ != 0);
+        source.flag("mask_has_pairs", reads_each_score() && has_pairs(problem_.input(mask_in)));
         source.constant("key_size", query_.shape[3]).constant("value_size", value_.shape[3]);
-        source.constant("stack", tiling.stack).constant("step", tiling.step);
-        return source.constant("resident_blocks", tiling.resident_blocks);
+        source.constant("stack", tiling.stack).constant("step", tiling.step).constant("stages", tiling.stages);
+        source.constant("block_warps", tiling.block_warps).constant("resident_blocks", tiling.resident_blocks);
+        source.constant("shared_bytes", shared_bytes(pass, tiling)).macro("ON_HOPPER", tiling.is_on_hopper ? "1" : "0");
+        if (!tiling.is_on_hopper) return source;
+        define_multiply_async(source,
+                              {query_.dtype, tiling.columns, AsyncProduct::along_depth, AsyncProduct::along_depth});
+        for (const i64 size : std::set{query_.shape[3], value_.shape[3]})
+            define_multiply_async(source, {query_.dtype, size, AsyncProduct::in_registers, AsyncProduct::across_depth});
+        return source;
     }
 
     const Problem& problem_;

@@ -1,14 +1,9 @@
-// `attention` with a running softmax, on `mma.sync`. A block has up to 128 queries, and takes `step` keys and values at
-// a time while the next ones arrive. With few queries the keys are cut into chunks, whose results `join_chunks`
-// combines. The limit is the tensor cores, and for small heads the instructions spent on each score.
+// `attention` with a running softmax, tiled as head_tiles.cuh says. With few queries the keys are cut into chunks,
+// whose results `join_chunks` combines. The limit is the tensor cores, and for small heads the instructions spent on
+// each score.
 #include "head_tiles.cuh"
 
-struct Buffers {
-    const Element* query;
-    const Element* key;
-    const Element* value;
-    const Mask* mask;
-    const u32* kept;
+struct Buffers : HeadBuffers {
     Element* result;
     f32* logsumexp;
     f32* correction;
@@ -19,14 +14,12 @@ struct Buffers {
 
 struct Shared {
     Rows<block_rows, key_size> queries;
-    Rows<step, key_size> keys[2];
-    Rows<step, value_size> values[2];
+    Rows<step, key_size> keys[stages];
+    Rows<step, value_size> values[stages];
+    Signals signals;
 };
 
-/// While all scores are -inf they must add nothing, and not NaN.
-inline f32 shift_for(f32 largest) {
-    return largest == -infinity() ? 0 : largest;
-}
+static_assert(sizeof(Shared) <= shared_bytes);
 
 inline f32 result_factor(f32 total, const Attention& problem) {
     return total == 0 ? 0 : problem.dropout_factor / total;
@@ -42,7 +35,7 @@ inline void store_statistics(const Buffers& buffers, u64 row, f32 largest, f32 t
 struct RunningSoftmax {
     f32 largest[thread_rows];
     f32 totals[thread_rows] = {};
-    Sums<value_size> results;
+    Sums<value_size> results{};
 
     RunningSoftmax() {
 #pragma unroll
@@ -69,58 +62,41 @@ struct RunningSoftmax {
     }
 };
 
-inline void attend(RunningSoftmax& softmax, const Shared& shared, int stage, const Masks& masks, u32 query, u32 key) {
-    const u32 visible = masks.visible_keys(key, step);
-    if (visible == 0) return;
-    u32 kept[thread_rows][step / 32];
-#pragma unroll
-    for (int at = 0; at < thread_rows * step / 32; ++at) {
-        const int row = at % thread_rows, word = at / thread_rows;
-        kept[row][word] = masks.kept(query + row_in_warp(row), key + own_column(32 * word));
-    }
-    Sums<step> scores = products<step>(shared.queries, shared.keys[stage], 0);
-    scores.for_each([&](f32& score, int row, int column) {
-        score = masks.score(score, query + row_in_warp(row), key + own_column(column));
-    });
-    if (visible < step || (is_causal && key + step > query + 1)) {
-        scores.for_each([&](f32& score, int row, int column) {
-            if (masks.hides(query + row_in_warp(row), key + own_column(column))) score = -infinity();
-        });
-    }
+inline void attend(RunningSoftmax& softmax, const Shared& shared, int stage, const Share& share,
+                   const Masks<false, step>& masks) {
+    Sums<step> scores;
+    start_products(scores, shared.queries, share.team_offset(), shared.keys[stage], 0);
+    const SumBits<step> kept = masks.kept();
+    Sums<step> biases = masks.biases();
+    await_sums<0>(scores);
+    masks.apply(scores, biases, [](f32 score, int, int) { return score; });
     softmax.include(scores);
-    if constexpr (has_dropout) {
-        scores.for_each([&](f32& weight, int row, int column) {
-            if ((kept[row][column / 32] >> column % 32 & 1) == 0) weight = 0;
-        });
-    }
-    add_weighted(softmax.results, scores, shared.values[stage], 0);
+    if constexpr (has_dropout)
+        scores.for_each([&](f32& weight, int row, int column) { weight = kept.at(row, column) ? weight : 0; });
+    Weights<step> weights(scores);
+    start_weighted(softmax.results, weights, shared.values[stage], 0);
+    await_sums<0>(softmax.results);
 }
 
-KERNEL_OF(attention_threads, resident_blocks) attention(CONSTANT Buffers buffers, CONSTANT Attention problem) {
-    extern __shared__ Shared memory[];
-    Shared& shared = memory[0];
+KERNEL_OF(attention_threads, resident_blocks)
+attention(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTANT Maps maps) {
+    extern __shared__ __align__(1024) u8 shared_memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
     const Share share(problem, false);
-    const Masks masks(problem, share, buffers.mask, buffers.kept);
     const u32 begin = share.split * problem.chunk;
     const u32 end = min(min(begin + problem.chunk, problem.keys), is_causal ? share.first_row + block_rows : ~0U);
-    const auto start_loading = [&](int stage, u32 first) {
-        shared.keys[stage].start_loading(share.head_of(buffers.key, problem.key), problem.key.row, first, end);
-        shared.values[stage].start_loading(share.head_of(buffers.value, problem.value), problem.value.row, first, end);
-        close_copies();
+    Stream stream(shared.signals, buffers, maps, problem, share, (end - begin + step - 1) / step);
+    const auto load = [&](u32 stage, u32 number) {
+        stream.copy(shared.keys[stage], key_rows, begin + number * step);
+        stream.copy(shared.values[stage], value_rows, begin + number * step);
     };
-    shared.queries.start_loading(share.head_of(buffers.query, problem.query), problem.query.row, share.first_row,
-                                 problem.queries);
-    start_loading(0, begin);
+    stream.start([&] { stream.copy(shared.queries, query_rows, share.first_row); }, load);
 
+    Masks<false, step> masks(buffers, problem, share);
     RunningSoftmax softmax;
-#pragma unroll 1
-    for (u32 key = begin, stage = 0; key < end; key += step, stage ^= 1) {
-        await_copies<0>();
-        __syncthreads();
-        if (key + step < end) start_loading(stage ^ 1, key + step);
-        if (share.warp_row < problem.queries && (!is_causal || key < share.warp_row + warp_rows))
-            attend(softmax, shared, stage, masks, share.warp_row, key);
-    }
+    stream.run(load, [&](u32 stage, u32 number) {
+        if (!masks.hide_team() && masks.enter(begin + number * step)) attend(softmax, shared, stage, share, masks);
+    });
 
     const bool is_split = problem.splits.value > 1;
     const u64 origin = (share.number * problem.splits.value + share.split) * problem.queries;
@@ -128,7 +104,7 @@ KERNEL_OF(attention_threads, resident_blocks) attention(CONSTANT Buffers buffers
 #pragma unroll
     for (int row = 0; row < thread_rows; ++row) {
         const f32 total = sum_row(softmax.totals[row]);
-        const u32 query = share.warp_row + row_in_warp(row);
+        const u32 query = share.row(row);
         factors[row] = result_factor(total, problem);
         if (query >= problem.queries || threadIdx.x % 4 != 0) continue;
         if (is_split) {
@@ -143,14 +119,14 @@ KERNEL_OF(attention_threads, resident_blocks) attention(CONSTANT Buffers buffers
         return;
     }
     softmax.results.for_each([&](f32& sum, int row, int) { sum *= factors[row]; });
-    store_rows(share.head_of(buffers.result, problem.result), problem.result.row, softmax.results, share.warp_row,
+    store_rows(share.of(buffers.result, problem.result), problem.result.row, softmax.results, share.warp_row,
                problem.queries);
 }
 
 /// A thread has one element of the result.
 KERNEL join_chunks(CONSTANT Buffers buffers, CONSTANT Attention problem) {
     const u32 row = thread_position() / value_size, column = thread_position() % value_size;
-    u32 number = row / problem.queries;
+    const u32 number = row / problem.queries;
     const u32 query = row % problem.queries, splits = u32(problem.splits.value);
     if (number >= problem.head_count) return;
     const u32 first = number * splits * problem.queries + query;
@@ -168,8 +144,6 @@ KERNEL join_chunks(CONSTANT Buffers buffers, CONSTANT Attention problem) {
         sum += factor * buffers.partial_results[(first + split * problem.queries) * value_size + column];
     }
     if (column == 0) store_statistics(buffers, row, largest, total);
-    const u32 head = take_remainder(number, problem.heads);
-    const HeadStrides& strides = problem.result;
-    buffers.result[number * strides.sequence + head * strides.head + query * strides.row + column] =
+    Head(problem, number).of(buffers.result, problem.result)[query * problem.result.row + column] =
         convert<Element>(sum * result_factor(total, problem));
 }

@@ -5,17 +5,24 @@
 
 namespace tenon::cuda_custom {
 
-constexpr int attention_warps = 4;
-constexpr int attention_threads = 32 * attention_warps;
-
-/// The elements that pad a row in shared memory against bank conflicts.
+/// The elements that pad a row in shared memory against bank conflicts, where it is not swizzled.
 constexpr int head_padding = 8;
+
+/// The operands that pass through shared memory.
+enum HeadOperand { query_rows, key_rows, value_rows, grad_rows, head_operands };
 
 /// Of an operand `[n, heads, rows, ...]`.
 struct HeadStrides {
     u64 sequence;
     u64 head;
     u64 row;
+};
+
+/// Dropout has a bit for each score, in two arrays: [head][word of keys][query] and [head][word of queries][key].
+/// These are the lengths that they are padded to.
+struct KeptShape {
+    u32 queries;
+    u32 keys;
 };
 
 struct Attention {
@@ -29,30 +36,24 @@ struct Attention {
     u32 chunk;
     u32 queries;
     u32 keys;
-    /// Dropout's bits for one query, as words.
-    u32 kept_words;
+    /// How many queries' statistics the backward pass keeps for each head.
+    u32 statistics;
+    KeptShape kept;
     float scale;
     float dropout_factor;
-    HeadStrides query;
-    HeadStrides key;
-    HeadStrides value;
+    HeadStrides operands[head_operands];
     HeadStrides mask;
     u64 mask_key_stride;
     HeadStrides result;
-    HeadStrides grad;
-    HeadStrides query_grad;
-    HeadStrides key_grad;
-    HeadStrides value_grad;
+    /// Of the query, the key and the value.
+    HeadStrides gradients[3];
 };
 
-/// The drawing of which probabilities dropout keeps: those whose 24 random bits reach `threshold`.
+/// The drawing of which probabilities dropout keeps: those whose random word is above `limit`.
 struct KeptBits {
-    Divisor words;
-    Divisor queries;
-    u64 count;
-    u64 keys;
-    u32 threshold;
-    u32 is_causal;
+    Divisor query_words;
+    Divisor key_words;
+    u64 limit;
 };
 
 }  // namespace tenon::cuda_custom

@@ -1,19 +1,17 @@
 // What the attention kernels share. A block keeps its own rows of one head in shared memory, and streams the other
-// side's past them. Each warp has `stack` tiles of 16 rows. Needs `Element`, `Mask`, `stack`, the sizes `key_size` and
-// `value_size` of a head, and the flags `is_causal`, `has_mask`, `mask_has_rows` and `has_dropout`.
+// side's past them, `step` at a time through a ring of `stages`. Each of its `block_warps` has `stack` tiles of 16
+// rows. The warps of a team multiply together: four on Hopper, as hopper_heads.cuh says, and else one, as
+// warp_heads.cuh does. Needs `Element`, the sizes `key_size` and `value_size` of a head, and the flags `has_dropout`
+// and `mask_has_pairs`, for a mask of which two keys can be read at once.
 #pragma once
 
 #include "arithmetic.cuh"
-#include "attention_parameters.hpp"
-#include "fragments.cuh"
-#include "nest.cuh"
-#include "tensor_cores.cuh"
+#include "head_masks.cuh"
 
+constexpr int attention_threads = 32 * block_warps;
 constexpr int warp_rows = 16 * stack;
-constexpr int block_rows = attention_warps * warp_rows;
-constexpr bool adds_mask = has_mask && is_same<Mask, f32>;
-/// A mask of padding, whose tiles are mostly all visible or all hidden.
-constexpr bool hides_keys = has_mask && !adds_mask && !mask_has_rows;
+constexpr int team_rows = ON_HOPPER ? 4 * warp_rows : warp_rows;
+constexpr int block_rows = block_warps * warp_rows;
 constexpr f32 log2_e = 1.442695041F;
 
 /// Scores are kept in powers of two, unless a mask is added, which could overflow in those.
@@ -26,7 +24,7 @@ inline f32 power_of(f32 score) {
 /// A warp's sums, in tiles of 16 rows and 8 columns as `multiply_halves` has them.
 template <int Columns>
 struct Sums {
-    f32 of[stack][Columns / 8][4] = {};
+    f32 of[stack][Columns / 8][4];
 
     /// A thread's sum, by its place among the thread's rows and by what `own_column` makes a column of.
     f32& at(int row, int column) { return of[row / 2][column / 8][row % 2 * 2 + column % 2]; }
@@ -38,6 +36,21 @@ struct Sums {
         for (int each = 0; each < stack * Columns / 2; ++each) {
             const int row = each / 2 % (2 * stack), column = each / (4 * stack) * 8 + each % 2;
             function(at(row, column), row, column);
+        }
+    }
+};
+
+/// Sums rounded to 16 bits, as the left factor of a product: four words for every 16 columns.
+template <int Columns>
+struct Weights {
+    u32 of[stack][Columns / 16][4];
+
+    explicit Weights(const Sums<Columns>& sums) {
+#pragma unroll
+        for (int at = 0; at < stack * Columns / 4; ++at) {
+            const int tile = at % stack, word = at / stack;
+            const f32* pair = &sums.of[tile][word / 2][word % 2 * 2];
+            of[tile][word / 4][word % 4] = pair_of<Element>(pair[0], pair[1]);
         }
     }
 };
@@ -64,78 +77,6 @@ inline f32 sum_row(f32 value) {
     return combine_row(value, [](f32 a, f32 b) { return a + b; });
 }
 
-/// Rows of `Size` elements in shared memory, filled up with zeros to a multiple of 16.
-template <int Count, int Size>
-struct alignas(16) Rows {
-    static constexpr int depth = (Size + 15) / 16 * 16;
-    Element of[Count][depth + head_padding];
-
-    /// Starts to copy the rows from `first` on, with zeros from `end` on.
-    void start_loading(const Element* head, u64 stride, u32 first, u32 end) {
-        constexpr int packs = depth / 8;
-#pragma unroll
-        for (int round = 0; round < Count * packs; round += attention_threads) {
-            const u32 row = (round + threadIdx.x) / packs, column = (round + threadIdx.x) % packs * 8;
-            const bool is_inside = first + row < end && column < Size;
-            if (Count * packs % attention_threads == 0 || row < Count)
-                start_copy(&of[row][column], is_inside ? head + (first + row) * stride + column : head, is_inside);
-        }
-    }
-};
-
-/// The products of the warp's rows of `own` with `Columns` rows of `other`, from `first` on.
-template <int Columns, int Count, int Size>
-Sums<Columns> products(const Rows<block_rows, Size>& own, const Rows<Count, Size>& other, int first) {
-    const u32 lane = threadIdx.x % 32;
-    Sums<Columns> sums;
-#pragma unroll
-    for (int depth = 0; depth < Rows<Count, Size>::depth; depth += 16) {
-        u32 left[stack][4];
-#pragma unroll
-        for (int tile = 0; tile < stack; ++tile) {
-            const u32 row = threadIdx.x / 32 * warp_rows + 16 * tile + lane % 16;
-            load_matrices<false>(left[tile], &own.of[row][depth + lane / 16 * 8]);
-        }
-#pragma unroll
-        for (int group = 0; group < Columns / 8; group += 2) {
-            u32 right[4];
-            load_matrices<false>(right, &other.of[first + 8 * group + lane / 16 * 8 + lane % 8][depth + (lane & 8)]);
-#pragma unroll
-            for (int tile = 0; tile < stack; ++tile) {
-                multiply_halves<Element>(sums.of[tile][group], left[tile], {right[0], right[1]});
-                multiply_halves<Element>(sums.of[tile][group + 1], left[tile], {right[2], right[3]});
-            }
-        }
-    }
-    return sums;
-}
-
-/// Adds the rows of `other` from `first` on to `sums`, each with its column of `weights` rounded to 16 bits.
-template <int Columns, int Count, int Size>
-void add_weighted(Sums<Size>& sums, const Sums<Columns>& weights, const Rows<Count, Size>& other, int first) {
-    const u32 lane = threadIdx.x % 32;
-#pragma unroll
-    for (int row = 0; row < Columns; row += 16) {
-        u32 left[stack][4];
-#pragma unroll
-        for (int at = 0; at < 4 * stack; ++at) {
-            const f32* pair = &weights.of[at / 4][row / 8 + at % 4 / 2][at % 2 * 2];
-            left[at / 4][at % 4] = pair_of<Element>(pair[0], pair[1]);
-        }
-#pragma unroll
-        for (int group = 0; group < Size / 8; group += 2) {
-            u32 right[4];
-            load_matrices<true>(right, &other.of[first + row + lane % 16][8 * group + lane / 16 * 8]);
-#pragma unroll
-            for (int tile = 0; tile < stack; ++tile) {
-                multiply_halves<Element>(sums.of[tile][group], left[tile], {right[0], right[1]});
-                if (group + 1 < Size / 8)
-                    multiply_halves<Element>(sums.of[tile][group + 1], left[tile], {right[2], right[3]});
-            }
-        }
-    }
-}
-
 /// Stores the warp's rows, of which the first is `first`, as far as `end`.
 template <class T, int Size>
 void store_rows(T* head, u64 stride, const Sums<Size>& sums, u32 first, u32 end) {
@@ -157,75 +98,178 @@ void store_rows(T* head, u64 stride, const Sums<Size>& sums, u32 first, u32 end)
 }
 
 /// A block's share of the work. A causal mask gives late queries and early keys the most, and those start first.
-struct Share {
-    /// Counts the heads of all sequences.
-    u32 number = blockIdx.x;
+struct Share : Head {
     u32 split;
-    u32 sequence;
-    u32 head;
     u32 first_row;
+    u32 team_row;
     u32 warp_row;
 
-    Share(const Attention& problem, bool has_keys) {
-        split = take_remainder(number, problem.splits);
-        const u32 tile = take_remainder(number, problem.tiles);
+    Share(const Attention& problem, bool has_keys) : Head(problem, blockIdx.x / problem.splits / problem.tiles) {
+        u32 rest = blockIdx.x;
+        split = take_remainder(rest, problem.splits);
+        const u32 tile = take_remainder(rest, problem.tiles);
         first_row = (has_keys ? tile : u32(problem.tiles.value) - 1 - tile) * block_rows;
-        warp_row = first_row + threadIdx.x / 32 * warp_rows;
-        sequence = number;
-        head = take_remainder(sequence, problem.heads);
+        const u32 offset = __shfl_sync(~0U, threadIdx.x / 32, 0) * warp_rows;  // shows the compiler that it is uniform
+        team_row = first_row + offset / team_rows * team_rows;
+        warp_row = first_row + offset;
     }
 
-    template <class T>
-    T* head_of(T* operand, const HeadStrides& strides) const {
-        return operand + sequence * strides.sequence + head * strides.head;
-    }
+    u32 team_offset() const { return team_row - first_row; }
+    u32 row(int place) const { return warp_row + row_in_warp(place); }
 };
 
-/// The masks of one head. Places beyond its ends read those of the last query and key.
+/// The buffers that both passes start with.
+struct HeadBuffers {
+    const Element* operands[head_operands];
+    const Mask* mask;
+    /// Dropout's bits, by the block's own rows.
+    const u32* kept;
+};
+
+/// A bit for each of a thread's sums.
+template <int Columns>
+struct SumBits {
+    u32 of[thread_rows][Columns / 32];
+
+    void set(int row, int word, u32 all_columns) { of[row][word] = all_columns >> own_column(0); }
+    bool at(int row, int column) const { return (of[row][column / 32] & 1U << column % 32) != 0; }
+};
+
+/// The masks of a team's rows, which are keys if `HasKeys`, against `Columns` streamed rows at a time.
+template <bool HasKeys, int Columns>
 class Masks {
 public:
-    Masks(const Attention& problem, const Share& share, const Mask* mask, const u32* kept)
+    Masks(const HeadBuffers& buffers, const Attention& problem, const Share& share)
         : problem_(problem),
-          mask_(share.head_of(mask, problem.mask)),
-          kept_(kept + u64(share.number) * problem.queries * problem.kept_words) {}
+          share_(share),
+          mask_(share.of(buffers.mask, problem.mask)),
+          kept_(buffers.kept + share.number * words_of_head(problem.kept)),
+          visible_rows_(count_visible(share.team_row, team_rows)) {}
 
-    /// A product in `score_unit`, but for what `hides` does.
-    f32 score(f32 product, u32 query, u32 key) const {
-        const f32 scaled = product * (problem_.scale * score_unit);
-        if constexpr (adds_mask) return scaled + at(query, key);
-        return has_mask && !hides_keys && !at(query, key) ? -infinity() : scaled;
-    }
+    /// Whether the block has nothing to do. It is the same for all its threads.
+    bool hide_block() const { return count_visible(share_.first_row, block_rows) == 0; }
 
-    bool hides(u32 query, u32 key) const {
-        return key >= problem_.keys || query >= problem_.queries || (is_causal && key > query) ||
-               (hides_keys && !at(0, key));
-    }
+    bool hide_team() const { return visible_rows_ == 0; }
 
-    /// How many of `count` keys `hides` leaves to a query that may see them all. A whole warp must ask.
-    u32 visible_keys(u32 first, u32 count) const {
-        if constexpr (!hides_keys) return min(problem_.keys - first, count);
-        u32 visible = 0;
+    /// Moves to the streamed rows from `first` on, and returns whether any of the team's scores with them count.
+    bool enter(u32 first) {
+        first_ = first;
+        if (is_causal && (HasKeys ? first + Columns <= share_.team_row : first >= share_.team_row + team_rows))
+            return false;
+        u32 any = 0;
 #pragma unroll
-        for (u32 start = 0; start < count; start += 32) {
-            const u32 place = start + threadIdx.x % 32, key = first + place;
-            visible += __popc(__ballot_sync(~0U, at(0, key) && place < count && key < problem_.keys));
+        for (int word = 0; word < words; ++word) {
+            const u32 at = first + 32 * word;
+            any |= columns_[word] = HasKeys ? bits_below(at, problem_.queries) : visible_keys(mask_, problem_, at);
         }
-        return visible;
+        return any != 0;
     }
 
-    /// Dropout's bits from `key` to the next multiple of 32.
-    u32 kept(u32 query, u32 key) const {
-        return has_dropout ? kept_[u64(min(query, problem_.queries - 1)) * problem_.kept_words + key / 32] >> key % 32
-                           : ~0U;
+    /// Which of the scores dropout keeps.
+    SumBits<Columns> kept() const {
+        const u32 rows = HasKeys ? problem_.kept.keys : problem_.kept.queries;
+        SumBits<Columns> bits;
+#pragma unroll
+        for (int at = 0; at < thread_rows * words; ++at) {
+            const int row = at % thread_rows, word = at / thread_rows;
+            bits.set(row, word,
+                     has_dropout ? kept_[u64(first_ / 32 + word) * rows + min(share_.row(row), rows - 1)] : 0);
+        }
+        return bits;
+    }
+
+    /// What a mask that is no mere padding adds to the scores, with -inf for hidden ones.
+    Sums<Columns> biases() const {
+        Sums<Columns> biases;
+        if constexpr (!reads_each_score) return biases;
+        const SumBits<Columns> bits = allowed();
+        const u32 key_stride = mask_has_pairs ? 1 : u32(problem_.mask_key_stride);
+        const u64 query_stride = mask_has_rows ? problem_.mask.row : 0;
+        const u64 row_stride = HasKeys ? key_stride : query_stride, column_stride = HasKeys ? query_stride : key_stride;
+        const Mask* corner = mask_ + (first_ + own_column(0)) * column_stride;
+        constexpr int width = mask_has_pairs && !HasKeys ? 2 : 1;
+        Pack<Mask, width> values;
+        biases.for_each([&](f32& bias, int row, int column) {
+            if (column % width == 0) {
+                values = {};
+                if (bits.at(row, column))
+                    values = load<width>(corner + share_.row(row) * row_stride + column * column_stride);
+            }
+            const Mask value = values[column % width];
+            bias = !bits.at(row, column) ? -infinity() : adds_mask ? value : value ? 0 : -infinity();
+        });
+        return biases;
+    }
+
+    /// Turns each product into `finish(score, row, column)` of its score in `score_unit`, which is -inf if hidden.
+    template <class Finish>
+    void apply(Sums<Columns>& scores, Sums<Columns>& biases, Finish finish) const {
+        const f32 factor = problem_.scale * score_unit;
+        if constexpr (reads_each_score) {
+            scores.for_each([&](f32& score, int row, int column) {
+                const f32 bias = biases.at(row, column);
+                score = finish(bias == -infinity() ? bias : score * factor + bias, row, column);
+            });
+        } else if (is_all_visible()) {
+            scores.for_each([&](f32& score, int row, int column) { score = finish(score * factor, row, column); });
+        } else {
+            const SumBits<Columns> bits = allowed();
+            scores.for_each([&](f32& score, int row, int column) {
+                score = finish(bits.at(row, column) ? score * factor : -infinity(), row, column);
+            });
+        }
     }
 
 private:
-    Mask at(u32 query, u32 key) const {
-        const u64 row = mask_has_rows ? min(query, problem_.queries - 1) * problem_.mask.row : 0;
-        return mask_[row + min(key, problem_.keys - 1) * u32(problem_.mask_key_stride)];
+    static constexpr int words = Columns / 32;
+    static constexpr bool reads_each_score = has_mask && !hides_keys;
+
+    u32 visible_rows(u32 first) const {
+        return HasKeys ? visible_keys(mask_, problem_, first) : bits_below(first, problem_.queries);
+    }
+
+    u32 count_visible(u32 first, int count) const {
+        u32 total = 0;
+#pragma unroll
+        for (int at = 0; at < count; at += 32) total += __popc(visible_rows(first + at) & bits_below(at, count));
+        return total;
+    }
+
+    /// Queries beyond the last need no hiding as rows, since their results are not stored.
+    bool is_all_visible() const {
+        u32 all = ~0U;
+#pragma unroll
+        for (const u32 word : columns_) all &= word;
+        const bool meets_diagonal =
+            HasKeys ? share_.team_row + team_rows > first_ + 1 : first_ + Columns > share_.team_row + 1;
+        return all == ~0U && (!HasKeys || visible_rows_ == team_rows) && !(is_causal && meets_diagonal);
+    }
+
+    SumBits<Columns> allowed() const {
+        const u32 own_rows = visible_rows(share_.warp_row);
+        SumBits<Columns> bits;
+#pragma unroll
+        for (int at = 0; at < thread_rows * words; ++at) {
+            const int row = at % thread_rows, word = at / thread_rows;
+            const u32 first = first_ + 32 * word, own = share_.row(row);
+            const u32 in_order = !is_causal ? ~0U : HasKeys ? ~bits_below(first, own) : bits_below(first, own + 1);
+            bits.set(row, word, own_rows >> row_in_warp(row) & 1 ? columns_[word] & in_order : 0);
+        }
+        return bits;
     }
 
     const Attention& problem_;
+    const Share& share_;
     const Mask* mask_;
     const u32* kept_;
+    u32 visible_rows_;
+    u32 first_;
+    /// The streamed rows that exist and are no padding.
+    u32 columns_[words];
 };
+
+#if ON_HOPPER
+#include "hopper_heads.cuh"
+#else
+#include "warp_heads.cuh"
+#endif

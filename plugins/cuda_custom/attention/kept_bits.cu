@@ -1,31 +1,59 @@
 // Attention's dropout as one bit for each score, so that no block of random numbers is drawn twice or wasted, however a
-// kernel deals the scores to its threads. A thread makes one word. The limit is Philox's multiplications.
-#include "attention_parameters.hpp"
-#include "nest.cuh"
+// kernel deals the scores to its threads. A warp makes a square of 32 queries and keys, unless the masks hide all of
+// it. The limit is Philox's multiplications.
+#include "head_masks.cuh"
 #include "random.cuh"
 
 struct Buffers {
     const u64* seed;
-    u32* words;
+    const Mask* mask;
+    u32* by_query;
+    /// Null in the forward pass.
+    u32* by_key;
 };
 
-KERNEL kept_bits(CONSTANT Buffers buffers, CONSTANT KeptBits bits) {
-    const u64 place = thread_position();
-    u64 row = place;
-    const u64 key = take_remainder(row, bits.words) * 32;
-    u64 head = row;
-    const u64 query = take_remainder(head, bits.queries);
-    if (place >= bits.count || key >= bits.keys || (bits.is_causal != 0 && key > query)) return;
+/// Bit i of lane j's word becomes bit j of lane i's.
+inline u32 transposed(u32 word) {
+#pragma unroll
+    for (u32 distance = 16, low = 0xffff; distance > 0; distance /= 2, low ^= low << distance) {
+        const u32 other = __shfl_xor_sync(~0U, word, distance);
+        word = threadIdx.x & distance ? (word & ~low) | (other >> distance & low)
+                                      : (word & low) | (other << distance & ~low);
+    }
+    return word;
+}
 
-    const u64 seed = *buffers.seed;
-    const u64 first = row * bits.keys + key;
-    const auto four_bits = [&](u64 block) {
-        const PhiloxBlock words = philox(seed, 0, block);
-        const auto keeps = [&](u32 word) { return u32(word >> 8 >= bits.threshold); };
-        return keeps(words.x) | keeps(words.y) << 1 | keeps(words.z) << 2 | keeps(words.w) << 3;
+/// The bits of 32 draws from `first` on.
+inline u32 draw_word(u64 seed, u64 first, u32 limit) {
+    const auto add_bits = [&](u32& word, int block, int place) {
+        const PhiloxBlock drawn = philox(seed, 0, first / 4 + block);
+        const u32 draws[] = {drawn.x, drawn.y, drawn.z, drawn.w};
+#pragma unroll
+        for (int at = 0; at < 4; ++at) {
+            if (draws[at] > limit) word |= 1U << (place + at);
+        }
     };
     u32 word = 0;
 #pragma unroll
-    for (int block = 0; block < 8; ++block) word |= four_bits(first / 4 + block) << 4 * block;
-    buffers.words[place] = first % 4 == 0 ? word : __funnelshift_r(word, four_bits(first / 4 + 8), u32(first % 4));
+    for (int block = 0; block < 8; ++block) add_bits(word, block, 4 * block);
+    u32 beyond = 0;
+    if (first % 4 != 0) add_bits(beyond, 8, 0);
+    return __funnelshift_r(word, beyond, u32(first % 4));
+}
+
+KERNEL kept_bits(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTANT KeptBits bits) {
+    const u32 lane = threadIdx.x % 32;
+    u64 number = u64(blockIdx.x) * (block_size / 32) + threadIdx.x / 32;
+    const u32 query_word = take_remainder(number, bits.query_words), key_word = take_remainder(number, bits.key_words);
+    if (number >= problem.head_count) return;
+
+    const u32 query = 32 * query_word + lane, key = 32 * key_word;
+    const bool is_seen = visible_keys(Head(problem, number).of(buffers.mask, problem.mask), problem, key) != 0 &&
+                         32 * query_word < problem.queries && (!is_causal || key_word <= query_word);
+    const u64 first = (number * problem.queries + query) * problem.keys + key;
+    const u32 word = is_seen ? draw_word(*buffers.seed, first, bits.limit) : 0;
+    const u64 origin = number * words_of_head(problem.kept);
+    buffers.by_query[origin + u64(key_word) * problem.kept.queries + query] = word;
+    if (buffers.by_key != nullptr)
+        buffers.by_key[origin + u64(query_word) * problem.kept.keys + key + lane] = transposed(word);
 }

@@ -94,25 +94,24 @@ public:
 
     /// Starts to add the product of a slice, of which this group has the rows from `first_row` on.
     void add(const Stage& stage, u32 first_row) {
-        const u64 left = describe_factor(shared_address(stage.left) + first_row * line_bytes);
-        const u64 right = describe_factor(shared_address(stage.right));
+        const u32 left = describe_factor(shared_address(stage.left) + first_row * line_bytes);
+        const u32 right = describe_factor(shared_address(stage.right));
         open_products();
 #pragma unroll
         for (int step = 0; step < line_bytes / 32; ++step) {
 #pragma unroll
             for (int strip = 0; strip < strips; ++strip) {
-                const u64 a = left + (strip * strip_rows * line_bytes + step * step_bytes(left_runs_along_depth)) / 16;
-                const u64 b = right + step * step_bytes(right_runs_along_depth) / 16;
-                asm volatile(WGMMA : EACH_SUM(sums_[strip]) : "l"(a), "l"(b));
+                const u32 a = left + (strip * strip_rows * line_bytes + step * step_bytes(left_runs_along_depth)) / 16;
+                const u32 b = right + step * step_bytes(right_runs_along_depth) / 16;
+                multiply_async(sums_[strip], a, b, true);
             }
         }
         close_products();
     }
 
-    /// Keeps the compiler from moving any use of the sums past this point.
     void pin() {
 #pragma unroll
-        for (int strip = 0; strip < strips; ++strip) asm volatile("" : EACH_SUM(sums_[strip])::"memory");
+        for (int strip = 0; strip < strips; ++strip) pin_sums(sums_[strip]);
     }
 
     /// Stores this warp's `staged_columns` from `first_column` on.

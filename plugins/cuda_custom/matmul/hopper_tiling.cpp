@@ -61,27 +61,40 @@ double cycles_of(const HopperWork& work, const HopperTiling& tiling, const Gpu& 
     return cycles + cycles_per_launch + partials / joined_bytes_per_cycle / static_cast<double>(gpu.multiprocessors);
 }
 
-/// The instruction has an operand for each sum, which C++ cannot spell for any number of them.
-void define_instruction(Source& source, const ProductView& product, i64 columns) {
-    const i64 count = columns / 2;
-    std::string names;
-    std::string operands;
-    for (i64 at = 0; at < count; ++at) {
-        names += (at > 0 ? ", %" : "%") + std::to_string(at);
-        operands += std::string(at > 0 ? ", " : "") + "\"+f\"(sums[" + std::to_string(at) + "])";
-    }
-    const bool is_tf32 = product.dtype == DType::f32;
-    const std::string type = is_tf32 ? ".tf32" : std::string(".") + name_of(product.dtype);
-    std::string text = "wgmma.mma_async.sync.aligned.m64n" + std::to_string(columns) + (is_tf32 ? "k8" : "k16");
-    text += ".f32" + type + type + " {" + names + "}, %" + std::to_string(count) + ", %" + std::to_string(count + 1);
-    text += ", 1, 1, 1";
-    for (const ProductFactor* factor : {&product.left, &product.right}) {
-        if (!is_tf32) text += factor->runs_along_depth() ? ", 0" : ", 1";
-    }
-    source.macro("WGMMA", '"' + text + ";\"").macro("EACH_SUM(sums)", operands);
-}
-
 }  // namespace
+
+void define_multiply_async(Source& source, const AsyncProduct& product) {
+    const i64 count = product.columns / 2;
+    i64 next = 0;
+    const auto names = [&](i64 more) {
+        std::string list;
+        for (; more > 0; --more) list += "%" + std::to_string(next++) + (more > 1 ? ", " : "");
+        return list;
+    };
+    const bool is_tf32 = product.dtype == DType::f32, is_held = product.left == AsyncProduct::in_registers;
+    const std::string type = is_tf32 ? ".tf32" : std::string(".") + name_of(product.dtype);
+    std::string text = "wgmma.mma_async.sync.aligned.m64n" + std::to_string(product.columns) + (is_tf32 ? "k8" : "k16");
+    text += ".f32" + type + type + " {" + names(count) + "}, ";
+    // The upper half of a description says that lines are swizzled, and that eight of them take 1,024 bytes.
+    const auto describe = [&](const std::string& name) {
+        return "mov.b64 " + name + ", {" + names(1) + ", 0x40000040}; ";
+    };
+    std::string start = "{ .reg .pred adds; .reg .b64 left, right; " + (is_held ? "" : describe("left"));
+    text += (is_held ? "{" + names(4) + "}" : "left") + ", right, adds, 1, 1";
+    start += describe("right");
+    start += "setp.ne.b32 adds, " + names(1) + ", 0; ";
+    for (const AsyncProduct::Factor factor : {product.left, product.right}) {
+        if (!is_tf32 && factor != AsyncProduct::in_registers)
+            text += factor == AsyncProduct::along_depth ? ", 0" : ", 1";
+    }
+    std::string sums;
+    for (i64 at = 0; at < count; ++at) sums += (at > 0 ? ", \"+f\"(sums[" : "\"+f\"(sums[") + std::to_string(at) + "])";
+    const std::string left = is_held ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))" : R"("r"(left))";
+    source.function(
+        "void multiply_async(f32 (&sums)[" + std::to_string(count) + "], " +
+            (is_held ? "const u32 (&left)[4]" : "u32 left") + ", u32 right, int adds)",
+        "asm volatile(\"" + start + text + "; }\" : " + sums + " : " + left + R"(, "r"(right), "r"(adds));)");
+}
 
 TensorView swizzled_view(Binding address, DType dtype, Dims shape, Dims strides, Dims lines) {
     lines.insert(lines.begin(), hopper_slice_depth(dtype));
@@ -99,15 +112,20 @@ HopperTiling choose_tiling(const HopperWork& work, const Gpu& gpu) {
     HopperTiling best;
     double least = std::numeric_limits<double>::infinity();
     for (HopperTiling tiling : shapes) {
-        // No split, or as many as give each multiprocessor a whole number of tiles.
-        for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
-            const i64 splits = turns * gpu.multiprocessors / stack_count(work, tiling);
-            tiling.chunk = ceil_divide(slices, std::max<i64>(splits, 1));
-            if (const double cycles = cycles_of(work, tiling, gpu); cycles < least) {
-                least = cycles;
-                best = tiling;
+        if (const char* t = std::getenv("HOP"); t && has_epilogue(work.map) && work.product.left.size > 8000 &&
+                                                std::to_string(tiling.strips) + std::to_string(tiling.columns) +
+                                                        std::to_string(tiling.teams) +
+                                                        std::to_string(tiling.consumers) !=
+                                                    t)
+            // No split, or as many as give each multiprocessor a whole number of tiles.
+            for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
+                const i64 splits = turns * gpu.multiprocessors / stack_count(work, tiling);
+                tiling.chunk = ceil_divide(slices, std::max<i64>(splits, 1));
+                if (const double cycles = cycles_of(work, tiling, gpu); cycles < least) {
+                    least = cycles;
+                    best = tiling;
+                }
             }
-        }
     }
     // Sharing a factor saves traffic, but a padded stack or a further turn would cost more than that gains.
     HopperTiling paired = best;
@@ -133,7 +151,10 @@ void launch_on_hopper(Recipe& recipe, Source source, const HopperWork& work, con
     source.constant("strips", tiling.strips).constant("teams", tiling.teams).constant("consumers", tiling.consumers);
     source.constant("cluster_size", tiling.cluster_size).constant("stages", stages);
     source.constant("staged_columns", staged_columns).constant("shared_bytes", shared_bytes);
-    define_instruction(source, product, tiling.columns);
+    const auto kind_of = [](const ProductFactor& factor) {
+        return factor.runs_along_depth() ? AsyncProduct::along_depth : AsyncProduct::across_depth;
+    };
+    define_multiply_async(source, {product.dtype, tiling.columns, kind_of(product.left), kind_of(product.right)});
 
     const i64 stacks = stack_count(work, tiling);
     const i64 clusters = std::min(stacks * splits, gpu.multiprocessors / tiling.cluster_size);

@@ -43,6 +43,20 @@ struct HopperWork {
 /// A tensor of four axes whose boxes have lines as slices do. `lines` is a box's extent along the other three.
 TensorView swizzled_view(Binding address, DType dtype, Dims shape, Dims strides, Dims lines);
 
+/// One `wgmma` of 64 rows. Only its left factor can be in registers.
+struct AsyncProduct {
+    enum Factor { along_depth, across_depth, in_registers };
+
+    DType dtype;
+    i64 columns;
+    Factor left;
+    Factor right;
+};
+
+/// Defines `multiply_async(sums, left, right, adds)`, which starts it, and overwrites the sums unless it `adds`. The
+/// instruction has an operand for each sum, which C++ cannot spell for any number of them.
+void define_multiply_async(Source& source, const AsyncProduct& product);
+
 /// The tiling that a rough model expects to be fastest.
 HopperTiling choose_tiling(const HopperWork& work, const Gpu& gpu);
 

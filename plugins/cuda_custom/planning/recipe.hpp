@@ -98,6 +98,9 @@ public:
     Source& constant(const std::string& name, i64 value) { return constant(name, std::to_string(value)); }
     Source& flag(const std::string& name, bool value) { return constant(name, value ? "true" : "false"); }
     Source& macro(const std::string& name, const std::string& value) { return add("#define " + name + " " + value); }
+    Source& function(const std::string& head, const std::string& body) {
+        return add("inline " + head + " { " + body + " }");
+    }
 
     std::string text() const { return "#include \"elements.cuh\"\n" + definitions_ + "#include \"" + file_ + "\"\n"; }
 

@@ -46,6 +46,21 @@ T shift_right(T a, T count) {
     return a >> (Wrapping<T>(count) < 8 * sizeof(T) ? count : 8 * sizeof(T) - 1);
 }
 
+/// What to subtract before exponentiating. While all elements are -inf they must add nothing, and not NaN.
+template <class T>
+T shift_for(T largest) {
+    return largest == -infinity() ? T(0) : largest;
+}
+
+/// One that the compiler may not join with an addition, for a value that decides between pixels.
+inline f32 rounded_product(f32 a, f32 b) {
+    return __fmul_rn(a, b);
+}
+
+inline f64 rounded_product(f64 a, f64 b) {
+    return __dmul_rn(a, b);
+}
+
 /// Within 2 ulp, in one instruction.
 inline f32 quick_exp2(f32 power) {
     f32 result;
@@ -63,6 +78,16 @@ inline f32 quick_reciprocal(f32 value) {
     f32 result;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
     return result;
+}
+
+/// `1 + erf(value)` within 1e-6, in a third of the instructions. The polynomial is a fit of log2(erfc).
+inline f32 quick_erf_plus_one(f32 value) {
+    constexpr f32 terms[] = {2.9900574e-4F, -4.3564322e-3F, 3.2033693e-2F, -0.15050341F, -0.91793418F, -1.6279449F};
+    f32 power = -5.1562502e-6F;
+#pragma unroll
+    for (const f32 term : terms) power = fmaf(power, fabsf(value), term);
+    const f32 tail = quick_exp2(power * fabsf(value));
+    return value < 0 ? tail : 2 - tail;
 }
 
 template <class T>

@@ -18,6 +18,10 @@ public:
                      : "memory");
     }
 
+    void expect(u32 bytes) {
+        asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+    }
+
     /// Arrives at this barrier's counterpart in a block of the cluster.
     void arrive_in(u32 block) {
         asm volatile(
@@ -92,6 +96,14 @@ void start_box_copy(void* shared, const TensorMap& map, const u32 (&corner)[4], 
     }
 }
 
+/// The same for bytes in a row, a multiple of 16 and aligned to that.
+inline void start_bulk_copy(void* shared, const void* global, u32 bytes, Barrier& barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
 /// The reverse of `load_matrices`.
 inline void store_matrices(void* line, const u32 (&words)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(line)),
@@ -99,13 +111,17 @@ inline void store_matrices(void* line, const u32 (&words)[4]) {
                  : "memory");
 }
 
-/// Describes a factor to `wgmma`. It has swizzled lines of 128 bytes; if they run across the depth, then in boxes
-/// of 64.
-inline u64 describe_factor(u32 address) {
-    constexpr u32 box_bytes = 64 * 128;
-    constexpr u32 octet_bytes = 8 * 128;
-    constexpr u32 swizzle = 1U << 30;
-    return u64(swizzle | octet_bytes >> 4) << 32 | (box_bytes >> 4 << 16 | (address & 0x3ffff) >> 4);
+/// Describes a factor to `multiply_async`. It has swizzled lines of 128 bytes; if they run across the depth, then in
+/// boxes that are `box_bytes` apart. Adding 1 moves it on by 16 bytes.
+inline u32 describe_factor(u32 address, u32 box_bytes = 64 * 128) {
+    return (box_bytes >> 4 << 16) + (address >> 4 & 0x3fff);
+}
+
+/// Keeps the compiler from moving any use of the sums past this point.
+template <int Count>
+void pin_sums(f32 (&sums)[Count]) {
+#pragma unroll
+    for (f32& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
 /// Comes before a warp group's products, after anything else has touched their sums.

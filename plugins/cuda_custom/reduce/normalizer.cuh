@@ -19,11 +19,6 @@ struct Normalizer {
     Wide sum;
 };
 
-/// What to subtract before exponentiating. While all elements are -inf they must add nothing, and not NaN.
-inline Wide shift_for(Wide largest) {
-    return largest == -infinity() ? Wide(0) : largest;
-}
-
 /// As `maximum`, in one instruction where there is one.
 inline Wide larger(Wide a, Wide b) {
 #if __CUDA_ARCH__ >= 800

@@ -219,6 +219,22 @@ void sample_plain_attention(Sampler& s) {
         s.input(name, head_matrices(s, batch, rows, width, {.specials = Specials::none}));
 }
 
+/// Heads of every size that 16-bit kernels take, long enough for a ring of tiles to come round, with any mask.
+void sample_long_attention(Sampler& s) {
+    s.keep_tidy();
+    const Shape batch{1, s.between(1, 2)};
+    const std::int64_t few = s.between(17, 40), many = s.between(270, 420);
+    const auto [queries, keys] = s.chance(0.5) ? std::pair(few, many) : std::pair(many, few);
+    const std::int64_t width = s.pick({40, 64, 64, 128, 256});
+    const Fill fill{.low = -1, .high = 1, .specials = Specials::none};
+    s.input("query", head_matrices(s, batch, queries, width, fill));
+    s.input("key", head_matrices(s, batch, keys, width, fill));
+    s.input("value", head_matrices(s, batch, keys, s.chance(0.8) ? width : 72, fill));
+    s.maybe("is_causal", true);
+    if (s.chance(0.6)) s.set("attn_mask", attention_mask(s, {s.pick({queries, std::int64_t{1}}), keys}));
+    if (s.chance(0.4)) add_dropout(s, "dropout_p");
+}
+
 /// Fewer key heads than query heads, and the options that a padded batch or a cache needs.
 void sample_grouped_attention(Sampler& s) {
     const std::int64_t sequences = s.between(1, 3), key_heads = s.between(1, 2), heads = key_heads * s.between(1, 3);
@@ -237,6 +253,8 @@ void sample_grouped_attention(Sampler& s) {
 }
 
 void sample_attention(Sampler& s) {
+    if (s.size() == Sampler::Size::large && size_of(s.floating()) == 2 && s.chance(0.8))
+        return sample_long_attention(s);
     if (s.chance(0.2)) return sample_grouped_attention(s);
     if (s.size() != Sampler::Size::small && s.chance(0.3)) return sample_plain_attention(s);
     const Shape batch = s.sizes(s.pick({0, 1, 2, 2, 2, 3}), s.between(1, s.by_size(6, 4, 2)));
