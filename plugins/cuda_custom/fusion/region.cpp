@@ -24,6 +24,7 @@ std::optional<Recipe> plan_region(const Problem& problem, const Gpu& gpu) {
         case FusedParts::Pattern::batch_norm_backward: return plan_fused_batch_norm_backward(parts, gpu);
         case FusedParts::Pattern::layer_norm: return plan_fused_layer_norm(parts, gpu);
         case FusedParts::Pattern::cross_entropy: return plan_fused_cross_entropy(parts, gpu);
+        case FusedParts::Pattern::group_norm: return plan_fused_group_norm(parts, gpu);
         default: return std::nullopt;
     }
 }

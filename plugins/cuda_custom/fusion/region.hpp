@@ -20,6 +20,7 @@ using RegionFunction = std::optional<Recipe>(const FusedParts& parts, const Gpu&
 RegionFunction plan_fused_product;
 
 RegionFunction plan_fused_cross_entropy;
+RegionFunction plan_fused_group_norm;
 
 /// Backwards, one value may also be summed over the rows.
 RegionFunction plan_fused_layer_norm;

@@ -1,11 +1,12 @@
 // Sums for each channel of an image, which is a matrix [row][channel] whose columns are the lines: a thread stays with
 // `width` channels, and has `unroll` rows in flight. A norm takes three launches: two sums for each channel and chunk
-// of rows, their totals, and the elementwise result. The limit is memory bandwidth. Needs `Element` and `width`.
+// of rows, their totals, and the elementwise result. The limit is memory bandwidth. Needs `Wide`, and what plane.cuh
+// needs.
 #pragma once
 
+#include "plane.cuh"
 #include "teams.cuh"
 
-using Wide = WideOf<Element>;
 using Channels = Pack<Wide, width>;
 
 constexpr int unroll = 4;
@@ -19,27 +20,41 @@ inline Sums operator+(Sums a, Sums b) {
     return {a.first + b.first, a.second + b.second};
 }
 
-/// Calls `function(offset, a, b)` for each of this thread's rows, with its elements of the two matrices.
+/// A row, as far as the map gets without the norm's result.
+inline Item item_at(const MapBuffers& maps, Place place) {
+    Item item;
+    read_item(item, maps, place);
+    evaluate(item, maps.errors);
+    return item;
+}
+
+/// Calls `function(item, place)` for each of this thread's rows.
 template <class Function>
-void for_each_row(const Seat& seat, const Lines& lines, const Element* a, const Element* b, Function function) {
+void for_each_row(const Seat& seat, const Lines& lines, const MapBuffers& maps, Function function) {
     const Index end = seat.has_line ? seat.end : 0;
     const Index step = lines.team_size;
-    const auto offset_of = [&](Index row) { return row * Index(lines.count) + seat.line; };
-    Index row = seat.begin + seat.member;
 #pragma unroll 1
-    for (; row + (unroll - 1) * step < end; row += unroll * step) {
-        Pack<Element, width> packs[unroll][2];
+    for (Index row = seat.begin + seat.member; row < end; row += unroll * step) {
+        Item items[unroll];
+#pragma unroll
+        for (int at = 0; at < unroll; ++at)
+            read_item(items[at], maps, {row + at * step < end ? row + at * step : row, seat.line});
 #pragma unroll
         for (int at = 0; at < unroll; ++at) {
-            packs[at][0] = load<width>(a + offset_of(row + at * step));
-            packs[at][1] = load<width>(b + offset_of(row + at * step));
+            evaluate(items[at], maps.errors);
+            if (row + at * step < end) function(items[at], Place{row + at * step, seat.line});
         }
-#pragma unroll
-        for (int at = 0; at < unroll; ++at) function(offset_of(row + at * step), packs[at][0], packs[at][1]);
     }
-#pragma unroll 1
-    for (; row < end; row += step)
-        function(offset_of(row), load<width>(a + offset_of(row)), load<width>(b + offset_of(row)));
+}
+
+/// Runs the rest of the map on `result_of(item, lane)` for each of this thread's rows, and stores.
+template <class Function>
+void write_results(const Seat& seat, const Lines& lines, const MapBuffers& maps, Function result_of) {
+    for_each_row(seat, lines, maps, [&](Item& item, Place place) {
+        item.RESULT = make_pack<Wide, width>([&](int lane) { return result_of(item, lane); });
+        evaluate(item, maps.errors);
+        write_item(item, maps, place);
+    });
 }
 
 /// Adds up the team's sums and stores them in `partials`, which is [split][channel].

@@ -4,44 +4,45 @@
 
 /// `weight` and `bias` may be null.
 struct Buffers {
-    const Element* x;
     const Wide* weight;
     const Wide* bias;
-    Element* y;
     Wide* mean;
     Wide* rstd;
     Sums* partials;
+    MapBuffers maps;
 };
 
-inline Wide pivot_of(Element element) {
-    const Wide value = convert<Wide>(element);
+inline Wide pivot_of(Wide value) {
     return fabs(value) < infinity() ? value : Wide(0);
 }
 
-inline f64 group_pivot(const Element* x, Index sample, Index group, const GroupNorm& norm) {
-    return pivot_of(x[sample * norm.pixels * norm.channels + group * norm.group_size.value]);
+inline f64 group_pivot(const MapBuffers& maps, Index sample, Index group, const GroupNorm& norm) {
+    const Index channel = group * Index(norm.group_size.value);
+    const Item item = item_at(maps, {sample * Index(norm.pixels), channel / width * width});
+    const Channels values = item.INPUT;
+    return pivot_of(values[channel % width]);
 }
 
 KERNEL sum_chunks(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT GroupNorm norm) {
     const SampleSeat seat(lines, norm);
-    const Index first_row = min(seat.begin + seat.member, seat.end - 1);
-    const Pack<Element, width> own_first = load<width>(buffers.x + first_row * Index(lines.count) + seat.line);
-    const Channels pivot = make_pack<Wide, width>([&](int lane) { return pivot_of(own_first[lane]); });
+    const Item own_first = item_at(buffers.maps, {min(seat.begin + seat.member, seat.end - 1), seat.line});
+    const Channels pivot = make_pack<Wide, width>([&](int lane) { return pivot_of(own_first.INPUT[lane]); });
 
     Channels sum{};
     Channels squares{};
     int count = 0;
-    for_each_row(seat, lines, buffers.x, buffers.x, [&](Index, const auto& x, const auto&) {
+    for_each_row(seat, lines, buffers.maps, [&](const Item& item, Place) {
         ++count;
 #pragma unroll
         for (int lane = 0; lane < width; ++lane) {
-            const Wide distance = convert<Wide>(x[lane]) - pivot[lane];
+            const Wide distance = item.INPUT[lane] - pivot[lane];
             sum[lane] += distance;
             squares[lane] += distance * distance;
         }
     });
     const auto sums = make_pack<Sums, width>([&](int lane) {
-        const f64 shift = pivot[lane] - group_pivot(buffers.x, seat.sample, (seat.line + lane) / norm.group_size, norm);
+        const f64 shift =
+            pivot[lane] - group_pivot(buffers.maps, seat.sample, (seat.line + lane) / norm.group_size, norm);
         return Sums{sum[lane] + count * shift, squares[lane] + shift * (2.0 * sum[lane] + count * shift)};
     });
     store_partials(sums, buffers.partials, seat, lines);
@@ -49,7 +50,7 @@ KERNEL sum_chunks(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Group
 
 KERNEL sum_groups(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT GroupNorm norm) {
     const Seat seat(lines);
-    const f64 pivot = group_pivot(buffers.x, seat.line / Index(norm.groups), seat.line % Index(norm.groups), norm);
+    const f64 pivot = group_pivot(buffers.maps, seat.line / Index(norm.groups), seat.line % Index(norm.groups), norm);
     const Sums total = group_total(buffers.partials, nullptr, seat, lines, norm);
     if (!seat.leads()) return;
 
@@ -67,9 +68,7 @@ KERNEL write_rows(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Group
     const Channels rstd = seat.of_groups(buffers.rstd, norm);
     const Channels weight = seat.parameter(buffers.weight, 1);
     const Channels bias = seat.parameter(buffers.bias, 0);
-    for_each_row(seat, lines, buffers.x, buffers.x, [&](Index offset, const auto& x, const auto&) {
-        const auto y = make_pack<Element, width>(
-            [&](int lane) { return (convert<Wide>(x[lane]) - mean[lane]) * (rstd[lane] * weight[lane]) + bias[lane]; });
-        store(buffers.y + offset, y);
+    write_results(seat, lines, buffers.maps, [&](const Item& item, int lane) {
+        return (item.INPUT[lane] - mean[lane]) * (rstd[lane] * weight[lane]) + bias[lane];
     });
 }

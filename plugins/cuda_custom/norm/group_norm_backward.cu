@@ -4,18 +4,16 @@
 
 /// `weight` and the two vectors' gradients may be null.
 struct Buffers {
-    const Element* grad;
-    const Element* x;
     const Wide* weight;
     const Wide* mean;
     const Wide* rstd;
-    Element* x_grad;
     Wide* weight_grad;
     Wide* bias_grad;
-    Sums* partials;
     /// The means over each group of the two weighted terms.
     Wide* levels;
     Wide* derivatives;
+    Sums* partials;
+    MapBuffers maps;
 };
 
 KERNEL sum_chunks(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT GroupNorm norm) {
@@ -23,11 +21,11 @@ KERNEL sum_chunks(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Group
     const Channels mean = seat.of_groups(buffers.mean, norm);
     Channels sum{};
     Channels products{};
-    for_each_row(seat, lines, buffers.grad, buffers.x, [&](Index, const auto& grad, const auto& x) {
+    for_each_row(seat, lines, buffers.maps, [&](const Item& item, Place) {
 #pragma unroll
         for (int lane = 0; lane < width; ++lane) {
-            sum[lane] += convert<Wide>(grad[lane]);
-            products[lane] += convert<Wide>(grad[lane]) * (convert<Wide>(x[lane]) - mean[lane]);
+            sum[lane] += item.GRAD[lane];
+            products[lane] += item.GRAD[lane] * (item.INPUT[lane] - mean[lane]);
         }
     });
     const Channels rstd = seat.of_groups(buffers.rstd, norm);
@@ -59,12 +57,8 @@ KERNEL write_rows(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT Group
     const Channels level = seat.of_groups(buffers.levels, norm);
     const Channels derivative = seat.of_groups(buffers.derivatives, norm);
     const Channels weight = seat.parameter(buffers.weight, 1);
-    for_each_row(seat, lines, buffers.grad, buffers.x, [&](Index offset, const auto& grad, const auto& x) {
-        const auto x_grad = make_pack<Element, width>([&](int lane) {
-            const Wide normalised = (convert<Wide>(x[lane]) - mean[lane]) * rstd[lane];
-            return (convert<Wide>(grad[lane]) * weight[lane] - level[lane] - normalised * derivative[lane]) *
-                   rstd[lane];
-        });
-        store(buffers.x_grad + offset, x_grad);
+    write_results(seat, lines, buffers.maps, [&](const Item& item, int lane) {
+        const Wide normalised = (item.INPUT[lane] - mean[lane]) * rstd[lane];
+        return (item.GRAD[lane] * weight[lane] - level[lane] - normalised * derivative[lane]) * rstd[lane];
     });
 }

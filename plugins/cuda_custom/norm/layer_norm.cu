@@ -4,7 +4,7 @@
 // columns; `sum_blocks` then joins those in a fixed order.
 //
 // INPUT, GRAD and RESULT name the carried operands, and TERM one more that is summed over the rows if there are three
-// `column_sums`. The whole program runs before the norm and again after it, and the compiler drops what is not used.
+// `column_sums`.
 #include "layer_parameters.hpp"
 #include "plane.cuh"
 #include "teams.cuh"

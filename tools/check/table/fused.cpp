@@ -4,6 +4,7 @@
 #include "testing/host_array.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "region_sample.hpp"
 
@@ -200,21 +201,27 @@ void add_norm_backward(Sampler& s, RegionSample& region) {
 /// Adds `value` to a new input, now and then in place, as a residual connection does.
 std::int64_t add_residual(Sampler& s, RegionSample& region, std::int64_t value) {
     constexpr auto plus = [](Value a, Value b) { return a + b; };
-    const std::int64_t stream =
-        region.input(s.tensor(s.floating(), region[value].shape(), {.specials = Specials::none, .writable = true}));
+    const std::int64_t stream = region.input(
+        s.tensor(s.floating(), region[value].shape(), {.specials = Specials::none, .writable = true, .image = true}));
     const Attributes& program = expression::formula_of<decltype(plus), 2>.program(s.floating()).attributes;
     const std::int64_t total = region.step("map", {stream, value}, program)[0];
     if (s.chance(0.4)) region.keep_in_place(total, stream);
     return total;
 }
 
-/// A layer norm or its gradient, between the casts and residual connections of a transformer, or other maps.
-void add_layer_norm(Sampler& s, RegionSample& region) {
+/// A layer or group norm or its gradient, between the casts and residual connections of a network, or other maps.
+void add_mapped_norm(Sampler& s, RegionSample& region) {
     const std::int64_t length = s.size() == Sampler::Size::small ? s.between(1, 12) : s.pick({33, 64, 200, 768, 1028});
-    const Shape shape{s.between(1, s.by_size(60, 4000, 100'000) / length + 1), length};
+    const std::int64_t rows = s.between(1, s.by_size(60, 4000, 100'000) / length + 1);
+    const bool has_groups = s.chance(0.4);
+    const std::int64_t groups = std::gcd(length, s.pick<std::int64_t>({1, 3, 8, 32}));
+    const Shape shape = has_groups ? Shape{s.between(1, 3), length, rows / 6 + 1, 3} : Shape{rows, length};
+    const auto with_groups = [&](const Attributes& others) {
+        return has_groups ? others.with({"groups", groups}) : others;
+    };
     const DType wide = compute_type(s.floating());
     const auto optional_vector = [&] { return s.chance(0.8) ? channel_vector(s, region, shape) : -1; };
-    const bool is_centred = s.chance(0.8);
+    const bool is_centred = has_groups || s.chance(0.8);
 
     std::int64_t value = region.input(s.tensor(s.pick({s.floating(), DType::bf16}), shape, finite));
     if (region[value].dtype() != s.floating()) value = add_cast(region, value, s.floating());
@@ -223,14 +230,15 @@ void add_layer_norm(Sampler& s, RegionSample& region) {
     const bool is_backward = s.chance(0.55);
     Shape results;
     if (is_backward) {
-        const auto statistic = [&] { return region.input(s.tensor(wide, shape[0], finite)); };
+        const Shape statistics = has_groups ? Shape(shape[0], groups) : Shape(rows);
+        const auto statistic = [&] { return region.input(s.tensor(wide, statistics, finite)); };
         const std::int64_t x = region.input(s.tensor(s.floating(), shape, finite));
-        results = region.step("layer_norm_backward",
+        results = region.step(has_groups ? "group_norm_backward" : "layer_norm_backward",
                               {value, x, optional_vector(), is_centred ? statistic() : -1, statistic()},
-                              {{"weight_grad", s.chance(0.8)}, {"bias_grad", s.chance(0.7)}});
+                              with_groups({{"weight_grad", s.chance(0.8)}, {"bias_grad", s.chance(0.7)}}));
     } else {
-        results = region.step("layer_norm", {value, optional_vector(), optional_vector()},
-                              {{"eps", s.pick({1e-5, 0.1})}, {"centred", is_centred}});
+        results = region.step(has_groups ? "group_norm" : "layer_norm", {value, optional_vector(), optional_vector()},
+                              with_groups({{"eps", s.pick({1e-5, 0.1})}, {"centred", is_centred}}));
     }
     if (s.chance(0.85)) region.keep(results.part(1, 3));
 
@@ -238,7 +246,7 @@ void add_layer_norm(Sampler& s, RegionSample& region) {
     if (s.chance(0.6)) value = s.chance(0.6) ? add_residual(s, region, value) : add_map(s, region, value, false);
     if (s.chance(0.5)) region.keep(value);
     region.keep(value = add_cast(region, value, s.pick({s.floating(), DType::bf16, DType::f16})));
-    if (is_backward && s.chance(0.6) && compute_type(region[value].dtype()) == wide)
+    if (is_backward && !has_groups && s.chance(0.6) && compute_type(region[value].dtype()) == wide)
         region.keep(region.step("reduce", value, {{"axes", Axes(0)}, {"kind", "sum"}}));
 }
 
@@ -268,7 +276,7 @@ void add_loss(Sampler& s, RegionSample& region) {
 void sample_region(Sampler& s) {
     if (s.chance(0.8)) s.keep_tidy();
     RegionSample region(s);
-    const std::int64_t kind = s.between(s.size() == Sampler::Size::small ? 0 : -5, 13);
+    const std::int64_t kind = s.between(s.size() == Sampler::Size::small ? 0 : -5, 15);
     if (kind < 0) {
         add_network_stage(s, region);
     } else if (kind < 4) {
@@ -280,7 +288,7 @@ void sample_region(Sampler& s) {
         if (kind < 3 && region[result].dtype() == s.floating() && s.chance(0.3))
             region.keep(region.step("reduce", result, {{"axes", Axes(0)}, {"kind", "sum"}}));
     } else {
-        (kind < 6 ? add_norm : kind < 9 ? add_norm_backward : kind < 11 ? add_loss : add_layer_norm)(s, region);
+        (kind < 6 ? add_norm : kind < 9 ? add_norm_backward : kind < 11 ? add_loss : add_mapped_norm)(s, region);
     }
     region.finish();
 }

@@ -180,20 +180,20 @@ struct Norm {
 };
 
 template <GroupingRule Rule>
-Norm define_norm(const char* forward, const char* backward, Fusion fusion) {
+Norm define_norm(const char* forward, const char* backward) {
     return {Rule,
             define_op({.name = forward,
                        .shape_rule = forward_layouts<Rule>,
                        .decompose = decompose_forward<Rule>,
-                       .fusion = fusion}),
+                       .fusion = Fusion::anywhere}),
             define_op({.name = backward,
                        .shape_rule = backward_layouts<Rule>,
                        .decompose = decompose_backward<Rule>,
-                       .fusion = fusion})};
+                       .fusion = Fusion::anywhere})};
 }
 
-const Norm row_norm = define_norm<by_rows>("layer_norm", "layer_norm_backward", Fusion::anywhere);
-const Norm channel_norm = define_norm<by_channels>("group_norm", "group_norm_backward", Fusion::never);
+const Norm row_norm = define_norm<by_rows>("layer_norm", "layer_norm_backward");
+const Norm channel_norm = define_norm<by_channels>("group_norm", "group_norm_backward");
 
 /// The gradients from ordinary ops. The statistics are computed again, since they depend on `input` too.
 Grads differentiable_gradients(const Grouping& groups, const Attributes& attributes, const Tensor& incoming,

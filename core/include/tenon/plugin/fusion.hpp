@@ -30,6 +30,8 @@ public:
         layer_norm,
         /// `loss` and then its own `loss_gradient`.
         cross_entropy,
+        /// `norm`, in either direction, among `maps`.
+        group_norm,
     };
 
     /// How `pooling` pools, or finds where a gradient goes.
@@ -71,7 +73,7 @@ private:
         if (op == "map") return maps.push_back(&step), true;
         const Step** role = nullptr;
         if (op.starts_with("matmul") || op.starts_with("convolution")) role = &product;
-        if (op.starts_with("batch_norm") || op.starts_with("layer_norm")) role = &norm;
+        if (op.starts_with("batch_norm") || op.starts_with("layer_norm") || op.starts_with("group_norm")) role = &norm;
         if (op.starts_with("max_pool") || op.starts_with("avg_pool") || op == "max_unpool")
             role = op == "max_pool_winners" ? &argmax : &pooling;
         if (op == "pack_bits" || op == "unpack_bits") role = &bits;
@@ -115,6 +117,7 @@ private:
         if (norm == nullptr) return Pattern::none;
         if (norm->op().starts_with("layer_norm"))
             return has_only({norm, reduction}) ? Pattern::layer_norm : Pattern::none;
+        if (norm->op().starts_with("group_norm")) return has_only({norm}) ? Pattern::group_norm : Pattern::none;
 
         const bool is_backward = goes(true, norm);
         if (!goes(is_backward, pooling) || !goes(is_backward, bits)) return Pattern::none;
