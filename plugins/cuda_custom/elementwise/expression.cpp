@@ -120,16 +120,24 @@ std::vector<bool> find_precise(const plugin::Program& program, std::span<const D
     return is_precise;
 }
 
-/// The position of `power`, if `step` is `1 / (1 + exp(power))` in f32.
-std::optional<std::int64_t> sigmoid_power(const plugin::Program& program, const Instruction& step) {
-    const auto is_one = [&](std::int64_t at) {
-        return program.instructions[at].opcode == TENON_OP_CONSTANT && program.instructions[at].real() == 1;
+/// A cheaper form of an f32 instruction, for a value that will be rounded to 16 bits. Activations such as GELU would
+/// otherwise take longer to compute than to move.
+std::optional<std::string> quick_form(const plugin::Program& program, const Instruction& step) {
+    const auto at = [&](std::int64_t position) -> const Instruction& { return program.instructions[position]; };
+    const auto is_one = [&](std::int64_t position) {
+        return at(position).opcode == TENON_OP_CONSTANT && at(position).real() == 1;
     };
-    if (step.opcode != TENON_OP_DIV || step.dtype != DType::f32 || !is_one(step.a)) return std::nullopt;
-    const Instruction& sum = program.instructions[step.b];
-    if (sum.opcode != TENON_OP_ADD || !is_one(sum.a)) return std::nullopt;
-    const Instruction& term = program.instructions[sum.b];
-    return term.opcode == TENON_OP_EXP ? std::optional(term.a) : std::nullopt;
+    const auto is_one_plus = [&](const Instruction& sum, int opcode) {
+        return sum.opcode == TENON_OP_ADD && is_one(sum.a) && at(sum.b).opcode == opcode;
+    };
+    if (step.dtype != DType::f32) return std::nullopt;
+    if (step.opcode == TENON_OP_EXP) return "__expf(" + value_name(step.a) + ")";
+    if (is_one_plus(step, TENON_OP_ERF)) return "quick_erf_plus_one(" + value_name(at(step.b).a) + ")";
+    if (step.opcode != TENON_OP_DIV || !is_one_plus(at(step.b), TENON_OP_EXP)) return std::nullopt;
+    // The reciprocal of a huge number is 0, which only a sigmoid or a SiLU can bear.
+    const std::int64_t power = at(at(step.b).b).a;
+    if (!is_one(step.a) && (at(power).opcode != TENON_OP_NEG || at(power).a != step.a)) return std::nullopt;
+    return value_name(step.a) + " * quick_reciprocal(1 + quick_exp(" + value_name(power) + "))";
 }
 
 }  // namespace
@@ -148,10 +156,8 @@ std::vector<std::string> statements_of(const plugin::Program& program, const Pro
     std::vector<std::string> statements;
     for (const Instruction& step : program.instructions) {
         const std::size_t at = statements.size();
-        std::string value = expression(step, names);
-        // On 16-bit tensors, activations such as GELU would otherwise take as long to compute as to move.
-        if (const std::optional<std::int64_t> power = sigmoid_power(program, step); power && !is_precise[at])
-            value = "quick_reciprocal(1 + quick_exp(" + value_name(*power) + "))";
+        const std::optional<std::string> quick = is_precise[at] ? std::nullopt : quick_form(program, step);
+        const std::string value = quick ? *quick : expression(step, names);
         statements.push_back(std::string("const ") + name_of(step.type()) + " " +
                              value_name(static_cast<std::int64_t>(at)) + " = " + value + ";");
     }

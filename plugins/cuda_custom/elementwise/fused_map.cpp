@@ -82,6 +82,13 @@ bool FusedMap::append(const Region& region, const Region::Step& step) {
     return true;
 }
 
+i64 FusedMap::instruction_count() const {
+    const auto is_function = [](const Instruction& step) {
+        return step.opcode == TENON_OP_EXP || step.opcode == TENON_OP_ERF || step.opcode == TENON_OP_TANH;
+    };
+    return std::ssize(program_.instructions) + 16 * std::ranges::count_if(program_.instructions, is_function);
+}
+
 std::optional<i64> FusedMap::find(i64 value) const {
     const auto found = values_.find(value);
     return found != values_.end() ? std::optional(found->second) : std::nullopt;

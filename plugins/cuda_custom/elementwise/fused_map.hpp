@@ -31,7 +31,8 @@ public:
     /// The instruction that a value was defined as.
     std::optional<i64> find(i64 value) const;
 
-    i64 instruction_count() const { return std::ssize(program_.instructions); }
+    /// Roughly those of the machine for one element, where a function such as `erf` takes many.
+    i64 instruction_count() const;
     int input_count() const { return static_cast<int>(inputs_.size()); }
     /// The member of an `Item` that holds an output. Ask once all inputs have been added.
     std::string output_name(int output) const { return "operand" + std::to_string(input_count() + output); }
