@@ -15,6 +15,9 @@ struct Tiling {
     i64 step_depth = 1;
     i64 team_size = 1;
     i64 member_stride = 1;
+    i64 steps_in_flight = 1;
+
+    i64 round_depth() const { return team_size * step_depth * steps_in_flight; }
 };
 
 class ProductPlanner {
@@ -59,7 +62,9 @@ public:
     Recipe thin(const FusedMap& map) const {
         const bool is_narrow =
             product_.right.is_patches || std::min(product_.left.size, product_.right.size) <= thin_size;
-        const Tiling tiling = is_narrow && product_.depth > shallow_depth ? narrow_tiling() : shallow_tiling();
+        const Tiling tiling = streams_right()                               ? streaming_tiling()
+                              : is_narrow && product_.depth > shallow_depth ? narrow_tiling()
+                                                                            : shallow_tiling();
         const i64 blocks = block_count(tiling);
         const i64 rounds = round_count(tiling);
         const bool is_split = tiling.team_size > 1 && rounds > most_unsplit_rounds && blocks <= gpu_.multiprocessors;
@@ -69,12 +74,12 @@ public:
         source.constant("tile_rows", tiling.rows).constant("tile_columns", tiling.columns);
         source.constant("step_depth", tiling.step_depth).flag("is_one_step", tiling.step_depth == product_.depth);
         source.constant("team_size", tiling.team_size).constant("member_stride", tiling.member_stride);
+        source.constant("steps_in_flight", tiling.steps_in_flight);
         source.macro("LEFT", reader(product_.left, tiling.rows, tiling.step_depth));
         source.macro("RIGHT", reader(product_.right, tiling.columns, tiling.step_depth));
         if (product_.channels > 0)
             source.constant("channels", product_.channels).macro("WINDOW_AXES", product_.window_axes);
-        return launch(source, map, tiling.columns, blocks,
-                      ceil_divide(rounds, splits) * tiling.team_size * tiling.step_depth);
+        return launch(source, map, tiling.columns, blocks, ceil_divide(rounds, splits) * tiling.round_depth());
     }
 
 private:
@@ -107,7 +112,7 @@ private:
         const i64 aligned = std::max<i64>(factor.alignment / static_cast<i64>(size_of(product_.dtype)), 1);
         const i64 sizes = is_along ? std::gcd(depth, product_.depth) : std::gcd(outer, factor.size);
         const i64 stride = is_along ? factor.outer_stride : factor.depth_stride;
-        return static_cast<int>(std::gcd(std::min(aligned, pack_), std::gcd(sizes, stride)));
+        return static_cast<int>(std::gcd(std::min<i64>(aligned, full_width(product_.dtype)), std::gcd(sizes, stride)));
     }
 
     /// The type in factors.cuh that reads `factor`.
@@ -122,9 +127,7 @@ private:
     }
 
     i64 block_count(const Tiling& tiling) const { return blocks_for(tile_count(tiling) * tiling.team_size); }
-    i64 round_count(const Tiling& tiling) const {
-        return ceil_divide(product_.depth, tiling.team_size * tiling.step_depth);
-    }
+    i64 round_count(const Tiling& tiling) const { return ceil_divide(product_.depth, tiling.round_depth()); }
 
     /// The size of equal parts of at most `limit`.
     static i64 even_part(i64 size, i64 limit) { return ceil_divide(size, ceil_divide(size, limit)); }
@@ -137,49 +140,77 @@ private:
         return tiling;
     }
 
-    /// A tile spans the short side, and a team shares the depth so that a warp reads whole sectors of the long factor.
-    Tiling narrow_tiling() const {
-        const bool is_tall = product_.right.is_patches || product_.right.size <= product_.left.size;
-        const ProductFactor& longer = is_tall ? product_.left : product_.right;
-        const bool is_along = longer.size == 1 || longer.depth_stride <= longer.outer_stride;
-        Tiling tiling{.rows = is_along && longer.size < 4096 ? 1 : std::min(longer.size, pack_),
-                      .columns = even_part((is_tall ? product_.right : product_.left).size, thin_size),
-                      .step_depth = pack_};
-        if (!is_tall) std::swap(tiling.rows, tiling.columns);
+    /// Whether a few rows meet many long rows of weights, as in decoding.
+    bool streams_right() const {
+        const ProductFactor &left = product_.left, &right = product_.right;
+        const i64 widest = full_width(product_.dtype);
+        return left.size <= 4 && right.size >= 64 && product_.depth >= 32 * widest && right.runs_along_depth() &&
+               !left.is_patches && load_width(right, 1, widest) == widest;
+    }
 
-        const i64 tiles = tile_count(tiling);
-        if (is_along) {
-            const auto has_room = [&] {
-                return tiling.team_size < 32 || tiles * tiling.team_size < gpu_.threads() / 4;
-            };
-            while (tiling.team_size < block_size && round_count(tiling) > 2 && has_room()) tiling.team_size *= 2;
+    /// The weights are asked for all at once, as far as registers go, by enough threads to fill the GPU.
+    Tiling streaming_tiling() const {
+        Tiling tiling{
+            .rows = product_.left.size, .columns = 2, .step_depth = full_width(product_.dtype), .team_size = 32};
+        tiling.steps_in_flight = 2;
+        if (const char* t = std::getenv("THIN")) {
+            tiling.columns = t[0] - '0';
+            tiling.steps_in_flight = t[1] - '0';
+            while (tiling.team_size < block_size && round_count(tiling) > 1) tiling.team_size *= 2;
+            if (const char* t = std::getenv("THIN"); t && t[2])
+                while (tiling.steps_in_flight > 1 && tiling.team_size < block_size &&
+                       block_count(tiling) < 2 * gpu_.multiprocessors) {
+                    tiling.steps_in_flight /= 2;
+                    tiling.team_size *= 2;
+                }
             return tiling;
         }
-        const auto with_teams = [&](i64 teams) {
-            return Tiling{tiling.rows, tiling.columns, tiling.step_depth, block_size / teams, teams};
-        };
-        tiling = with_teams(std::min<i64>(static_cast<i64>(std::bit_ceil(static_cast<u64>(tiles))), 8));
-        // Few blocks: narrow them, down to one sector of each row, if that saves splitting the depth.
-        if (round_count(with_teams(2)) > most_unsplit_rounds) return tiling;
-        while (tiling.member_stride > 2 && round_count(tiling) > 2 && 2 * block_count(tiling) <= gpu_.multiprocessors)
-            tiling = with_teams(tiling.member_stride / 2);
-        return tiling;
-    }
 
-    /// Launches `blocks` for each `chunk` of the depth.
-    Recipe launch(const Source& source, const FusedMap& map, i64 tile_columns, i64 blocks, i64 chunk) const {
-        Recipe recipe;
-        const i64 splits = ceil_divide(product_.depth, chunk);
-        launch_product(recipe, source, product_, map, {blocks * splits, blocks, chunk, std::gcd(pack_, tile_columns)},
-                       gpu_);
-        return recipe;
-    }
+        /// A tile spans the short side, and a team shares the depth so that a warp reads whole sectors of the long
+        /// factor.
+        Tiling narrow_tiling() const {
+            const bool is_tall = product_.right.is_patches || product_.right.size <= product_.left.size;
+            const ProductFactor& longer = is_tall ? product_.left : product_.right;
+            const bool is_along = longer.size == 1 || longer.depth_stride <= longer.outer_stride;
+            Tiling tiling{.rows = is_along && longer.size < 4096 ? 1 : std::min(longer.size, pack_),
+                          .columns = even_part((is_tall ? product_.right : product_.left).size, thin_size),
+                          .step_depth = pack_};
+            if (!is_tall) std::swap(tiling.rows, tiling.columns);
 
-    const ProductView& product_;
-    Gpu gpu_;
-    /// The most elements in one load.
-    i64 pack_;
-};
+            const i64 tiles = tile_count(tiling);
+            if (is_along) {
+                const auto has_room = [&] {
+                    return tiling.team_size < 32 || tiles * tiling.team_size < gpu_.threads() / 4;
+                };
+                while (tiling.team_size < block_size && round_count(tiling) > 2 && has_room()) tiling.team_size *= 2;
+                return tiling;
+            }
+            const auto with_teams = [&](i64 teams) {
+                return Tiling{tiling.rows, tiling.columns, tiling.step_depth, block_size / teams, teams};
+            };
+            tiling = with_teams(std::min<i64>(static_cast<i64>(std::bit_ceil(static_cast<u64>(tiles))), 8));
+            // Few blocks: narrow them, down to one sector of each row, if that saves splitting the depth.
+            if (round_count(with_teams(2)) > most_unsplit_rounds) return tiling;
+            while (tiling.member_stride > 2 && round_count(tiling) > 2 &&
+                   2 * block_count(tiling) <= gpu_.multiprocessors)
+                tiling = with_teams(tiling.member_stride / 2);
+            return tiling;
+        }
+
+        /// Launches `blocks` for each `chunk` of the depth.
+        Recipe launch(const Source& source, const FusedMap& map, i64 tile_columns, i64 blocks, i64 chunk) const {
+            Recipe recipe;
+            const i64 splits = ceil_divide(product_.depth, chunk);
+            launch_product(recipe, source, product_, map,
+                           {blocks * splits, blocks, chunk, std::gcd(pack_, tile_columns)}, gpu_);
+            return recipe;
+        }
+
+        const ProductView& product_;
+        Gpu gpu_;
+        /// The elements in a usual load.
+        i64 pack_;
+    };
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 // A matrix product with few rows, few columns or little depth, which includes convolution with few input channels.
 // Such a product reuses too little for shared memory to pay. A team of `team_size` threads, `member_stride` apart,
-// makes a tile of `tile_rows` x `tile_columns`. Its members take turns along the depth, `step_depth` at a time, and
+// makes a tile of `tile_rows` x `tile_columns`. Its members take turns along the depth, `step_depth` at a time with
+// `steps_in_flight`, and
 // read the factors as LEFT and RIGHT from factors.cuh. The limit is reading the long factor or writing the result,
 // once.
 #include "factors.cuh"
@@ -64,9 +65,12 @@ KERNEL product(CONSTANT Buffers buffers, CONSTANT SingleProduct product) {
     if constexpr (is_one_step) {
         multiply_step(sums, buffers, product, corner, {0, step_depth});
     } else {
+        constexpr Index round = team_size * step_depth;
 #pragma unroll 1
-        for (Index at = chunk.begin + member * step_depth; at < chunk.end; at += team_size * step_depth) {
-            multiply_step(sums, buffers, product, corner, {at, chunk.end});
+        for (Index at = chunk.begin + member * step_depth; at < chunk.end; at += steps_in_flight * round) {
+#pragma unroll
+            for (int step = 0; step < steps_in_flight; ++step)
+                multiply_step(sums, buffers, product, corner, {at + step * round, chunk.end});
         }
     }
     gather_team(sums, team, member);
