@@ -50,7 +50,7 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
         plugin.add({.op = op,
                     .variant = variant,
                     .device_kind = "cuda",
-                    .dtypes = dtype_mask({tenon::DType::f32, tenon::DType::f64}),
+                    .dtypes = real_dtypes,
                     .priority = 100,
                     .blocking = true,
                     .prepare = prepare});

@@ -1,4 +1,5 @@
 // Gathers, scatters and `searchsorted`.
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -8,12 +9,6 @@
 
 namespace tenon::cuda_custom {
 namespace {
-
-/// The unsigned type of the same size, in which elements are copied and integers wrap.
-const char* bits_type(DType dtype) {
-    const std::size_t size = size_of(dtype);
-    return size == 1 ? "u8" : size == 2 ? "u16" : size == 4 ? "u32" : "u64";
-}
 
 Indexing indexing_of(const Problem& problem) {
     const i64 axis = problem.integer("axis");
@@ -46,7 +41,7 @@ void add_atomic_scatter(Recipe& recipe, const Problem& problem, const Gpu& gpu) 
     const AxisStrides strides = take_strides(loop, problem.integer("axis"), {2});
     loop = in_order_of(loop, output);
 
-    const Addressing addressing(needs_wide_index(problem.operands()), loop.rank());
+    const Addressing addressing(needs_wide_index(problem), loop.rank());
     const bool adds = problem.op() == "scatter_add";
     Source source = addressing.source("scatter_atomic.cu");
     source.type("Element", adds && !is_floating(output.dtype) ? bits_type(output.dtype) : name_of(output.dtype));
@@ -73,6 +68,23 @@ Binding add_index_sort(Recipe& recipe, const TensorInfo& indices, i64 axis, cons
     return binding;
 }
 
+/// Adds the launches that fill `table` with the last rank of each of `indices`, which are operand 1, and returns it.
+Binding add_claims(Recipe& recipe, const TensorInfo& indices, const TensorInfo& table, i64 axis, Indexing indexing) {
+    Dims ranks(indices.rank(), 0);
+    ranks[axis] = 1;
+    Loop loop{indices.shape, {indices.strides, table.strides, ranks}};
+    const AxisStrides strides = take_strides(loop, axis, {1});
+    loop = loop.ordered_by(0).coalesced();
+    indexing.count = static_cast<u64>(loop.count());
+    const Addressing addressing(needs_wide_index(std::array{indices, table}), loop.rank());
+    const Binding binding = recipe.reserve(table.numel() * sizeof(u32));
+    for (const char* entry : {"enter_claims", "settle_claims"}) {
+        recipe.launch(addressing.source("scatter_claims.cu"), entry, blocks_for(loop.count()), {operand(1), binding},
+                      indexing, strides, addressing.nest(loop));
+    }
+    return binding;
+}
+
 void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
     const i64 axis = problem.integer("axis");
     const Indexing indexing = indexing_of(problem);
@@ -84,21 +96,31 @@ void add_sorted_scatter(Recipe& recipe, const Problem& problem, bool adds) {
     for (int other = 0; other < indices.rank(); ++other) {
         if (other != axis && indices.strides[other] == 0) distinct.shape[other] = 1;
     }
-    const TensorInfo order{DType::i64, distinct.shape, row_major_strides(distinct.shape)};
-    const bool sorts = adds || indexing.length > 64;
-    const Binding order_binding = sorts ? add_index_sort(recipe, distinct, axis, indexing) : Binding{};
+    // A table with the last rank for each target is quicker than a sort, unless it is far larger than the job.
+    const bool is_short = !adds && indexing.length <= 64;
+    Dims targets = distinct.shape;
+    targets[axis] = indexing.size;
+    const i64 table_size = distinct.numel() / distinct.shape[axis] * indexing.size;
+    const bool claims =
+        !adds && !is_short && table_size <= 8 * indices.numel() + (1 << 22) && indexing.length < 1U << 31;
+    const TensorInfo order{DType::i64, claims ? targets : distinct.shape,
+                           row_major_strides(claims ? targets : distinct.shape)};
+    const Binding order_binding = claims     ? add_claims(recipe, distinct, order, axis, indexing)
+                                  : is_short ? Binding{}
+                                             : add_index_sort(recipe, distinct, axis, indexing);
+    Dims order_strides = order.strides;
+    for (int other = 0; other < order.rank(); ++other) order_strides[other] *= order.shape[other] > 1 ? 1 : 0;
 
     Dims ranks(indices.rank(), 0);
     ranks[axis] = 1;
-    Loop loop{
-        indices.shape,
-        {indices.strides, problem.input(2).strides, output.strides, broadcast_strides(order, indices.shape), ranks}};
+    Loop loop{indices.shape, {indices.strides, problem.input(2).strides, output.strides, order_strides, ranks}};
     const AxisStrides strides = take_strides(loop, axis, {0, 1, 2, 3});
     loop = in_order_of(loop, output);
 
-    const Addressing addressing(needs_wide_index(problem.operands()), loop.rank());
-    Source source = addressing.source("scatter_sorted.cu").flag("adds", adds).flag("is_sorted", sorts);
-    source.type("Element", adds ? name_of(output.dtype) : bits_type(output.dtype));
+    const Addressing addressing(needs_wide_index(problem), loop.rank());
+    Source source = addressing.source("scatter_sorted.cu").flag("adds", adds).flag("is_claimed", claims);
+    source.flag("is_sorted", !claims && !is_short)
+        .type("Element", adds ? name_of(output.dtype) : bits_type(output.dtype));
     recipe.launch(source, "scatter_sorted", blocks_for(loop.count()),
                   {error_record, operand(1), operand(2), operand(3), order_binding}, indexing, strides,
                   addressing.nest(loop));
@@ -136,9 +158,7 @@ bool add_row_sums(Recipe& recipe, const Problem& problem, const Gpu& gpu) {
     const TensorInfo line{DType::i64, {terms}, {indices.strides[axis]}};
     const Binding order = sorts ? add_index_sort(recipe, line, 0, rows.targets) : Binding{};
 
-    std::vector<TensorInfo> tensors{output};
-    for (int at = index_at; at <= factors_at && problem.has_input(at); ++at) tensors.push_back(problem.input(at));
-    Source source = Addressing(needs_wide_index(tensors)).source("add_rows.cu").type("Element", table.dtype);
+    Source source = Addressing(needs_wide_index(problem)).source("add_rows.cu").type("Element", table.dtype);
     source.constant("width", width)
         .flag("is_sorted", sorts)
         .flag("has_picks", has_picks)

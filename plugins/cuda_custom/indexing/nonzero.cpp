@@ -15,7 +15,7 @@ std::optional<Recipe> plan_nonzero(const Problem& problem, const Gpu& gpu) {
 
     Loop shape{flags.shape, {}};
     for (int axis = 0; axis < flags.rank(); ++axis) shape.strides.emplace_back(flags.rank(), 0)[axis] = 1;
-    const Addressing addressing(needs_wide_index(problem.operands()), flags.rank());
+    const Addressing addressing(needs_wide_index(problem), flags.rank());
     Source source = addressing.source("nonzero.cu").constant("rank", flags.rank());
     source.flag("is_aligned", flags.alignment >= 16);
     source.constant("width", flags.rank() % 2 == 0 && coordinates.alignment >= 16 ? 2 : 1);

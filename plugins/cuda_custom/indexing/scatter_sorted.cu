@@ -1,6 +1,6 @@
 // `scatter`, and `scatter_add` in a fixed order. A stable sort has brought equal indices together, and the thread at
-// the end of each run of them writes for the whole run. A `scatter` of a few indices is not sorted, and looks at all
-// later ones.
+// the end of each run of them writes for the whole run. A `scatter` does without the sort if scatter_claims.cu has
+// found each target's last index, or if it has so few that each can look at all later ones.
 #include "indices.cuh"
 
 struct Buffers {
@@ -8,8 +8,8 @@ struct Buffers {
     const i64* indices;
     const Element* source;
     Element* output;
-    /// The positions along the axis in the order of their indices, if `is_sorted`.
-    const i64* order;
+    /// The positions along the axis in the order of their indices, if `is_sorted`, or else each target's claim.
+    const Choose<is_claimed, u32, i64>* order;
 };
 
 /// `nest` runs over the four buffers without their axis, and over the rank along it.
@@ -27,8 +27,8 @@ KERNEL scatter_sorted(CONSTANT Buffers buffers, CONSTANT Indexing indexing, CONS
     Index rank = offsets.of[4];
     if (!check(index(rank), indexing, buffers.errors)) return;
     const i64 target = wrapped(index(rank), indexing);
-    bool is_last = true;
-    const Index end = is_sorted ? min(rank + 2, Index(indexing.length)) : Index(indexing.length);
+    bool is_last = !is_claimed || buffers.order[offsets.of[3] + target * strides.of[3]] == rank;
+    const Index end = is_claimed ? 0 : is_sorted ? min(rank + 2, Index(indexing.length)) : Index(indexing.length);
 #pragma unroll 8
     for (Index later = rank + 1; later < end; ++later) is_last &= wrapped(index(later), indexing) != target;
     if (!is_last) return;

@@ -79,6 +79,15 @@ bool is_packed(const Loop& loop, int operand, const TensorInfo& tensor, int widt
     return loop.strides[operand].back() == 1 && keeps_alignment(loop, loop.rank() - 1, operand, tensor, width);
 }
 
+bool needs_wide_index(const Problem& problem) {
+    std::vector<TensorInfo> tensors;
+    for (int at = 0; at < std::max(problem.input_count(), problem.output_count()); ++at) {
+        if (problem.has_input(at)) tensors.push_back(problem.input(at));
+        if (problem.has_output(at)) tensors.push_back(problem.output(at));
+    }
+    return needs_wide_index(tensors);
+}
+
 std::optional<int> channel_width(std::span<const TensorInfo> images) {
     int width = full_width(images[0].dtype);
     for (const TensorInfo& image : images) {

@@ -24,6 +24,9 @@ Divisor make_divisor(i64 value);
 /// Whether a position or an offset in any of `tensors` reaches 2^31.
 bool needs_wide_index(std::span<const TensorInfo> tensors);
 
+/// The same for all operands that a problem has.
+bool needs_wide_index(const Problem& problem);
+
 /// The `Index` and `max_rank` of a kernel that includes nest.cuh. Loops of up to four axes share a kernel.
 class Addressing {
 public:
@@ -38,6 +41,12 @@ private:
     bool is_wide_;
     int max_rank_;
 };
+
+/// The unsigned type of the same size, in which elements are copied and integers wrap.
+constexpr const char* bits_type(DType dtype) {
+    const std::size_t size = size_of(dtype);
+    return size == 1 ? "u8" : size == 2 ? "u16" : size == 4 ? "u32" : "u64";
+}
 
 /// The elements of `dtype` in the widest access.
 constexpr int full_width(DType dtype) {

@@ -12,7 +12,8 @@ PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, pla
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
     plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate,
     plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward, plan_quantized_linear,
-    plan_scatter_extreme, plan_search;
+    plan_scatter_extreme, plan_search, plan_carry_back, plan_likelihood, plan_bags, plan_triangle, plan_grid_sample,
+    plan_roi_align, plan_fold;
 
 struct Planner {
     const char* op;
@@ -24,6 +25,7 @@ struct Planner {
 
 inline constexpr std::uint32_t number_dtypes = all_dtypes & ~dtype_mask({DType::boolean});
 inline constexpr std::uint32_t computed_dtypes = dtype_mask({DType::f32, DType::f64, DType::i32, DType::i64});
+inline constexpr std::uint32_t real_dtypes = dtype_mask({DType::f32, DType::f64});
 inline constexpr std::uint32_t half_dtypes = dtype_mask({DType::bf16, DType::f16});
 
 inline constexpr Planner planners[] = {
@@ -45,6 +47,16 @@ inline constexpr Planner planners[] = {
     {"scan", floating_dtypes | dtype_mask({DType::i64}), plan_scan},
     {"running_product", computed_dtypes, plan_scan},
     {"running_extreme", computed_dtypes, plan_scan},
+    {"running_logsumexp", real_dtypes, plan_scan},
+    {"carry_back", real_dtypes, plan_carry_back},
+    {"nll_loss", floating_dtypes, plan_likelihood},
+    {"embedding_bag", floating_dtypes, plan_bags},
+    {"triangle", all_dtypes, plan_triangle, 1},
+    {"grid_sample", floating_dtypes, plan_grid_sample},
+    {"grid_sample_backward", floating_dtypes, plan_grid_sample},
+    {"roi_align", floating_dtypes, plan_roi_align},
+    {"roi_align_backward", floating_dtypes, plan_roi_align},
+    {"fold", floating_dtypes, plan_fold},
     {"sort", all_dtypes, plan_sort},
     {"softmax", floating_dtypes, plan_softmax},
     {"softmax_backward", floating_dtypes, plan_softmax},
@@ -65,6 +77,7 @@ inline constexpr Planner planners[] = {
     {"batch_norm", floating_dtypes, plan_batch_norm},
     {"batch_norm_backward", floating_dtypes, plan_batch_norm},
     {"max_pool", floating_dtypes, plan_pool},
+    {"max_pool_indices", floating_dtypes | computed_dtypes, plan_pool},
     {"max_pool_backward", floating_dtypes, plan_pool},
     {"avg_pool", floating_dtypes, plan_pool},
     {"avg_pool_backward", floating_dtypes, plan_pool},

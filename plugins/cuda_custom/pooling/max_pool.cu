@@ -19,6 +19,34 @@ KERNEL max_pool(CONSTANT Buffers buffers, CONSTANT Pooling pooling) {
     store_channels(buffers.y + site.offset, best);
 }
 
+constexpr bool is_integer = is_same<Element, i32> || is_same<Element, i64>;
+using Value = Choose<is_integer, Element, Wide>;
+
+struct Winners {
+    Pack<Value, width> values;
+    Pack<Index, width> labels;
+    bool has_any;
+};
+
+/// The first largest value of each channel, or the first NaN, with `label(offset, tap)` of where it is.
+template <class Label>
+Winners winners_of(const Element* x, const Pooling& pooling, const Site& site, Label label) {
+    const Value lowest = is_integer ? Value(1ULL << (8 * sizeof(Value) - 1)) : Value(-infinity());
+    Winners best{make_pack<Value, width>([&](int) { return lowest; })};
+    for_each_tap(pooling, site.point, site.image, site.channel, [&](Index offset, i32 tap) {
+        const auto values = load_as<Value, width>(x + offset);
+#pragma unroll
+        for (int lane = 0; lane < width; ++lane) {
+            Value& value = best.values[lane];
+            const bool wins = !best.has_any | (!(values[lane] <= value) & (value == value));
+            value = wins ? values[lane] : value;
+            best.labels[lane] = wins ? label(offset, tap) : best.labels[lane];
+        }
+        best.has_any = true;
+    });
+    return best;
+}
+
 struct SearchBuffers {
     const Element* x;
     Argmax* argmax;
@@ -27,20 +55,29 @@ struct SearchBuffers {
 KERNEL find_argmax(CONSTANT SearchBuffers buffers, CONSTANT Pooling pooling) {
     const Site site(pooling, false);
     if (site.offset >= Index(pooling.count)) return;
-    Channels best{};
-    Pack<i32, width> argmax{};
-    bool has_any = false;
-    for_each_tap(pooling, site.point, site.image, site.channel, [&](Index offset, i32 tap) {
-        const Channels x = load_as<Wide, width>(buffers.x + offset);
+    const Winners found = winners_of(buffers.x, pooling, site, [](Index, i32 tap) { return Index(tap); });
+    store(buffers.argmax + site.offset, make_pack<Argmax, width>([&](int lane) { return found.labels[lane]; }));
+}
+
+struct IndexBuffers {
+    const Element* x;
+    Element* y;
+    i64* indices;
+};
+
+/// Integers too. A window of nothing but padding gives the lowest value, and -1.
+KERNEL max_pool_indices(CONSTANT IndexBuffers buffers, CONSTANT Pooling pooling) {
+    const Site site(pooling, false);
+    if (site.offset >= Index(pooling.count)) return;
+    Index pixels = 1;
 #pragma unroll
-        for (int lane = 0; lane < width; ++lane) {
-            const bool wins = !has_any | (!(x[lane] <= best[lane]) & (best[lane] == best[lane]));
-            best[lane] = wins ? x[lane] : best[lane];
-            argmax[lane] = wins ? tap : argmax[lane];
-        }
-        has_any = true;
-    });
-    store(buffers.argmax + site.offset, make_pack<Argmax, width>([&](int lane) { return argmax[lane]; }));
+    for (int axis = 0; axis < spatial_rank; ++axis) pixels *= Index(pooling.axes[axis].input.value);
+    const Winners found = winners_of(buffers.x, pooling, site, [&](Index offset, i32) { return offset; });
+    store(buffers.y + site.offset, make_pack<Element, width>([&](int lane) { return found.values[lane]; }));
+#pragma unroll
+    for (int lane = 0; lane < width; ++lane)
+        buffers.indices[site.offset + lane] =
+            found.has_any ? i64(found.labels[lane] / pooling.channels - site.image * pixels) : -1;
 }
 
 struct BackwardBuffers {

@@ -82,6 +82,10 @@ std::optional<Recipe> plan_pool(const Problem& problem, const Gpu&) {
         if (!argmax) return std::nullopt;
         buffers.push_back(*argmax);
     }
+    if (op == "max_pool_indices") {
+        if (!problem.output(1).is_channels_last()) return std::nullopt;
+        buffers.push_back(operand(2));
+    }
     const std::array images = op.ends_with("backward") ? std::array{output, input} : std::array{input, output};
     return add_launch(recipe, problem, op.c_str(), images, output, buffers) ? std::optional(recipe) : std::nullopt;
 }

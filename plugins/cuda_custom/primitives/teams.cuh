@@ -69,6 +69,20 @@ T combine_team(T value, const Lines& lines, Combine combine) {
     return combine_team(value, lines.team_size, lines.member_shift, combine);
 }
 
+/// Turns `sum` into the whole team's, and returns that of the members before this one. `+` has the earlier on its left.
+template <class T>
+T scan_team(T& sum, const Lines& lines, Index member) {
+    T before{};
+#pragma unroll 1
+    for (u32 distance = 1; distance < lines.team_size; distance *= 2) {
+        const T other = exchange(sum, distance << lines.member_shift);
+        const bool is_later = (member & distance) != 0;
+        if (is_later) before = other + before;
+        sum = (is_later ? other : sum) + (is_later ? sum : other);
+    }
+    return before;
+}
+
 template <class T>
 T sum_team(T value, const Lines& lines) {
     return combine_team(value, lines, [](T a, T b) { return a + b; });

@@ -14,7 +14,7 @@ public:
           kind_(problem.text("kind")),
           input_(problem.input(0)),
           output_(problem.output(0)),
-          is_wide_(needs_wide_index(problem.operands())) {
+          is_wide_(needs_wide_index(problem)) {
         const Dims axes = problem.integers("axes");
         const Loop loop = broadcast_loop(input_.shape, problem.operands());
         kept_ = loop.without(axes).ordered_by(0).coalesced();

@@ -1,6 +1,6 @@
-// `scan`, `running_product` and `running_extreme`. A team walks one line, or one chunk of it: each member sums
-// `scan_width` neighbours, and the team scans those sums. Where lines are cut into chunks, a first launch leaves each
-// chunk's total. The limit is memory bandwidth.
+// `scan`, `running_product`, `running_extreme` and `running_logsumexp`. A team walks one line, or one chunk of it: each
+// member sums `scan_width` neighbours, and the team scans those sums. Where lines are cut into chunks, a first launch
+// leaves each chunk's total. The limit is memory bandwidth.
 #include "teams.cuh"
 
 constexpr bool finds_extreme = kind == Reduction::argmax || kind == Reduction::argmin;
@@ -34,7 +34,32 @@ struct Extreme {
     }
 };
 
-using Sum = Choose<finds_extreme, Extreme, Accumulation>;
+/// A sum of exponentials, in units of the largest.
+struct Exponentials {
+    WideOf<Element> largest = -infinity();
+    f64 total = 0;
+
+    static Exponentials of(Element element, Index) { return {convert<WideOf<Element>>(element), 1}; }
+
+    Exponentials operator+(const Exponentials& other) const {
+        const bool leads = largest >= other.largest;
+        const auto distance = leads ? other.largest - largest : largest - other.largest;
+        const f64 factor = largest == other.largest ? 1 : exp(distance);
+        return leads ? Exponentials{largest, total + factor * other.total}
+                     : Exponentials{other.largest, other.total + factor * total};
+    }
+};
+
+using Sum = Choose<finds_extreme, Extreme, Choose<sums_exponentials, Exponentials, Accumulation>>;
+
+template <class T>
+auto value_of(const T& sum) {
+    if constexpr (sums_exponentials) {
+        return sum.largest + log(WideOf<Element>(sum.total));
+    } else {
+        return sum.value;
+    }
+}
 
 struct Buffers {
     const Element* input;
@@ -49,19 +74,8 @@ inline void store_position(i64* address, const Extreme& extreme) {
     *address = extreme.position;
 }
 
-inline void store_position(i64*, const Accumulation&) {}
-
-/// Turns `sum` into the whole team's, and returns that of the members before this one.
-inline Sum scan_team(Sum& sum, const Lines& lines, Index member) {
-    Sum before;
-#pragma unroll 1
-    for (u32 distance = 1; distance < lines.team_size; distance *= 2) {
-        const Sum other = exchange(sum, distance << lines.member_shift);
-        if ((member & distance) != 0) before = before + other;
-        sum = sum + other;
-    }
-    return before;
-}
+template <class Other>
+void store_position(i64*, const Other&) {}
 
 using Elements = Pack<Element, scan_width>;
 using Sums = Pack<Sum, scan_width>;
@@ -77,7 +91,9 @@ inline Sums running_sums(const Elements& elements, Index first, Index end) {
     Sums sums;
 #pragma unroll
     for (int lane = 0; lane < scan_width; ++lane) {
-        const Sum own = kind == Reduction::sum || first + lane < end ? Sum::of(elements[lane], first + lane) : Sum{};
+        const Sum own = (kind == Reduction::sum && !sums_exponentials) || first + lane < end
+                            ? Sum::of(elements[lane], first + lane)
+                            : Sum{};
         sums[lane] = lane == 0 ? own : sums[lane - 1] + own;
     }
     return sums;
@@ -119,7 +135,7 @@ KERNEL scan(CONSTANT Buffers buffers, CONSTANT Lines lines, CONSTANT AxisStrides
         Sum total = sums[scan_width - 1];
         const Sum before = carry + scan_team(total, lines, seat.member);
         carry = carry + total;
-        const auto results = make_pack<Element, scan_width>([&](int lane) { return (before + sums[lane]).value; });
+        const auto results = make_pack<Element, scan_width>([&](int lane) { return value_of(before + sums[lane]); });
         if (!seat.has_line) continue;
 #pragma unroll
         for (int lane = 0; lane < scan_width && first + lane < seat.end; ++lane) {
