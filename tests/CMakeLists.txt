@@ -31,7 +31,7 @@ endif()
 tenon_add_tests(core)
 
 # The library exports neither the graph nor its passes, so their tests hold a copy of the core.
-add_executable(passes_tests passes/arena_test.cpp passes/parse.cpp passes/passes_test.cpp)
+add_executable(passes_tests passes/arena_test.cpp passes/parse.cpp passes/passes_test.cpp passes/patience_test.cpp)
 target_include_directories(passes_tests PRIVATE ../core/src)
 target_link_libraries(passes_tests PRIVATE tenon_core GTest::gtest GTest::gtest_main ${CMAKE_DL_LIBS})
 add_test(NAME passes_tests COMMAND passes_tests)

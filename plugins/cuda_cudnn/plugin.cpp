@@ -20,6 +20,7 @@ std::unique_ptr<Plan> prepare_or_decline(const Problem& problem) {
 constexpr int first_choice = 200;
 constexpr int second_choice = 50;
 
+/// ABI 1.1 says which problems are tentative. Its opcodes, which only a region could hold, are not known here.
 template <Prepare Function>
 Kernel kernel(const char* op, const char* variant, int priority = first_choice) {
     return {.op = op,
@@ -27,7 +28,8 @@ Kernel kernel(const char* op, const char* variant, int priority = first_choice) 
             .device_kind = "cuda",
             .dtypes = floating_dtypes,
             .priority = priority,
-            .prepare = prepare_or_decline<Function>};
+            .prepare = prepare_or_decline<Function>,
+            .knows_minor = std::string_view(op) == "region" ? 0 : 1};
 }
 
 }  // namespace
@@ -44,7 +46,8 @@ TENON_PLUGIN("cuda_cudnn", TENON_VERSION, plugin) {
     plugin.add(kernel<prepare_recurrent>("recurrent", "cudnn"));
     plugin.add(kernel<prepare_recurrent_backward>("recurrent_backward", "cudnn"));
 #ifdef TENON_CUDNN_ATTENTION
-    plugin.add(kernel<prepare_attention>("attention", "cudnn"));
-    plugin.add(kernel<prepare_attention>("attention_backward", "cudnn"));
+    // These compile for each length, which has to be worth a trial.
+    plugin.add(kernel<prepare_attention>("attention", "cudnn", second_choice));
+    plugin.add(kernel<prepare_attention>("attention_backward", "cudnn", second_choice));
 #endif
 }

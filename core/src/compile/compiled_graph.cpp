@@ -43,6 +43,7 @@ std::string key_of(Graph work, const Bindings& bindings) {
 CompiledGraph::CompiledGraph(Graph recorded, ConstantInputs constants, const Bindings& bindings,
                              const LayerPasses& layer_passes, ConstantCache& cache)
     : layer_passes_(layer_passes), cache_(cache), graph_(std::move(recorded)), constants_(std::move(constants)) {
+    if (!graph_.nodes.empty() && !graph_.nodes[0].device().is_cpu()) compile_rivals(graph_, layer_passes_);
     decompose(graph_);
     eager_kernel_count_ = graph_.nodes.size();
     if (std::ranges::count(constants_, true) > 0) remove_repeated_work(graph_);

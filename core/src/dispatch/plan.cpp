@@ -6,6 +6,7 @@
 #include <set>
 
 #include "collectives.hpp"
+#include "dispatch/tuning/patience.hpp"
 #include "dispatch/tuning/selection.hpp"
 #include "ops/lowering.hpp"
 #include "process/log.hpp"
@@ -86,6 +87,14 @@ Plan::Plan(const Request& request)
     } else {
         fail("no kernel on ", device_, " takes ", describe(inputs));
     }
+}
+
+bool Plan::has_earned_autotuning() const {
+    constexpr std::uint64_t tentative_uses = 5;
+    if (!is_tentative_ || has_earned_) return has_earned_;
+    const bool has_recurred = ++uses_ > tentative_uses;
+    if (have_problems_settled() && has_recurred) has_earned_ = true;
+    return has_earned_;
 }
 
 void Plan::adopt_destinations(const Request& request) {

@@ -23,13 +23,13 @@ public:
     /// Null if none is needed.
     const LayoutPtr& workspace() const { return workspace_; }
 
-    /// Counts a use, and says whether the plan has by now had enough of them for the autotuning that was postponed.
-    bool has_earned_autotuning() const { return is_tentative_ && ++uses_ > tentative_uses; }
+    /// Whether its kernel stands in for the winner of a trial.
+    bool is_tentative() const { return is_tentative_; }
+
+    /// Counts a use, and says whether the autotuning that was postponed is by now worth its cost. It then stays so.
+    bool has_earned_autotuning() const;
 
 private:
-    /// More than one step of a small model makes of one shape, so that sizes that keep changing cost no autotuning.
-    static constexpr std::uint64_t tentative_uses = 5;
-
     void adopt_destinations(const Request& request);
     bool choose_kernel(const Request& request);
 
@@ -40,6 +40,7 @@ private:
     LayoutPtr workspace_;
     bool is_tentative_ = false;
     mutable std::atomic<std::uint64_t> uses_ = 0;
+    mutable std::atomic<bool> has_earned_ = false;
 };
 
 /// The plan for `request`, from a bounded cache that all threads share.

@@ -5,6 +5,7 @@
 
 #include "plan.hpp"
 #include "process/hash.hpp"
+#include "tuning/rehearsal.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -72,16 +73,19 @@ private:
     std::vector<Operand> operands_;
 };
 
+}  // namespace
+
 class PlanCache {
 public:
-    std::shared_ptr<const Plan> find(const Request& request) {
-        const std::size_t hash = hash_of(request);
-        {
-            const std::lock_guard lock(mutex_);
-            if (const Entry* entry = look_up(hash, request)) return entry->plan;
-        }
-        // Preparing may compile, so it happens outside the lock, as does destroying the evicted plan.
-        auto plan = std::make_shared<const Plan>(request);
+    std::shared_ptr<const Plan> find(std::size_t hash, const Request& request) {
+        const std::lock_guard lock(mutex_);
+        const Entry* entry = look_up(hash, request);
+        return entry != nullptr ? entry->plan : nullptr;
+    }
+
+    /// Returns `plan`, or one that another thread has made meanwhile. The evicted one is destroyed outside the lock.
+    std::shared_ptr<const Plan> keep(std::size_t hash, const Request& request,
+                                     const std::shared_ptr<const Plan>& plan) {
         Entries evicted;
         const std::lock_guard lock(mutex_);
         if (const Entry* entry = look_up(hash, request)) return entry->plan;
@@ -122,11 +126,18 @@ private:
     std::unordered_multimap<std::size_t, Entries::iterator> by_hash_;
 };
 
-}  // namespace
-
 std::shared_ptr<const Plan> find_plan(const Request& request) {
     static auto* const cache = new PlanCache;
-    return cache->find(request);
+    const std::size_t hash = hash_of(request);
+    if (auto plan = cache->find(hash, request)) return plan;
+    Rehearsal* const rehearsal = Rehearsal::active;
+    if (rehearsal == nullptr) return cache->keep(hash, request, std::make_shared<const Plan>(request));
+
+    if (!rehearsal->plans) rehearsal->plans = std::make_shared<PlanCache>();
+    if (auto plan = rehearsal->plans->find(hash, request)) return plan;
+    const auto plan = std::make_shared<const Plan>(request);
+    if (plan->is_tentative()) rehearsal->tentative.push_back(plan);
+    return (plan->is_tentative() ? *rehearsal->plans : *cache).keep(hash, request, plan);
 }
 
 }  // namespace tenon::internal

@@ -7,14 +7,16 @@
 
 namespace tenon::internal {
 
-std::shared_ptr<const Plan> plan_for(const GraphNode& node) {
-    const NodeCall operands(node);
-    const Signature signature = operands.signature();
-    const Dispatch how = Dispatch::on(Backend::on(node.device()));
-    return named(node.op->name, [&] {
-        const Overlaps overlaps = find_overlaps(*node.op, signature);
-        return overlaps.unsafe_inputs.empty() ? find_plan({*node.op, how, signature, overlaps.aliases}) : nullptr;
+std::shared_ptr<const Plan> plan_for(const Op& op, const Signature& signature, Device device) {
+    const Dispatch how = Dispatch::on(Backend::on(device));
+    return named(op.name, [&] {
+        const Overlaps overlaps = find_overlaps(op, signature);
+        return overlaps.unsafe_inputs.empty() ? find_plan({op, how, signature, overlaps.aliases}) : nullptr;
     });
+}
+
+std::shared_ptr<const Plan> plan_for(const GraphNode& node) {
+    return plan_for(*node.op, NodeCall(node).signature(), node.device());
 }
 
 const Kernel* kernel_for(const GraphNode& node) {

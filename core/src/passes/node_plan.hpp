@@ -8,6 +8,7 @@ namespace tenon::internal {
 
 /// Null if the node's operands overlap in a way that its op does not allow.
 std::shared_ptr<const Plan> plan_for(const GraphNode& node);
+std::shared_ptr<const Plan> plan_for(const Op& op, const Signature& signature, Device device);
 
 /// The kernel that would run the node whole, or null.
 const Kernel* kernel_for(const GraphNode& node);

@@ -84,7 +84,8 @@ bool is_one_of_many(const Problem& problem) {
 int candidate_limit(const Problem& problem, double multiply_adds) {
     // A smaller problem takes little more than its launch, whichever algorithm runs it.
     constexpr double worth_timing = 4e6;
-    return problem.requires_determinism() || multiply_adds < worth_timing ? 1 : 8;
+    const bool may_time = (problem.raw().flags & (TENON_REQUIRE_DETERMINISM | TENON_IS_TENTATIVE)) == 0;
+    return !may_time || multiply_adds < worth_timing ? 1 : 8;
 }
 
 std::unique_ptr<Plan> fastest(const Problem& problem, int limit, const Propose& propose, const Judge& is_right) {

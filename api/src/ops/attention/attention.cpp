@@ -172,10 +172,11 @@ void decompose_backward(const Call& call) {
     apply(base::matmul_op, {weights.transpose(2, 3), grad}, {}, {call.outputs[value_in]});
 }
 
-const Op& forward_op = define_op({.name = "attention", .shape_rule = forward_layouts, .decompose = decompose_forward});
+const Op& forward_op =
+    define_op({.name = "attention", .shape_rule = forward_layouts, .decompose = decompose_forward, .is_timed = true});
 
-const Op& backward_op =
-    define_op({.name = "attention_backward", .shape_rule = backward_layouts, .decompose = decompose_backward});
+const Op& backward_op = define_op(
+    {.name = "attention_backward", .shape_rule = backward_layouts, .decompose = decompose_backward, .is_timed = true});
 
 /// Where a huge mask has swallowed part of a query's `logsumexp`, the backward op finds all its probabilities too large
 /// by one factor. Every gradient is linear in them and in `grad`, so scaling that puts it right.

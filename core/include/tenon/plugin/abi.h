@@ -78,8 +78,9 @@ typedef struct tenon_attribute {
 
 /* Bits of `tenon_problem.flags`. */
 enum {
-    TENON_ALLOW_TF32 = 1,         /* f32 products may round their operands to 10 bits of mantissa */
-    TENON_REQUIRE_DETERMINISM = 2 /* equal inputs must give equal bits, in this process and the next */
+    TENON_ALLOW_TF32 = 1,          /* f32 products may round their operands to 10 bits of mantissa */
+    TENON_REQUIRE_DETERMINISM = 2, /* equal inputs must give equal bits, in this process and the next */
+    TENON_IS_TENTATIVE = 4 /* since 1.1: it may never recur, so time nothing; if it does, it is prepared again */
 };
 
 /* One concrete use of an op. Everything it points to is valid during `prepare` only. */

@@ -33,7 +33,8 @@ std::set<std::string> hardware_caps() {
 
 }  // namespace
 
-std::string choice_key(const Request& request, const Layouts& outputs, const std::vector<const Kernel*>& candidates) {
+std::string choice_key(const Request& request, const Layouts& outputs, const std::vector<const Kernel*>& candidates,
+                       plugin::Sizes sizes) {
     const DeviceState& device = request.dispatch.backend->device().state();
     std::string key = text_of(device.description(), "\nthreads ", device.is_cpu() ? request.dispatch.thread_count : 0,
                               ", ranked ", request.dispatch.backend->ranked_count());
@@ -42,7 +43,7 @@ std::string choice_key(const Request& request, const Layouts& outputs, const std
     for (const std::string& cap : hardware_caps()) key += "\n" + cap;
     for (const Plugin* plugin : request.dispatch.backend->plugins()) key += "\n" + identity_of(*plugin);
     for (const Kernel* kernel : candidates) key += "\n" + kernel->name();
-    return key + "\n" + plugin::key_of(*AbiProblem(*candidates[0], request, outputs).raw(), plugin::Sizes::similar);
+    return key + "\n" + plugin::key_of(*AbiProblem(*candidates[0], request, outputs).raw(), sizes);
 }
 
 plugin::Choices kernel_choices() {

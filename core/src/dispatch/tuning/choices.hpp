@@ -7,8 +7,9 @@
 
 namespace tenon::internal {
 
-/// Names all that a choice among `candidates` depends on. Similar sizes share a key.
-std::string choice_key(const Request& request, const Layouts& outputs, const std::vector<const Kernel*>& candidates);
+/// Names all that a choice among `candidates` depends on.
+std::string choice_key(const Request& request, const Layouts& outputs, const std::vector<const Kernel*>& candidates,
+                       plugin::Sizes sizes);
 
 plugin::Choices kernel_choices();
 
