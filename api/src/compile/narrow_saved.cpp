@@ -22,8 +22,9 @@ using Nodes = std::vector<GraphNode>;
 using plugin::Instruction;
 
 /// The position of the one bool through which the rest of a program knows of input `slot`, if that bool comes from it
-/// and from constants alone.
-std::optional<std::size_t> sole_test(const std::vector<Instruction>& steps, const Shape& results, std::size_t slot) {
+/// and from constants and immediates alone.
+std::optional<std::size_t> sole_test(const std::vector<Instruction>& steps, const Shape& results,
+                                     const std::vector<Array>& inputs, std::size_t slot) {
     enum Source { constants, slot_alone, others };
     std::vector<Source> sources;
     std::set<std::size_t> tests;
@@ -31,7 +32,8 @@ std::optional<std::size_t> sole_test(const std::vector<Instruction>& steps, cons
         const std::int64_t all[] = {step.a, step.b, step.c};
         const std::span operands(all, step.arity());
         Source source = step.is_positional() ? others : constants;
-        if (step.opcode == TENON_OP_INPUT) source = std::cmp_equal(step.a, slot) ? slot_alone : others;
+        if (step.opcode == TENON_OP_INPUT && !inputs[step.a].is_immediate())
+            source = std::cmp_equal(step.a, slot) ? slot_alone : others;
         for (const std::int64_t operand : operands) source = std::max(source, sources[operand]);
         for (const std::int64_t operand : operands) {
             if (source == others && sources[operand] == slot_alone) tests.insert(operand);
@@ -90,7 +92,7 @@ public:
         const std::size_t slot = find_view(map->inputs, saved_);
         std::vector<Instruction> steps = decode_program(map->attributes.integers("program"));
         const Shape results = map->attributes.integers("results");
-        const std::optional<std::size_t> comparison = sole_test(steps, results, slot);
+        const std::optional<std::size_t> comparison = sole_test(steps, results, map->inputs, slot);
         if (!comparison) return;
 
         GraphNode test = *map;

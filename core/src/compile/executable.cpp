@@ -2,7 +2,11 @@
 
 #include "backends/device_state.hpp"
 #include "device_graphs.hpp"
+#include "dispatch/tuning/rehearsal.hpp"
+#include "ops/core_ops.hpp"
+#include "ops/region.hpp"
 #include "passes/lifetimes.hpp"
+#include "passes/node_plan.hpp"
 #include "passes/passes.hpp"
 
 namespace tenon::internal {
@@ -38,17 +42,48 @@ private:
     std::size_t held_ = 0;
 };
 
+void fuse(Graph& graph, const LayerPasses& layer_passes) {
+    remove_repeated_work(graph);
+    remove_copies(graph);
+    fuse_gathers(graph);
+    fuse_maps(graph);
+    split_maps(graph);
+    fuse_groups(graph);
+    layer_passes.on_regions(graph);
+}
+
 }  // namespace
+
+void compile_rivals(Graph graph, const LayerPasses& layer_passes) {
+    Rehearsal rehearsal;
+    decompose(graph);
+    remove_dead_work(graph);
+    fuse(graph, layer_passes);
+    if (rehearsal.tentative.empty()) return;
+
+    // A region is timed against its parts.
+    std::vector<std::shared_ptr<const Plan>> plans;
+    for (const GraphNode& node : graph.nodes) {
+        const std::shared_ptr<const Plan> plan = node.op == &base::region_op ? plan_for(node) : nullptr;
+        if (!plan || !plan->is_tentative()) continue;
+        const auto allocate = [&](const LayoutPtr& layout) { return graph.add_temporary(layout, node.device()); };
+        for_each_step(NodeCall(node).call(), allocate, [&](const Op& op, const Call& call) {
+            plans.push_back(plan_for(op, {call.inputs, call.attributes, call.outputs}, node.device()));
+        });
+    }
+    plans.insert(plans.begin(), rehearsal.tentative.begin(), rehearsal.tentative.end());
+    std::vector<const Prepared*> kernels;
+    for (const auto& rival : rehearsal.rivals) kernels.push_back(rival.get());
+    for (const auto& plan : plans) {
+        if (plan && plan->action() == Plan::Action::kernel) kernels.push_back(&plan->prepared());
+    }
+    load_all(kernels);
+}
 
 Executable::Executable(Graph graph, const LayerPasses& layer_passes) : graph_(std::move(graph)) {
     remove_dead_work(graph_);
     const std::size_t eager_bytes = peak_of(lifetimes_of(graph_)).bytes;
-    remove_repeated_work(graph_);
-    remove_copies(graph_);
-    fuse_gathers(graph_);
-    fuse_maps(graph_);
-    fuse_groups(graph_);
-    layer_passes.on_regions(graph_);
+    fuse(graph_, layer_passes);
     gather_maps(graph_);
     postpone_large_results(graph_);
     recompute_beyond(graph_, eager_bytes);

@@ -10,6 +10,9 @@ namespace tenon::internal {
 
 class DeviceGraphs;
 
+/// Compiles, side by side, the kernels that decomposing and fusing `graph` will time.
+void compile_rivals(Graph graph, const LayerPasses& layer_passes);
+
 class Executable {
 public:
     /// `graph` has been decomposed.

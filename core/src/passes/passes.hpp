@@ -24,6 +24,9 @@ void fuse_gathers(Graph& graph);
 /// Merges chains of `map` nodes, so that what passes between them never reaches memory.
 void fuse_maps(Graph& graph);
 
+/// Cuts maps into the slabs in which other maps use their temporaries, and merges what then can be.
+void split_maps(Graph& graph);
+
 /// Replaces groups of nodes by one `map`, `map_reduce` or `region`, where the backend takes that.
 void fuse_groups(Graph& graph);
 

@@ -1,6 +1,7 @@
 // What compile() fuses beyond chains of maps, and what that does to memory and to determinism.
 #include <cmath>
 #include <cstring>
+#include <random>
 
 #include "../../../examples/mnist/models.hpp"
 #include "testing.hpp"
@@ -83,6 +84,75 @@ TEST_P(Fusing, ProductsAreWrittenStraightIntoTheirConcatenation) {
     const Tensor weight = randn({8, 8});
     const auto joined = [&](const Tensor& x) { return Tensors{cat({matmul(x, weight), matmul(weight, x)}, 0)}; };
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "2 kernels from 4", expect_as_eager(joined, randn({8, 8})));
+}
+
+TEST_P(Fusing, ARotaryEmbeddingIsOneMapEachWay) {
+    const Tensor cosines = randn({5, 32}), sines = randn({5, 32}), incoming = randn({2, 5, 32});
+    const auto rotate = [&](const Tensor& x) {
+        const Tensors halves = chunk(x, 2, -1);
+        return x * cosines + cat({-halves[1], halves[0]}, -1) * sines;
+    };
+    const auto both_ways = [&](const Tensor& input) {
+        const Tensor x = input.detach().requires_grad_(), y = rotate(x);
+        return Tensors{y.detach(), grad({y}, {x}, {.grad_outputs = {incoming + input}})[0]};
+    };
+    const Tensor x = randn({2, 5, 32});
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "1 kernels from",
+                        expect_as_eager([&](const Tensor& input) { return Tensors{rotate(input)}; }, x));
+    expect_as_eager(both_ways, x);
+}
+
+TEST_P(Fusing, SlabsAndWholesOfTemporariesMixInAnyOrder) {
+    std::mt19937 engine(3);
+    for (int program = 0; program < 40; ++program) {
+        const auto function = [seed = engine()](const Tensor& x) {
+            std::mt19937 choices(seed);
+            Tensors values{x * 2, x + 1};
+            const auto any = [&] { return values[choices() % values.size()]; };
+            for (int step = 0; step < 6; ++step) {
+                const std::int64_t axis = choices() % 2, count = 2 << choices() % 2, size = x.size(axis) / count;
+                const Tensor a = any(), b = any();
+                Tensors parts = chunk(a, count, axis);
+                std::ranges::rotate(parts, parts.begin() + 1);
+                switch (choices() % 5) {
+                    case 0: values.push_back(cat(parts, axis) - b); break;
+                    case 1: parts[0] = parts[0] * parts[1], values.push_back(cat(parts, axis)); break;
+                    case 2: a.add_(b * 0.5); break;
+                    case 3: a.slice(axis, 0, size).sub_(tanh(b.slice(axis, size, 2 * size))); break;
+                    default: values.push_back(tanh(a) * b.slice(axis, 0, 1));
+                }
+            }
+            return Tensors{values.back() + any(), any() * 1};
+        };
+        SCOPED_TRACE(program);
+        expect_as_eager(function, randn({4, 32}));
+    }
+}
+
+TEST_P(Fusing, AGroupNormTakesTheMapsOnBothSides) {
+    const Tensor weight = randn(24).requires_grad_(), shift = randn({3, 24, 1, 1});
+    const auto block = [&](const Tensor& images) {
+        const Tensor x = images.detach().requires_grad_();
+        const Tensor y = silu(group_norm(x + shift, 4, {.weight = weight}));
+        const Tensors grads = grad({y}, {x, weight}, {.grad_outputs = {y.detach()}});
+        return Tensors{y.detach(), grads[0], grads[1]};
+    };
+    const std::string plan = expect_as_eager(block, randn({3, 24, 5, 7}).channels_last());
+    if (!current_device().is_cpu()) expect_in_plan("region[map,group_norm,map", plan);
+}
+
+TEST_P(Fusing, AClampsMaskFollowsItsBoundsFromCallToCall) {
+    const Tensor weight = randn(32).requires_grad_(), x = randn({2, 32, 3, 5}).channels_last().requires_grad_();
+    double top = 0;
+    const auto stage = [&] {
+        const Tensor y = clamp(batch_norm(x, {}, {}, {.weight = weight, .training = true}), 0, top);
+        return grad({sum(y * sum(y))}, {x})[0];
+    };
+    const auto compiled = compile(stage);
+    for (const double bound : {0.5, 0.5, 1.0, 0.25, 0.75}) {
+        top = bound;
+        EXPECT_CLOSE(compiled(), stage(), {.relative = 1e-3, .absolute = 1e-2}) << compiled.plan();
+    }
 }
 
 TEST_P(Fusing, ATransposedWeightsGradientIsNotCopied) {

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "backends/device_state.hpp"
-#include "lifetimes.hpp"
-#include "passes.hpp"
+#include "passes/lifetimes.hpp"
+#include "passes/passes.hpp"
 
 namespace tenon::internal {
 namespace {

@@ -1,8 +1,8 @@
 // The pass that moves nodes past the moment at which most memory is in use.
 #include <algorithm>
 
-#include "lifetimes.hpp"
-#include "passes.hpp"
+#include "passes/lifetimes.hpp"
+#include "passes/passes.hpp"
 
 namespace tenon::internal {
 namespace {

@@ -1,9 +1,9 @@
 // The pass that lets kernels work in place.
 #include <tenon/core/base_ops.hpp>
 
-#include "lifetimes.hpp"
-#include "node_plan.hpp"
-#include "passes.hpp"
+#include "passes/lifetimes.hpp"
+#include "passes/node_plan.hpp"
+#include "passes/passes.hpp"
 
 namespace tenon::internal {
 namespace {
