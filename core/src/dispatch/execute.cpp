@@ -77,6 +77,12 @@ void run_on_host(const Op& op, const Call& call) {
     }
 }
 
+template <class Body>
+void take_detour(const Op& op, const Call& call, Observer::Detour way, const Body& body) {
+    Observer* observer = ObserverScope::current();
+    observer == nullptr ? body() : observer->detour(op, call, way, body);
+}
+
 }  // namespace
 
 DecompositionScope::DecompositionScope() {
@@ -109,9 +115,11 @@ void internal::execute(const Op& op, const Plan& plan, const Call& call, const A
         case Plan::Action::nothing: return;
         case Plan::Action::kernel: return run_kernel(op, plan, call, workspace);
         case Plan::Action::empty_rule: return run_rule(op.empty_rule, call);
-        case Plan::Action::decompose: return run_rule(op.decompose, call);
+        case Plan::Action::decompose:
+            return take_detour(op, call, Observer::Detour::decomposition, [&] { run_rule(op.decompose, call); });
         case Plan::Action::lower: return run_rule([&](const Call& given) { lower(op, given); }, call);
-        case Plan::Action::run_on_host: return run_on_host(op, call);
+        case Plan::Action::run_on_host:
+            return take_detour(op, call, Observer::Detour::host, [&] { run_on_host(op, call); });
     }
 }
 

@@ -1,6 +1,7 @@
 #include "prepared.hpp"
 
 #include <tenon/core/error.hpp>
+#include <tenon/core/observer.hpp>
 
 #include <future>
 #include <thread>
@@ -35,10 +36,13 @@ std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& req
     device.state().activate();
     void* handle = nullptr;
     std::size_t workspace_size = 0;
-    tenon_status status = table.prepare(table.context, problem.raw(), &handle, &workspace_size);
+    tenon_status status = TENON_OK;
+    const auto prepare = [&] { status = table.prepare(table.context, problem.raw(), &handle, &workspace_size); };
+    Observer* observer = ObserverScope::current();
+    observer == nullptr ? prepare() : observer->prepare(kernel.info, prepare);
     if (status == TENON_OUT_OF_MEMORY) {
         empty_cache(device);
-        status = table.prepare(table.context, problem.raw(), &handle, &workspace_size);
+        prepare();
     }
     if (status == TENON_OK || status == TENON_UNSUPPORTED) forget_reported_error();
     if (status == TENON_UNSUPPORTED) return nullptr;

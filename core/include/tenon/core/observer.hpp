@@ -17,9 +17,19 @@ public:
     /// Provides the memory of each new array and workspace. The result's offset must be a multiple of 256.
     virtual Array allocate(const LayoutPtr& layout, Device device) { return Array::empty(layout, device); }
 
-    /// Stands in for each kernel launch, and must call `launch` once. It is not told of decompositions, only of the
-    /// kernels that they run.
+    /// Stands in for each kernel launch, and must call `launch` once.
     virtual void run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) = 0;
+
+    /// Stands in for showing a kernel a problem, and must call `ask` once.
+    virtual void prepare(const KernelInfo& /*kernel*/, const std::function<void()>& ask) { ask(); }
+
+    /// What becomes of an op that no kernel takes.
+    enum class Detour { decomposition, host };
+
+    /// Stands in for such an op, and must call `take` once. The kernels that this runs are observed.
+    virtual void detour(const Op& /*op*/, const Call& /*call*/, Detour /*way*/, const std::function<void()>& take) {
+        take();
+    }
 };
 
 /// Puts `observer`, which may be null, in place of any other on this thread while it lives.
