@@ -87,7 +87,7 @@ TEST(OnnxWorkloads, DecodingPassesItsCachesInAndOut) {
     const NoGrad no_grad;
     const TemporaryFolder folder;
     const std::string path = folder.path() + "/model.onnx";
-    const tools::Task task = tools::small_decode_task({2, 8, false});
+    const tools::Task task = tools::decode_task({2, 8, false, true});
     Tensors inputs{task.inputs};
     for (const Tensor& each : task.state) inputs.push_back(each.clone());
     save_onnx(task.exported, inputs, path);

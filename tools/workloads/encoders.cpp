@@ -28,23 +28,27 @@ struct EncoderBlock : nn::Module {
 };
 
 struct VisionTransformer : nn::Module {
-    static constexpr Int width = 384, patch = 16;
+    static constexpr Int patch = 16;
 
-    nn::Conv2d patches{3, width, patch, {.stride = patch}};
-    nn::Parameter class_token{zeros({1, 1, width})};
-    nn::Parameter positions;
+    nn::Conv2d patches;
+    nn::Parameter class_token, positions;
     std::vector<EncoderBlock> blocks;
-    nn::LayerNorm norm{width};
-    nn::Linear head{width, 1000};
+    nn::LayerNorm norm;
+    nn::Linear head;
     TENON_MEMBERS(patches, class_token, positions, blocks, norm, head)
 
-    VisionTransformer(Int side, Int depth) : positions(0.02 * randn({(side / patch) * (side / patch) + 1, width})) {
+    VisionTransformer(Int side, Int width, Int depth)
+        : patches(3, width, patch, {.stride = patch}),
+          class_token(zeros({1, 1, width})),
+          positions(0.02 * randn({(side / patch) * (side / patch) + 1, width})),
+          norm(width),
+          head(width, 1000) {
         while (std::ssize(blocks) < depth) blocks.emplace_back(width);
     }
 
     Tensor operator()(const Tensor& images) const {
         const Tensor tokens = patches(images).flatten(2).transpose(1, 2);
-        Tensor x = cat({class_token.expand({images.size(0), 1, width}), tokens}, 1) + positions;
+        Tensor x = cat({class_token.expand({images.size(0), 1, -1}), tokens}, 1) + positions;
         for (const EncoderBlock& block : blocks) x = block.with_norms_before(x);
         return head(norm(x.select(1, 0)));
     }
@@ -75,15 +79,15 @@ struct Bert : nn::Module {
 }  // namespace
 
 Task vit_task(Scale scale) {
-    return {VisionTransformer(scale.size, scale.on_gpu ? 12 : 3), Update::adamw, random_images(scale),
-            randint(0, 1000, scale.batch)};
+    return {VisionTransformer(scale.size, scale.is_small ? 64 : 384, scale.pick(1, 3, 12)), Update::adamw,
+            random_images(scale), randint(0, 1000, scale.batch)};
 }
 
 Task bert_task(Scale scale) {
     const Shape shape{scale.batch, scale.size};
     const Tensor mask = arange(scale.size) < randint(scale.size / 2, scale.size + 1, {scale.batch, 1, 1, 1});
-    return {scale.on_gpu ? Bert(30522, 768, 12, mask) : Bert(4000, 384, 3, mask), Update::adamw,
-            randint(0, 4000, shape), randint(0, Bert::labels, shape)};
+    return {Bert(scale.pick(100, 4000, 30522), scale.pick(64, 384, 768), scale.pick(1, 3, 12), mask), Update::adamw,
+            randint(0, scale.is_small ? 100 : 4000, shape), randint(0, Bert::labels, shape)};
 }
 
 }  // namespace tenon::tools

@@ -38,7 +38,7 @@ struct GraphNetwork : nn::Module {
 }  // namespace
 
 Task gnn_task(Scale scale) {
-    const Int nodes = scale.batch * scale.size, width = scale.on_gpu ? 256 : 64;
+    const Int nodes = scale.batch * scale.size, width = scale.pick(16, 64, 256);
     return {GraphNetwork(nodes, width), Update::adamw, randn({nodes, width}), randint(0, classes, nodes)};
 }
 

@@ -172,7 +172,8 @@ Task decoder_task(const LlamaConfig& config, Scale scale) {
 }  // namespace
 
 Task llama_task(Scale scale) {
-    const LlamaConfig config = scale.on_gpu ? LlamaConfig{32000, 1024, 2816, 8, 4} : LlamaConfig{2000, 256, 704, 4, 4};
+    const LlamaConfig config =
+        scale.pick<LlamaConfig>({100, 128, 64, 1, 2}, {2000, 256, 704, 4, 4}, {32000, 1024, 2816, 8, 4});
     const Shape shape{scale.batch, scale.size};
     return {Llama(config, scale.size), Update::adamw, randint(0, config.vocabulary, shape),
             randint(0, config.vocabulary, shape)};
@@ -180,11 +181,7 @@ Task llama_task(Scale scale) {
 
 Task decode_task(Scale scale) {
     constexpr LlamaConfig llama_1b{128256, 2048, 8192, 16, 4}, smollm_135m{49152, 576, 1536, 30, 3};
-    return decoder_task(scale.on_gpu ? llama_1b : smollm_135m, scale);
-}
-
-Task small_decode_task(Scale scale) {
-    return decoder_task({100, 256, 64, 2, 2}, scale);
+    return decoder_task(scale.pick({100, 256, 64, 2, 2}, smollm_135m, llama_1b), scale);
 }
 
 }  // namespace tenon::tools

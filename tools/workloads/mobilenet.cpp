@@ -37,17 +37,18 @@ struct Stage {
     Int stride;
 };
 
-constexpr Stage stages[] = {{1, 16, 1, 1}, {6, 24, 2, 2},  {6, 32, 3, 2}, {6, 64, 4, 2},
-                            {6, 96, 3, 1}, {6, 160, 3, 2}, {6, 320, 1, 1}};
+constexpr Stage all_stages[] = {{1, 16, 1, 1}, {6, 24, 2, 2},  {6, 32, 3, 2}, {6, 64, 4, 2},
+                                {6, 96, 3, 1}, {6, 160, 3, 2}, {6, 320, 1, 1}};
 
 struct MobileNet : nn::Module {
     NormedConvolution stem{3, 32, 3, 2};
     nn::Sequential body;
-    NormedConvolution neck{320, 1280, 1};
-    nn::Linear head{1280, 1000};
+    NormedConvolution neck;
+    nn::Linear head;
     TENON_MEMBERS(stem, body, neck, head)
 
-    MobileNet() {
+    MobileNet(std::span<const Stage> stages, Int features)
+        : neck(stages.back().channels, features, 1), head(features, 1000) {
         Int channels = 32;
         for (const Stage& stage : stages) {
             for (Int block = 0; block < stage.blocks; ++block, channels = stage.channels)
@@ -62,7 +63,8 @@ struct MobileNet : nn::Module {
 }  // namespace
 
 Task mobilenet_task(Scale scale) {
-    return {MobileNet(), Update::adamw, random_images(scale), randint(0, 1000, scale.batch)};
+    return {scale.is_small ? MobileNet(std::span(all_stages).first(2), 32) : MobileNet(all_stages, 1280), Update::adamw,
+            random_images(scale), randint(0, 1000, scale.batch)};
 }
 
 }  // namespace tenon::tools

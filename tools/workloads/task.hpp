@@ -45,6 +45,13 @@ struct Scale {
     Int batch;
     Int size;
     bool on_gpu;
+    /// The same kinds of layer, but so few and narrow that the oracle can follow a step.
+    bool is_small = false;
+
+    template <class T>
+    T pick(T small, T on_cpu, T large) const {
+        return is_small ? small : on_gpu ? large : on_cpu;
+    }
 };
 
 inline Tensor random_images(Scale scale) {
@@ -61,8 +68,6 @@ Task vit_task(Scale scale);
 Task bert_task(Scale scale);
 Task llama_task(Scale scale);
 Task decode_task(Scale scale);
-/// With two narrow blocks.
-Task small_decode_task(Scale scale);
 Task unet_task(Scale scale);
 Task mobilenet_task(Scale scale);
 Task gnn_task(Scale scale);

@@ -72,7 +72,7 @@ struct UNet : nn::Module {
 }  // namespace
 
 Task unet_task(Scale scale) {
-    return {UNet(scale.on_gpu ? 64 : 32, scale.batch), Update::adamw, random_images(scale), random_images(scale),
+    return {UNet(scale.pick(8, 32, 64), scale.batch), Update::adamw, random_images(scale), random_images(scale),
             [](const Tensor& predicted, const Tensor& noise) { return mse_loss(predicted, noise); }};
 }
 

@@ -44,25 +44,26 @@ struct Recipe {
     const char* name;
     Task (*make)(Scale);
     /// The batch and the size, which is 0 if it cannot be changed.
+    std::array<Int, 2> small;
     std::array<Int, 2> on_cpu;
     std::array<Int, 2> on_gpu;
     bool is_in_bf16_on_gpu = true;
 };
 
 constexpr Recipe recipes[] = {
-    {"mlp", mlp_task, {64, 0}, {1024, 0}, false},
-    {"cnn", cnn_task, {128, 0}, {128, 0}, false},
-    {"resnet18", resnet18_task, {32, 32}, {256, 32}},
-    {"resnet50", resnet50_task, {4, 224}, {128, 224}},
-    {"lstm", lstm_task, {32, 64}, {64, 128}},
-    {"gpt", gpt_task, {8, 128}, {16, 1024}},
-    {"vit", vit_task, {4, 224}, {128, 224}},
-    {"bert", bert_task, {8, 128}, {32, 384}},
-    {"llama", llama_task, {4, 256}, {8, 2048}},
-    {"decode", decode_task, {1, 1024}, {1, 1024}},
-    {"unet", unet_task, {8, 32}, {128, 64}},
-    {"mobilenet", mobilenet_task, {4, 224}, {128, 224}},
-    {"gnn", gnn_task, {1, 10'000}, {1, 170'000}, false},
+    {"mlp", mlp_task, {4, 0}, {64, 0}, {1024, 0}, false},
+    {"cnn", cnn_task, {2, 0}, {128, 0}, {128, 0}, false},
+    {"resnet18", resnet18_task, {2, 16}, {32, 32}, {256, 32}},
+    {"resnet50", resnet50_task, {2, 64}, {4, 224}, {128, 224}},
+    {"lstm", lstm_task, {3, 6}, {32, 64}, {64, 128}},
+    {"gpt", gpt_task, {2, 8}, {8, 128}, {16, 1024}},
+    {"vit", vit_task, {2, 32}, {4, 224}, {128, 224}},
+    {"bert", bert_task, {2, 8}, {8, 128}, {32, 384}},
+    {"llama", llama_task, {2, 8}, {4, 256}, {8, 2048}},
+    {"decode", decode_task, {1, 8}, {1, 1024}, {1, 1024}},
+    {"unet", unet_task, {2, 8}, {8, 32}, {128, 64}},
+    {"mobilenet", mobilenet_task, {2, 16}, {4, 224}, {128, 224}},
+    {"gnn", gnn_task, {1, 50}, {1, 10'000}, {1, 170'000}, false},
 };
 
 }  // namespace
@@ -76,11 +77,12 @@ std::vector<std::string> workload_names() {
 Workload make_workload(const std::string& name, const WorkloadOptions& options) {
     const Recipe* recipe = std::ranges::find(recipes, name, &Recipe::name);
     if (recipe == std::end(recipes)) fail("there is no workload called ", name);
-    const bool on_gpu = !current_device().is_cpu();
-    const auto [batch, size] = on_gpu ? recipe->on_gpu : recipe->on_cpu;
+    const Sizes sizes = options.sizes.value_or(current_device().is_cpu() ? Sizes::cpu : Sizes::gpu);
+    const bool on_gpu = sizes == Sizes::gpu, is_small = sizes == Sizes::small;
+    const auto [batch, size] = is_small ? recipe->small : on_gpu ? recipe->on_gpu : recipe->on_cpu;
     if (size == 0 && options.size) fail(name, " has one size only");
 
-    const Task task = recipe->make({options.batch.value_or(batch), options.size.value_or(size), on_gpu});
+    const Task task = recipe->make({options.batch.value_or(batch), options.size.value_or(size), on_gpu, is_small});
     const bool in_bf16 = on_gpu && recipe->is_in_bf16_on_gpu && !options.in_f32;
     Step step = step_of(task, in_bf16);
     if (options.compiles) step = compile(step);

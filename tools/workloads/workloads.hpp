@@ -12,6 +12,9 @@ namespace tenon::tools {
 
 std::vector<std::string> workload_names();
 
+/// How large a workload's model and batch are. `small` keeps each kind of layer, and `gpu` also brings autocast.
+enum class Sizes { small, cpu, gpu };
+
 struct WorkloadOptions {
     bool compiles = false;
 
@@ -21,6 +24,9 @@ struct WorkloadOptions {
 
     /// Leaves out the autocast that the larger workloads have on a GPU.
     bool in_f32 = false;
+
+    /// By default `cpu` on the CPU, and `gpu` on any other device.
+    std::optional<Sizes> sizes;
 };
 
 /// In f32, or in the workload's own precision.
