@@ -7,11 +7,11 @@
 
 #include "backends.hpp"
 #include "bench.hpp"
-#include "bench_ops.hpp"
-#include "check/command.hpp"
 #include "check/onnx_cases.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
+#include "kit/bench_ops.hpp"
+#include "kit/commands.hpp"
 #include "language_commands.hpp"
 #include "onnx_commands.hpp"
 #include "text_commands.hpp"
@@ -28,19 +28,7 @@ int main(int argc, char** argv) try {
     CLI::App* backends = app.add_subcommand("backends", "List devices, plugins, their kernels, and rejected files");
     backends->add_flag("--json", as_json, "Print JSON");
 
-    check::CheckArguments testing;
-    CLI::App* check = app.add_subcommand("check", "Test the backend against cpu_reference, or replay case files");
-    check->add_option("files", testing.files,
-                      "Case files, ONNX's test folders, folders of either, or an ONNX model, instead of sampling");
-    check->add_option("--inputs", testing.inputs, "The tensors for an ONNX model, by name");
-    check->add_option("--op", testing.ops, "Sample only this op; may be repeated")->allow_extra_args(false);
-    check->add_option("--seed", testing.seed, "Selects the samples")->check(CLI::Range(0.0, 1.8e19));
-    check->add_option("--samples", testing.samples, "Samples for each op")->capture_default_str();
-    check->add_option("--shard", testing.shard, "I/N: run only the Ith of N parts");
-    check->add_flag("--tf32", testing.tf32, "Allow TF32, with tolerances to match");
-    check->add_flag("--no-guards", testing.no_guards, "Leave out the guard bytes, for a sanitizer");
-    check->add_flag("--verbose", testing.verbose, "Name each sample before it runs");
-    check->add_flag("--list", testing.list, "Print the names of the ops");
+    tools::add_kit_commands(app, {argv, argv + argc});
 
     tools::BenchArguments timing;
     CLI::App* bench = app.add_subcommand("bench", "Time training steps or ops, and print a JSON line for each");
@@ -53,13 +41,15 @@ int main(int argc, char** argv) try {
                     "MODEL.onnx"));
     std::string inputs;
     bench->add_option("--inputs", inputs, "The tensors for an ONNX model, by name");
-    std::vector<std::string> timed_ops;
-    CLI::Option* ops = subject->add_option("--ops", timed_ops, "Single ops, or all if none is named")->expected(0, -1);
-    std::string inputs_folder;
+    tools::OpBenchArguments op_timing;
+    CLI::Option* ops =
+        subject->add_option("--ops", op_timing.ops, "Single ops, or all if none is named")->expected(0, -1);
     bench
-        ->add_option("--save-inputs", inputs_folder,
+        ->add_option("--save-inputs", op_timing.inputs_folder,
                      "With --ops, a folder for the inputs, so that a peer can time them")
         ->needs(ops);
+    bench->add_option("--against", op_timing.against, "With --ops, another backend to time in turns")->needs(ops);
+    bench->add_option("--html", op_timing.html, "With --ops, a file for a page of the times")->needs(ops);
     const CLI::Option* modes = bench->add_option("--modes", timing.modes, "How to run each step")
                                    ->delimiter(',')
                                    ->allow_extra_args(false)
@@ -116,7 +106,6 @@ int main(int argc, char** argv) try {
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
-    if (*check) return check::run_command(testing);
     if (!*bench) return 0;
     const auto is_folder = [](const std::string& name) {
         return std::ranges::count(tools::workload_names(), name) == 0 && !check::is_onnx_path(name);
@@ -134,8 +123,9 @@ int main(int argc, char** argv) try {
     }
     if (std::ranges::count(timing.modes, "trace") > 0) fail("the mode trace is for ONNX models");
     if (!*ops) return tools::run_benchmarks(timing);
-    std::erase(timed_ops, "");
-    tools::time_ops(timed_ops, timing.seconds, inputs_folder);
+    std::erase(op_timing.ops, "");
+    op_timing.seconds = timing.seconds;
+    tools::time_ops(op_timing);
     return 0;
 } catch (const std::exception& error) {
     std::fprintf(stderr, "tenon: %s\n", error.what());

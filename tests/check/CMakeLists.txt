@@ -12,8 +12,8 @@ if(TENON_SANITIZE)
 endif()
 
 add_executable(check_tests case_file_test.cpp command_test.cpp derivatives_test.cpp fixtures_test.cpp oracle_test.cpp
-                           planted_faults_test.cpp verify_test.cpp)
-target_link_libraries(check_tests PRIVATE tenon_check tenon_test_support)
+                           kit_test.cpp planted_faults_test.cpp verify_test.cpp)
+target_link_libraries(check_tests PRIVATE tenon_check tenon_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(check_tests PRIVATE TENON_FIXTURES="${PROJECT_SOURCE_DIR}/test_data_json"
                                                TENON_CHECK_SAMPLES=${samples})
 tenon_precompile(check_tests <filesystem> <fstream> <gtest/gtest.h>)
@@ -21,7 +21,8 @@ add_dependencies(check_tests tenon_command)
 add_test(NAME check_tests COMMAND check_tests)
 
 foreach(fault ignores_strides drops_nan skips_last_element writes_past_end overruns_workspace changes_input
-              drops_a_term rounds_to_tf32 ignores_bad_index forgets_steps)
+              drops_a_term rounds_to_tf32 ignores_bad_index forgets_steps spoils_gradient crashes crashes_early hangs
+              speaks_markup)
   tenon_add_plugin(${fault} faulty/plugin.cpp)
   target_link_libraries(tenon_${fault} PRIVATE faulty_kernels)
   target_compile_definitions(tenon_${fault} PRIVATE FAULT="${fault}")

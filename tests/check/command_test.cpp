@@ -1,3 +1,5 @@
+#include <tenon/onnx.hpp>
+
 #include <array>
 #include <cstdio>
 #include <set>
@@ -38,9 +40,58 @@ TEST_P(Check, FindsNoFault) {
 TEST(CheckCommand, SkipsWhatFellBackToTheReference) {
     const BackendScope backend = faulty_backend("rounds_to_tf32");
     const Report report({.ops = {"exp"}, .samples = 5});
-    EXPECT_EQ(report.status, 0);
-    EXPECT_EQ(report.last_line(), "0 passed, 0 failed, 5 skipped");
+    EXPECT_EQ(report.status, 1);
+    EXPECT_EQ(report.last_line(), "0 passed, 1 failed, 5 skipped");
     EXPECT_TRUE(report.has("no sample reached: matmul rounds_to_tf32/default")) << report.text;
+    EXPECT_TRUE(report.has("FAILED the run: no sample reached rounds_to_tf32")) << report.text;
+}
+
+TEST(CheckCommand, AShardFailsOnlyIfNoShardReachesThePlugin) {
+    const BackendScope backend = faulty_backend("rounds_to_tf32");
+    EXPECT_EQ(Report({.ops = {"linear"}, .samples = 1, .shard = "1/9999", .tf32 = true}).last_line(),
+              "0 passed, 0 failed");
+    EXPECT_EQ(Report({.ops = {"exp"}, .samples = 1, .shard = "1/9999"}).last_line(), "0 passed, 1 failed");
+}
+
+TEST(CheckCommand, ComparesTwoBackendsAndSaysWhichIsWrong) {
+    const CaseFolder folder;
+    const BackendScope backend = faulty_backend("skips_last_element");
+    EXPECT_HOLDS(Report({.ops = {"exp"}, .against = "cpu_reference", .samples = 2}).text,
+                 "the oracle agrees with cpu_reference");
+    const BackendScope reference("cpu_reference");
+    EXPECT_HOLDS(Report({.ops = {"exp"}, .against = "skips_last_element", .samples = 2}).text,
+                 "the oracle says that skips_last_element is wrong");
+    EXPECT_HOLDS(Report({.ops = {"exp"}, .against = "writes_past_end", .samples = 2}).text,
+                 "on writes_past_end, exp: kernel map writes_past_end/default wrote");
+    EXPECT_EQ(Report({.ops = {"exp"}, .against = "cpu", .samples = 2}).last_line(), "2 passed, 0 failed");
+}
+
+TEST(CheckCommand, NamesTheFirstWrongGradientOfAModel) {
+    for (const char* against : {"", "cpu_reference"}) {
+        const CaseFolder folder;
+        const BackendScope backend = faulty_backend("spoils_gradient");
+        const Report report({.models = {{"gnn"}}, .against = against});
+        EXPECT_EQ(report.last_line(), "0 passed, 1 failed");
+        for (const char* part :
+             {"FAILED gnn: in eager step 1: ", "backward of linear: kernel matmul spoils_gradient/default is wrong"})
+            EXPECT_HOLDS(report.text, part);
+        EXPECT_LT(std::filesystem::file_size(folder.files().at(0)), 2000);
+        EXPECT_EQ(Report({.files = folder.files()}).last_line(), "0 passed, 1 failed");
+    }
+}
+
+TEST(CheckCommand, NamesTheFirstWrongGradientOfAnOnnxModel) {
+    const CaseFolder folder;
+    const std::string model = folder.path() + "/model.onnx";
+    const BackendScope backend = faulty_backend("spoils_gradient");
+    const Tensor weight = randn({3, 4});
+    save_onnx([&](const Tensors& in) { return Tensors{matmul(in[0], weight)}; }, {randn({2, 3})}, model);
+    EXPECT_EQ(Report({.files = {model}, .forward_only = true}).text, "1 passed, 0 failed\n");
+    EXPECT_HOLDS(Report({.files = {model}}).text, "backward of matmul: kernel matmul spoils_gradient/default is wrong");
+}
+
+TEST_P(Check, TrainsAModel) {
+    EXPECT_EQ(Report({.models = {{"gnn"}}}).last_line(), "1 passed, 0 failed");
 }
 
 TEST(CheckCommand, SkipsWhatFellBackToTheHost) {
@@ -76,6 +127,10 @@ TEST(CheckCommand, RefusesBadArguments) {
     EXPECT_ERROR(Report({.ops = {"conv9d"}}), "conv9d", "no such op");
     EXPECT_ERROR(Report({.samples = 0}), "--samples 0");
     EXPECT_ERROR(Report({.ops = {"add"}, .files = {"a.json"}}), "--op");
+    EXPECT_ERROR(Report({.models = {{"alexnet"}}}), "alexnet", "resnet18");
+    EXPECT_ERROR(Report({.against = "abacus"}), "--against", "abacus");
+    EXPECT_ERROR(Report({.files = {"a.json"}, .against = "cpu"}), "its own results");
+    EXPECT_ERROR(Report({.json = "/no/such/folder/a.json"}), "cannot write");
     for (const char* shard : {"0/2", "3/2", "1", "1/", "1/2x", "-1/2", ""})
         EXPECT_ERROR(Report({.shard = shard}), "--shard");
 }

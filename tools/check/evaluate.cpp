@@ -6,36 +6,28 @@
 #include "testing/host_array.hpp"
 #include "testing/memory_guard.hpp"
 #include "testing/oracle.hpp"
+#include "testing/rounding.hpp"
 #include "testing/winograd_bound.hpp"
+
+#include "jobs/activity.hpp"
 
 namespace tenon::check {
 namespace {
 
 using differential::Estimate;
 
-/// Sets a process-wide switch while it lives.
-template <bool (*Get)(), void (*Set)(bool)>
-class SwitchScope {
+class KernelRecorder : public Watched<differential::MemoryGuard> {
 public:
-    explicit SwitchScope(bool enabled) { Set(enabled); }
-    ~SwitchScope() { Set(previous_); }
-    SwitchScope(const SwitchScope&) = delete;
-    SwitchScope& operator=(const SwitchScope&) = delete;
-
-private:
-    bool previous_ = Get();
-};
-
-class KernelRecorder : public differential::MemoryGuard {
-public:
-    KernelRecorder(Outcome& outcome, bool guarded) : MemoryGuard(guarded), outcome_(outcome) {}
+    KernelRecorder(Outcome& outcome, bool guarded) : Watched(guarded), outcome_(outcome) {}
 
     void run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) override {
+        const Activity activity(Stage::running, kernel);
         outcome_.kernels.insert(differential::describe(kernel));
         // What falls back to the host says nothing of the device.
         outcome_.left_the_reference |=
             kernel.plugin != "cpu_reference" && kernel.device_kind == current_device().kind();
         MemoryGuard::run(op, call, kernel, launch);
+        const Activity judging(Stage::unwatched);
         differential::settle_winograd(op, call, kernel);
     }
 
@@ -92,7 +84,8 @@ void run(Case& call, Sampler* sampler, const std::function<Estimate(const Array&
     const GradMode recording(true);
     Arguments arguments(call);
     try {
-        const Tensors outputs = row.call(arguments).tensors;
+        Tensors outputs = row.call(arguments).tensors;
+        std::erase_if(outputs, [](const Tensor& output) { return output.array().layout().writer() != nullptr; });
         arguments.reject_unread();
         const auto keep = [&](std::string label, const Array& array) {
             outcome.results.push_back({std::move(label), read(array)});
@@ -119,15 +112,20 @@ double usual_rtol(DType dtype) {
     return dtype == DType::f16 ? 2e-3 : dtype == DType::f32 ? 1e-4 : 1e-7;
 }
 
-std::optional<std::string> compare(const Case& call, const Array& actual, const Estimate& expected) {
-    if (!expected.bounds.empty() || actual.shape() != expected.values.shape()) return find_mismatch(actual, expected);
+/// The bounds that a case's `rtol` and `atol` stand for.
+Estimate with_bounds(const Case& call, const Estimate& expected) {
     Estimate tolerant{expected.dtype, expected.values, differential::to_doubles(expected.values)};
     const double rtol = call.rtol.value_or(usual_rtol(expected.dtype));
     const double atol = call.atol.value_or(expected.dtype == DType::f64 ? 1e-7 : 1e-5);
     for (double& each : tolerant.bounds) {
         each = is_floating(expected.dtype) && std::isfinite(each) ? atol + rtol * std::fabs(each) : 0;
     }
-    return find_mismatch(actual, tolerant);
+    return tolerant;
+}
+
+const Array* find_result(const Outcome& outcome, const std::string& label) {
+    const auto found = std::ranges::find(outcome.results, label, &differential::Expectation::label);
+    return found != outcome.results.end() ? &found->estimate.values : nullptr;
 }
 
 std::int64_t count_outputs(const std::vector<differential::Expectation>& results) {
@@ -138,6 +136,7 @@ std::int64_t count_outputs(const std::vector<differential::Expectation>& results
 
 Outcome run_on_backend(Case& call, Sampler* sampler) {
     Outcome outcome;
+    const Activity activity(Stage::between_kernels);
     KernelRecorder recorder(outcome, call.guarded);
     const ObserverScope observed(&recorder);
     run(
@@ -148,6 +147,7 @@ Outcome run_on_backend(Case& call, Sampler* sampler) {
 
 Outcome run_on_oracle(Case& call, Sampler* sampler) {
     Outcome outcome;
+    const Activity activity(Stage::unwatched);
     differential::Oracle oracle;
     run(call, sampler, [&](const Array& array) { return oracle.estimate(array); }, outcome);
     return outcome;
@@ -162,15 +162,32 @@ std::optional<std::string> find_failure(const Case& call, const Outcome& outcome
         return text_of("it has ", count_outputs(outcome.results), " outputs, but should have ",
                        count_outputs(call.expected));
     }
-    for (const differential::Expectation& expected : call.expected) {
-        const auto found = std::find_if(outcome.results.begin(), outcome.results.end(),
-                                        [&](const auto& result) { return result.label == expected.label; });
-        if (found == outcome.results.end()) return expected.label + ": there is no such result";
-        if (const auto mismatch = compare(call, found->estimate.values, expected.estimate)) {
-            return expected.label + ": " + *mismatch;
-        }
+    for (const auto& [label, expected] : call.expected) {
+        const Array* actual = find_result(outcome, label);
+        if (actual == nullptr) return label + ": there is no such result";
+        const auto mismatch = expected.bounds.empty() ? find_mismatch(*actual, with_bounds(call, expected))
+                                                      : find_mismatch(*actual, expected);
+        if (mismatch) return label + ": " + *mismatch;
     }
     return std::nullopt;
+}
+
+double share_of_tolerance(const Case& call, const Outcome& outcome) {
+    double largest = 0;
+    for (const auto& [label, expected] : call.expected) {
+        const Array* actual = find_result(outcome, label);
+        if (actual == nullptr || actual->shape() != expected.values.shape()) continue;
+        const std::vector<double> usual =
+            expected.bounds.empty() ? with_bounds(call, expected).bounds : std::vector<double>();
+        const std::vector<double>& bounds = expected.bounds.empty() ? usual : expected.bounds;
+        const std::vector<double> got = differential::to_doubles(*actual);
+        const std::vector<double> wanted = differential::to_doubles(expected.values);
+        for (std::size_t at = 0; at < got.size(); ++at) {
+            const double error = differential::distance(got[at], wanted[at]);
+            if (error > 0 && std::isfinite(bounds[at])) largest = std::max(largest, error / bounds[at]);
+        }
+    }
+    return std::min(largest, largest_share);
 }
 
 }  // namespace tenon::check

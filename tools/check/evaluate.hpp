@@ -7,6 +7,19 @@
 
 namespace tenon::check {
 
+/// Sets a process-wide switch while it lives.
+template <bool (*Get)(), void (*Set)(bool)>
+class SwitchScope {
+public:
+    explicit SwitchScope(bool enabled) { Set(enabled); }
+    ~SwitchScope() { Set(previous_); }
+    SwitchScope(const SwitchScope&) = delete;
+    SwitchScope& operator=(const SwitchScope&) = delete;
+
+private:
+    bool previous_ = Get();
+};
+
 /// What a case gave.
 struct Outcome {
     /// Its outputs, gradients and updated arguments, by their labels in a case file. Only the oracle gives bounds.
@@ -30,5 +43,11 @@ Outcome run_on_oracle(Case& call, Sampler* sampler = nullptr);
 
 /// Says how `outcome` fails what `call` expects, if it does.
 std::optional<std::string> find_failure(const Case& call, const Outcome& outcome);
+
+/// What an error counts as where none is allowed.
+inline constexpr double largest_share = 1e9;
+
+/// The largest error of `outcome`, divided by what `call` allows in that element.
+double share_of_tolerance(const Case& call, const Outcome& outcome);
 
 }  // namespace tenon::check

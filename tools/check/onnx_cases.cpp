@@ -5,7 +5,6 @@
 #include <tenon/io/safetensors.hpp>
 #include <tenon/onnx.hpp>
 #include <tenon/ops.hpp>
-#include <tenon/verify.hpp>
 
 #include <nlohmann/json.hpp>
 
@@ -82,11 +81,24 @@ std::optional<std::string> run_onnx_case(const std::string& folder) {
     return std::nullopt;
 }
 
-void verify_model(const std::string& path, const std::string& inputs) {
-    const NoGrad no_grad;
-    const auto [model, given] = load_with_inputs(path, inputs);
-    set_verification_enabled(true);
-    model.run(given);
+Tensors example_inputs(const OnnxModel& model, const std::string& path) {
+    constexpr std::int64_t free_axis = 16;
+    const StateDict given = path.empty() ? StateDict() : load_tensors(path).tensors;
+    Tensors inputs;
+    for (const OnnxPort& port : model.inputs()) {
+        if (!path.empty()) {
+            if (!given.contains(port.name)) fail(path, " lacks the input ", port);
+            inputs.push_back(given.at(port.name).to(current_device()));
+            continue;
+        }
+        if (!port.dtype || !port.shape) fail("the model does not describe its input ", port.name, "; give --inputs");
+        Shape shape = *port.shape;
+        for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+            if (shape[axis] < 0) shape[axis] = axis == 0 ? 1 : free_axis;
+        }
+        inputs.push_back((is_floating(*port.dtype) ? randn(shape) : ones(shape)).to(*port.dtype));
+    }
+    return inputs;
 }
 
 }  // namespace tenon::check

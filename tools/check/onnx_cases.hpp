@@ -25,7 +25,8 @@ bool is_onnx_case(const std::string& folder);
 /// Says how the outputs differ from the expected ones, if they do. Throws if the model cannot be run.
 std::optional<std::string> run_onnx_case(const std::string& folder);
 
-/// Runs a model with each kernel checked against cpu_reference. The first that differs throws, naming its node.
-void verify_model(const std::string& path, const std::string& inputs);
+/// A model's inputs in order, from a file of weights. Without one they are made up: normal floats, and otherwise ones.
+/// An axis that varies then has 1 element if it comes first, and else 16.
+Tensors example_inputs(const OnnxModel& model, const std::string& path);
 
 }  // namespace tenon::check

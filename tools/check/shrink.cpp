@@ -45,6 +45,19 @@ std::set<std::int64_t, std::greater<>> lengths_of(const Case& call) {
     return lengths;
 }
 
+/// The places of axes that have a twin in their tensor, with which they need not agree.
+std::set<std::size_t> places_of_twins(const Case& call) {
+    std::set<std::size_t> places;
+    for (const Array& tensor : tensors_of(call)) {
+        const Shape& shape = tensor.shape();
+        for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+            if (shape[axis] > 1 && std::count(shape.begin(), shape.end(), shape[axis]) > 1)
+                places.insert(shape.size() - axis);
+        }
+    }
+    return places;
+}
+
 Array copy_in_layout(const Array& array, const LayoutPtr& layout, std::int64_t offset = 0) {
     Array copy = differential::host_array(layout, offset);
     differential::copy_elements(array, copy);
@@ -65,8 +78,10 @@ Array wrap_positions(const Array& array, std::int64_t length, std::int64_t short
 /// Which of the things that equal a length are shortened with it.
 enum class Reach { axes, positions, numbers };
 
-/// Cuts every axis of `length`, since axes that must agree are equally long. It keeps their start or their end.
-Case shortened(const Case& call, std::int64_t length, std::int64_t shorter, bool keeps_end, Reach reach) {
+/// Cuts every axis of `length`, since axes that must agree are equally long. It keeps their start or their end. If
+/// `place` is not 0, it cuts only those that stand there, counted from the last as broadcasting does.
+Case shortened(const Case& call, std::int64_t length, std::int64_t shorter, bool keeps_end, Reach reach,
+               std::size_t place) {
     return changed(call, [&](Argument& value) {
         if (reach == Reach::numbers && value.kind == Kind::integer && value.integer == length) value.integer = shorter;
         if (value.kind != Kind::tensor) return;
@@ -74,7 +89,7 @@ Case shortened(const Case& call, std::int64_t length, std::int64_t shorter, bool
         Shape shape = array.shape();
         std::int64_t shift = 0;
         for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-            if (shape[axis] != length) continue;
+            if (shape[axis] != length || (place != 0 && place != shape.size() - axis)) continue;
             shape[axis] = shorter;
             if (keeps_end) shift += (length - shorter) * array.strides()[axis];
         }
@@ -101,12 +116,12 @@ Array compacted(const Array& array) {
 
 class Shrinker {
 public:
-    Shrinker(Trial failure, const Sampler& sampler) : best_(std::move(failure)), sampler_(sampler) {}
+    Shrinker(Trial failure, const TryCall& try_call) : best_(std::move(failure)), try_call_(try_call) {}
 
     Trial run() {
         drop_gradients();
-        while (shorten_an_axis()) {
-        }
+        shorten_axes(0);
+        for (const std::size_t place : places_of_twins(best_.call)) shorten_axes(place);
         for (std::size_t at = 0; at < tensors_of(best_.call).size(); ++at) {
             if (!replace_tensor(at, differential::packed_copy)) replace_tensor(at, compacted);
         }
@@ -119,8 +134,8 @@ private:
         ++tries_;
         candidate.expected.clear();
         candidate.output_grads.clear();
-        Trial trial = run_trial(std::move(candidate), sampler_);
-        if (trial.verdict != Trial::Verdict::failed) return false;
+        Trial trial = try_call_(std::move(candidate));
+        if (trial.verdict != Verdict::failed) return false;
         best_ = std::move(trial);
         return true;
     }
@@ -135,24 +150,33 @@ private:
         }
     }
 
-    bool shorten(std::int64_t length, std::int64_t shorter) {
+    bool shorten(std::int64_t length, std::int64_t shorter, std::size_t place) {
         const std::vector<Array> tensors = tensors_of(best_.call);
         const bool has_positions =
             std::any_of(tensors.begin(), tensors.end(), [](const Array& each) { return each.dtype() == DType::i64; });
-        const bool is_axis = std::any_of(tensors.begin(), tensors.end(),
-                                         [&](const Array& each) { return each.shape().contains(length); });
+        const bool is_axis = std::any_of(tensors.begin(), tensors.end(), [&](const Array& each) {
+            const Shape& shape = each.shape();
+            return place == 0 ? shape.contains(length) : place <= shape.size() && shape[shape.size() - place] == length;
+        });
         const auto tried = [&](bool keeps_end, Reach reach) {
-            return tries_ < most_tries && attempt(shortened(best_.call, length, shorter, keeps_end, reach));
+            return tries_ < most_tries && attempt(shortened(best_.call, length, shorter, keeps_end, reach, place));
         };
         return (is_axis && (tried(false, Reach::axes) || tried(true, Reach::axes))) ||
-               (is_axis && has_positions && tried(false, Reach::positions)) || tried(false, Reach::numbers);
+               (is_axis && has_positions && tried(false, Reach::positions)) ||
+               (place == 0 && tried(false, Reach::numbers));
     }
 
-    bool shorten_an_axis() {
+    void shorten_axes(std::size_t place) {
+        settled_.clear();
+        while (shorten_an_axis(place)) {
+        }
+    }
+
+    bool shorten_an_axis(std::size_t place) {
         for (const std::int64_t length : lengths_of(best_.call)) {
             if (settled_.contains(length)) continue;
             for (const std::int64_t shorter : std::set<std::int64_t>{1, (length + 1) / 2, length - (length + 7) / 8}) {
-                if (shorten(length, shorter)) return true;
+                if (shorten(length, shorter, place)) return true;
             }
             settled_.insert(length);
         }
@@ -167,15 +191,15 @@ private:
     }
 
     Trial best_;
-    const Sampler& sampler_;
+    const TryCall& try_call_;
     std::set<std::int64_t> settled_;
     int tries_ = 0;
 };
 
 }  // namespace
 
-Trial shrink(Trial failure, const Sampler& sampler) {
-    return Shrinker(std::move(failure), sampler).run();
+Trial shrink(Trial failure, const TryCall& try_call) {
+    return Shrinker(std::move(failure), try_call).run();
 }
 
 }  // namespace tenon::check

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <thread>
 
 #include "cpu_reference/kernels.hpp"
 
@@ -153,6 +154,35 @@ std::unique_ptr<Plan> ignores_bad_index(const Problem& problem) {
                                           });
 }
 
+/// Calls `mishap` in a product of more than two rows, so that shrinking has a size to find.
+template <void (*Mishap)()>
+std::unique_ptr<Plan> with_mishap(const Problem& problem) {
+    const bool is_tall = problem.output(0).shape.end()[-2] > 2;
+    return std::make_unique<TamperedPlan>(
+        reference::prepare_matmul(problem),
+        [=](const Plan& honest, const Launch& launch) { is_tall ? Mishap() : honest.run(launch); });
+}
+
+void crash() {
+    std::abort();
+}
+
+void hang() {
+    std::this_thread::sleep_for(std::chrono::minutes(5));
+}
+
+void speak_markup() {
+    throw std::runtime_error("<script>alert(\"&\")</script>]]>\n9 passed\x1b[2J\xff");
+}
+
+/// Takes the left factor for row-major, which in an MLP it is except in a weight's gradient.
+std::unique_ptr<Plan> spoils_gradient(const Problem& problem) {
+    Forgery forgery(problem);
+    TensorInfo& left = forgery.inputs[0];
+    if (left.extent() >= left.numel()) left.strides = row_major_strides(left.shape);
+    return forgery.prepare(reference::prepare_matmul);
+}
+
 /// Fills the outputs with zeros.
 class ForgetfulRegion : public Plan {
 public:
@@ -188,6 +218,11 @@ Kernel faulty_kernel(std::string_view fault) {
         {"changes_input", {.op = "map", .prepare = changes_input}},
         {"drops_a_term", {.op = "reduce", .dtypes = f32_only, .prepare = drops_a_term}},
         {"rounds_to_tf32", {.op = "matmul", .dtypes = f32_only, .prepare = rounds_to_tf32}},
+        {"spoils_gradient", {.op = "matmul", .prepare = spoils_gradient}},
+        {"crashes", {.op = "matmul", .prepare = with_mishap<crash>}},
+        {"crashes_early", {.op = "matmul", .prepare = [](const Problem&) -> std::unique_ptr<Plan> { std::abort(); }}},
+        {"hangs", {.op = "matmul", .prepare = with_mishap<hang>}},
+        {"speaks_markup", {.op = "matmul", .variant = "<i>", .prepare = with_mishap<speak_markup>}},
         {"forgets_steps", {.op = "region", .prepare = forgets_steps}},
         {"ignores_bad_index", {.op = "gather", .prepare = ignores_bad_index}},
     };

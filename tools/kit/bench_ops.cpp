@@ -2,6 +2,8 @@
 
 #include <tenon/autograd.hpp>
 #include <tenon/io/safetensors.hpp>
+#include "io/atomic_file.hpp"
+#include "testing/memory_guard.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -10,7 +12,8 @@
 #include <filesystem>
 #include <set>
 
-#include "check/table.hpp"
+#include "check/jobs/attempts.hpp"
+#include "speeds.hpp"
 #include "timing.hpp"
 
 namespace tenon::tools {
@@ -99,16 +102,32 @@ double best_time(const std::function<void()>& step, double seconds) {
     return best * 1e3;
 }
 
-void time_input(const Row& row, Timing timing, const char* input, double seconds, const std::string& folder) {
-    const Case call = draw(row, timing);
-    Json line{{"op", row.name}, {"input", input}};
+/// Notes the kernels that run.
+struct KernelNames : Observer {
+    void run(const Op&, const Call&, const KernelInfo& kernel, const std::function<void()>& launch) override {
+        names.insert(differential::describe(kernel));
+        launch();
+    }
+
+    std::set<std::string> names;
+};
+
+Speed time_call(const Row& row, const Case& call, double seconds) {
+    Speed speed;
+    KernelNames kernels;
+    const auto measure = [&](const std::function<void()>& step) {
+        const double ms = best_time(step, seconds);
+        const ObserverScope observed(&kernels);
+        step();
+        return ms;
+    };
     check::Arguments arguments(call);
     {
         const NoGrad no_grad;
         Case plain = call;
         plain.differentiated.clear();
         check::Arguments values(plain);
-        line["forward_ms"] = best_time([&] { row.call(values); }, seconds);
+        speed.forward_ms = measure([&] { row.call(values); });
     }
     const auto differentiable_outputs = [&] {
         Tensors outputs = row.call(arguments).tensors;
@@ -120,32 +139,80 @@ void time_input(const Row& row, Timing timing, const char* input, double seconds
     GradOptions options{.allow_unused = true};
     for (const Tensor& output : differentiable_outputs()) options.grad_outputs.push_back(ones_like(output));
     if (!options.grad_outputs.empty())
-        line["both_ways_ms"] = best_time([&] { grad(differentiable_outputs(), leaves, options); }, seconds);
+        speed.both_ways_ms = measure([&] { grad(differentiable_outputs(), leaves, options); });
+    speed.kernels = kernels.names;
+    return speed;
+}
 
+void keep_faster(std::optional<Speed>& best, Speed speed) {
+    if (best) speed.forward_ms = std::min(speed.forward_ms, best->forward_ms);
+    if (best) speed.both_ways_ms = std::min(speed.both_ways_ms, best->both_ways_ms);
+    best = std::move(speed);
+}
+
+/// Two backends take turns, so that a busy moment of the machine does not fall on one alone.
+void time_on_each(const Row& row, const Case& call, const OpBenchArguments& arguments, SpeedLine& line) {
+    const int turns = arguments.against.empty() ? 1 : 2;
+    const double seconds = arguments.seconds / static_cast<double>(2 * std::size(inputs) * turns);
+    std::optional<Speed> ours;
+    for (int turn = 0; turn < turns; ++turn) {
+        keep_faster(ours, time_call(row, call, seconds));
+        if (arguments.against.empty()) break;
+        const BackendScope other(arguments.against);
+        keep_faster(line.theirs, time_call(row, call, seconds));
+    }
+    line.ours = std::move(*ours);
+}
+
+Json json_of(const Speed& speed) {
+    Json json{{"forward_ms", speed.forward_ms}};
+    if (speed.both_ways_ms) json["both_ways_ms"] = *speed.both_ways_ms;
+    json["kernels"] = speed.kernels;
+    return json;
+}
+
+void print(const SpeedLine& speeds, const Case& call, const OpBenchArguments& arguments) {
+    Json line{{"op", speeds.op}, {"input", speeds.input}};
+    if (speeds.theirs) line["speedup"] = speeds.theirs->forward_ms / speeds.ours.forward_ms;
+    if (speeds.theirs && speeds.theirs->both_ways_ms && speeds.ours.both_ways_ms)
+        line["both_ways_speedup"] = *speeds.theirs->both_ways_ms / *speeds.ours.both_ways_ms;
+    line.update(json_of(speeds.ours));
+    if (speeds.theirs) line["against"] = json_of(*speeds.theirs);
     StateDict storages;
     for (const auto& [name, value] : call.args) line["args"][name] = describe(value, storages);
     line["differentiated"] = call.differentiated;
-    if (!folder.empty()) save(storages, text_of(folder, "/", row.name, "-", input, ".safetensors"));
-    std::puts(line.dump().c_str());
+    if (!arguments.inputs_folder.empty())
+        save(storages, text_of(arguments.inputs_folder, "/", speeds.op, "-", speeds.input, ".safetensors"));
+    std::puts(line.dump(-1, ' ', false, Json::error_handler_t::replace).c_str());
     std::fflush(stdout);
 }
 
 }  // namespace
 
-void time_ops(const std::vector<std::string>& names, double seconds, const std::string& folder) {
+void time_ops(const OpBenchArguments& arguments) {
     std::vector<Row> rows;
-    for (const std::string& name : names) rows.push_back(check::find_row(name));
-    if (names.empty()) {
+    for (const std::string& name : arguments.ops) rows.push_back(check::find_row(name));
+    if (arguments.ops.empty()) {
         std::ranges::copy_if(check::table(), std::back_inserter(rows), [](const Row& row) {
             return !std::string_view(row.name).starts_with(differential::internal_prefix);
         });
     }
-    if (!folder.empty()) std::filesystem::create_directories(folder);
+    if (!arguments.against.empty()) named("--against", [&] { const BackendScope other(arguments.against); });
+    std::optional<internal::AtomicFile> page;
+    if (!arguments.html.empty()) page.emplace(arguments.html);
+    if (!arguments.inputs_folder.empty()) std::filesystem::create_directories(arguments.inputs_folder);
+    std::vector<SpeedLine> lines;
     for (const Row& row : rows) {
         if (row.sample == nullptr) fail(row.name, " has no samples to time");
-        for (const auto& [timing, input] : inputs)
-            time_input(row, timing, input, seconds / (2 * std::size(inputs)), folder);
+        for (const auto& [timing, input] : inputs) {
+            const Case call = draw(row, timing);
+            time_on_each(row, call, arguments, lines.emplace_back(SpeedLine{row.name, input, check::describe(call)}));
+            print(lines.back(), call, arguments);
+        }
     }
+    if (!page) return;
+    page->write(speeds_page(lines, arguments.against));
+    page->commit();
 }
 
 }  // namespace tenon::tools
