@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "../onnx_cases.hpp"
+#include "../report/page.hpp"
 #include "kernel_checker.hpp"
 #include "workloads.hpp"
 
@@ -18,24 +19,21 @@ namespace {
 /// The second step shows what the first one's update has done.
 constexpr int steps = 2;
 
-/// What a model has computed, by name.
+/// The floating results of a model, by name.
 struct Values {
     void add(std::string name, const Tensor& tensor) {
-        const Array& array = tensor.array();
-        if (is_floating(array.dtype())) named.emplace_back(std::move(name), differential::packed_copy(array));
-        is_coarse |= is_floating(array.dtype()) && size_of(array.dtype()) < 4;
+        if (is_floating(tensor.dtype())) named.emplace_back(std::move(name), differential::packed_copy(tensor.array()));
     }
 
     std::vector<std::pair<std::string, Array>> named;
-    /// Whether they have passed through 16 bits or less.
-    bool is_coarse = false;
 };
 
-/// One way to run a model, from its seed on. It keeps `place` up to date for the report of a failure.
-using Pass = std::function<Values(std::string& place)>;
+/// One way to run a model, from its seed on. It keeps `place` up to date for the report of a failure. With nudged
+/// inputs, an ONNX model shows how far roundings can move its results; the workloads are known to be tame.
+using Pass = std::function<Values(std::string& place, tools::Inputs inputs)>;
 
 Pass workload_pass(const std::string& name, bool compiles) {
-    return [=](std::string& place) {
+    return [=](std::string& place, tools::Inputs) {
         const std::string mode = compiles ? "compiled" : "eager";
         place = "while the model is made";
         const tools::Workload workload =
@@ -61,13 +59,26 @@ void differentiate(const OnnxModel& model, Tensors inputs) {
     if (total.requires_grad()) total.backward();
 }
 
+void nudge(const Tensors& tensors) {
+    const NoGrad no_grad;
+    for (Tensor each : tensors) {
+        if (!is_floating(each.dtype())) continue;
+        const Tensor noise = nan_to_num(sin(1e3 * each.to(DType::f32)));
+        each.copy_(each * (1 + std::max(1e-5, epsilon_of(each.dtype())) * noise));
+    }
+}
+
 enum class OnnxMode { eager, gradients, compiled };
 
 Pass onnx_pass(const std::string& path, const std::string& inputs_path, OnnxMode mode) {
-    return [=](std::string& place) {
+    return [=](std::string& place, tools::Inputs kind) {
         OnnxModel model = load_onnx(path);
         model.eval();
         const Tensors inputs = example_inputs(model, inputs_path);
+        if (kind == tools::Inputs::nudged) {
+            nudge(inputs);
+            nudge(model.parameters());
+        }
         Values values;
         const GradMode recording(mode == OnnxMode::gradients);
         place = mode == OnnxMode::eager ? "" : mode == OnnxMode::compiled ? "compiled" : "with gradients";
@@ -76,11 +87,6 @@ Pass onnx_pass(const std::string& path, const std::string& inputs_path, OnnxMode
         const Tensors outputs = mode == OnnxMode::compiled ? compile(call)(inputs) : call(inputs);
         for (std::size_t at = 0; at < outputs.size(); ++at)
             values.add("the output " + model.outputs()[at].name, outputs[at]);
-        const auto is_narrow = [](const Tensor& each) {
-            return size_of(each.dtype()) < 4 && each.dtype() != DType::boolean;
-        };
-        values.is_coarse |=
-            std::ranges::any_of(model.parameters(), is_narrow) || std::ranges::any_of(model.buffers(), is_narrow);
         return values;
     };
 }
@@ -107,13 +113,19 @@ double relative_distance(const Array& ours, const Array& theirs) {
     return error == 0 ? 0 : error / size;
 }
 
-/// Catches what no single call shows, such as memory that changes between two kernels, so it need not be tight.
-void compare_ends(const Values& ours, const Values& theirs, const std::string& other) {
-    const double tolerance = ours.is_coarse || tf32_allowed() ? 5e-2 : 1e-3;
+/// Catches what no single call shows, such as memory that changes between two kernels, so it need not be tight. A
+/// quantised model turns one rounding into several percent, so each may also be off by more than a nudge moves it.
+void compare_ends(const Values& ours, const std::function<Values(tools::Inputs)>& run_other, const std::string& other) {
+    const double tolerance = tf32_allowed() ? 5e-2 : 1e-3;
+    const Values theirs = run_other(tools::Inputs::given);
+    std::optional<Values> nudged;
     for (std::size_t at = 0; at < ours.named.size(); ++at) {
         const double distance = relative_distance(ours.named[at].second, theirs.named.at(at).second);
         if (distance <= tolerance) continue;
-        fail("no kernel call differed, but ", ours.named[at].first, " is off by ", static_cast<float>(distance),
+        if (!nudged) nudged = run_other(tools::Inputs::nudged);
+        if (distance <= tolerance + 4 * relative_distance(nudged->named.at(at).second, theirs.named[at].second))
+            continue;
+        fail("no kernel call differed, but ", ours.named[at].first, " is off by ", formatted("%.2g", distance),
              " of its size on ", other);
     }
 }
@@ -123,20 +135,23 @@ void run_pass(const Pass& pass, const CheckArguments& arguments, KernelChecker& 
         const Activity activity(Stage::between_kernels);
         const ObserverScope observed(&checker);
         manual_seed(arguments.seed);
-        return pass(place);
+        return pass(place, tools::Inputs::given);
     }();
     if (checker.failure) fail(checker.failure->reason);
     if (ours.named.empty()) return;
     const std::string other = arguments.against.empty() ? "cpu_reference" : arguments.against;
-    const BackendScope scope(other);
-    std::optional<Announcing> announcing;
-    if (!arguments.against.empty()) announcing.emplace();
-    place = "on " + other;
-    manual_seed(arguments.seed);
-    std::string their_place;
-    const Values theirs = pass(their_place);
-    place = "";
-    compare_ends(ours, theirs, other);
+    const auto run_other = [&](tools::Inputs inputs) {
+        const BackendScope scope(other);
+        std::optional<Announcing> announcing;
+        if (!arguments.against.empty()) announcing.emplace();
+        const std::string ours_place = std::exchange(place, "on " + other);
+        std::string unused;
+        manual_seed(arguments.seed);
+        Values values = pass(unused, inputs);
+        place = ours_place;
+        return values;
+    };
+    compare_ends(ours, run_other, other);
 }
 
 }  // namespace
