@@ -41,7 +41,7 @@ tenon_add_tests(api)
 find_package(ZLIB REQUIRED)
 target_link_libraries(api_tests PRIVATE ZLIB::ZLIB)
 
-add_dependencies(api_tests tenon_frozen_device)
+add_dependencies(api_tests tenon_frozen_device tenon_toy_graph)
 
 # Only where handles are addresses can a replay's results be parts of its arena.
 add_test(NAME toy_with_addresses COMMAND api_tests --gtest_filter=RandomGraphs.*)

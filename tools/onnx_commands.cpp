@@ -33,12 +33,27 @@ std::function<void()> step_of(const OnnxModel& model, const Tensors& inputs, con
     }
 }
 
+Tensors values_of(const StateDict& tensors) {
+    Tensors values;
+    for (const auto& [name, tensor] : tensors) values.push_back(tensor);
+    return values;
+}
+
+/// Such a plugin sees nothing of eager code.
+bool has_graph_compiler() {
+    return std::ranges::any_of(current_plugins(), [](const PluginInfo& plugin) {
+        return std::ranges::count(plugin.kernels, "graph", &KernelInfo::op) > 0;
+    });
+}
+
 }  // namespace
 
 void run_model(const std::string& model, const std::string& inputs, const std::string& outputs) {
     const NoGrad no_grad;
     const auto [loaded, given] = check::load_with_inputs(model, inputs);
-    save(loaded.run(given), outputs);
+    if (!has_graph_compiler()) return save(loaded.run(given), outputs);
+    save(compile([&loaded = loaded, &given = given](const Tensors&) { return loaded.run(given); })(values_of(given)),
+         outputs);
 }
 
 void time_model(const std::string& model, const std::string& inputs, const BenchArguments& arguments) {

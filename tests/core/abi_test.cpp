@@ -1,7 +1,7 @@
 // ABI 1.0 is frozen. A later minor version may add fields and values, and raise the sizes and counts here to match;
 // nothing else may change. docs/plugins.md has the rules.
 #include <dlfcn.h>
-#include <tenon/plugin/abi.h>
+#include <tenon/plugin/graph.h>
 #include <tenon/plugin/on_demand.h>
 
 #include <fstream>
@@ -82,7 +82,7 @@ FIELD(tenon_kernel, run, 64, tenon_status (*)(void*, const tenon_launch*));
 FIELD(tenon_kernel, destroy, 72, void (*)(void*));
 FIELD(tenon_kernel, load, 80, tenon_status (*)(void*));
 
-static_assert(sizeof(tenon_device_kind) == 160);
+static_assert(sizeof(tenon_device_kind) == 168);
 FIELD(tenon_device_kind, struct_size, 0, size_t);
 FIELD(tenon_device_kind, name, 8, const char*);
 FIELD(tenon_device_kind, device_count, 16, int32_t);
@@ -103,6 +103,7 @@ FIELD(tenon_device_kind, record_event, 128, tenon_status (*)(void*, void*, void*
 FIELD(tenon_device_kind, wait_event, 136, tenon_status (*)(void*, void*, void*));
 FIELD(tenon_device_kind, elapsed_seconds, 144, tenon_status (*)(void*, void*, void*, double*));
 FIELD(tenon_device_kind, extension, 152, const void* (*)(void*, const char*));
+FIELD(tenon_device_kind, lacked_dtypes, 160, uint32_t);
 
 static_assert(sizeof(tenon_capture_extension) == 32);
 FIELD(tenon_capture_extension, struct_size, 0, size_t);
@@ -111,7 +112,7 @@ FIELD(tenon_capture_extension, capture, 8,
 FIELD(tenon_capture_extension, launch, 16, tenon_status (*)(void*, void*, void*));
 FIELD(tenon_capture_extension, destroy, 24, void (*)(void*, void*));
 
-static_assert(sizeof(tenon_plugin) == 56);
+static_assert(sizeof(tenon_plugin) == 64);
 FIELD(tenon_plugin, struct_size, 0, size_t);
 FIELD(tenon_plugin, abi_major, 8, int32_t);
 FIELD(tenon_plugin, abi_minor, 12, int32_t);
@@ -121,6 +122,40 @@ FIELD(tenon_plugin, device_kind_count, 32, int32_t);
 FIELD(tenon_plugin, kernel_count, 36, int32_t);
 FIELD(tenon_plugin, device_kinds, 40, const tenon_device_kind* const*);
 FIELD(tenon_plugin, kernels, 48, const tenon_kernel* const*);
+FIELD(tenon_plugin, extension, 56, const void* (*)(const char*));
+
+static_assert(sizeof(tenon_graph_value) == 32);
+FIELD(tenon_graph_value, tensor, 8, const tenon_tensor*);
+FIELD(tenon_graph_value, is_constant, 16, int32_t);
+FIELD(tenon_graph_value, data, 24, const void*);
+
+static_assert(sizeof(tenon_graph_node) == 32);
+FIELD(tenon_graph_node, problem, 8, const tenon_problem*);
+FIELD(tenon_graph_node, inputs, 16, const int32_t*);
+FIELD(tenon_graph_node, outputs, 24, const int32_t*);
+
+static_assert(sizeof(tenon_graph) == 80);
+FIELD(tenon_graph, device, 8, void*);
+FIELD(tenon_graph, device_index, 16, int32_t);
+FIELD(tenon_graph, flags, 20, uint32_t);
+FIELD(tenon_graph, thread_count, 24, int32_t);
+FIELD(tenon_graph, value_count, 28, int32_t);
+FIELD(tenon_graph, node_count, 32, int32_t);
+FIELD(tenon_graph, input_count, 36, int32_t);
+FIELD(tenon_graph, output_count, 40, int32_t);
+FIELD(tenon_graph, values, 48, const tenon_graph_value* const*);
+FIELD(tenon_graph, nodes, 56, const tenon_graph_node* const*);
+FIELD(tenon_graph, inputs, 64, const int32_t*);
+FIELD(tenon_graph, outputs, 72, const int32_t*);
+
+static_assert(sizeof(tenon_graph_extension) == 64);
+FIELD(tenon_graph_extension, device_kind, 8, const char*);
+FIELD(tenon_graph_extension, context, 16, void*);
+FIELD(tenon_graph_extension, claim, 24, tenon_status (*)(void*, const tenon_graph*, uint8_t*));
+FIELD(tenon_graph_extension, compile, 32, tenon_status (*)(void*, const tenon_graph*, void**, size_t*));
+FIELD(tenon_graph_extension, run, 40, tenon_status (*)(void*, const tenon_launch*));
+FIELD(tenon_graph_extension, destroy, 48, void (*)(void*));
+FIELD(tenon_graph_extension, flags, 56, uint32_t);
 
 static_assert(std::is_same_v<decltype(tenon_plugin_entry), const tenon_plugin*(const tenon_host*)>);
 static_assert(std::is_same_v<tenon_status, int32_t>);

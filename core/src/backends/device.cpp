@@ -104,6 +104,10 @@ bool Device::is_cpu() const {
     return state_->is_cpu();
 }
 
+bool Device::lacks(DType dtype) const {
+    return (state_->table().lacked_dtypes >> static_cast<int>(dtype) & 1) != 0;
+}
+
 std::string to_string(const Device& device) {
     return device.state().name();
 }

@@ -11,6 +11,7 @@
 
 #include "elf_file.hpp"
 #include "host.hpp"
+#include "partition/graph_compiler.hpp"
 
 namespace tenon::internal {
 namespace {
@@ -151,8 +152,22 @@ tenon_device_kind read_device_kind(const tenon_device_kind* theirs, int position
     check_selectable(table.name);
     if (table.name == std::string_view("cpu")) fail("the device kind cpu is Tenon's own");
     if (table.device_count < 0) fail(title, " counts ", table.device_count, " devices");
+    constexpr std::uint32_t optional_dtypes = 1 << TENON_F64 | 1 << TENON_I64 | 1 << TENON_BF16 | 1 << TENON_F16;
+    if ((table.lacked_dtypes & ~optional_dtypes) != 0) fail(title, " may lack only f64, i64, bf16 and f16");
     read_capture_extension(table);  // a broken one is a reason to reject the plugin now
     return table;
+}
+
+void read_graph_extension(const tenon_plugin& table, Plugin& plugin) {
+    const void* theirs = table.extension != nullptr ? table.extension("graph") : nullptr;
+    if (theirs == nullptr) return;
+    constexpr std::string_view title = "its graph extension";
+    const auto ours = widened(static_cast<const tenon_graph_extension*>(theirs), title);
+    require(title,
+            {{"device_kind", ours.device_kind}, {"claim", ours.claim}, {"compile", ours.compile}, {"run", ours.run}});
+    plugin.graph_compiler = ours;
+    const tenon_kernel kernel = kernel_for_parts(ours, plugin);
+    plugin.kernels.push_back(read_kernel(&kernel, table.kernel_count, table));
 }
 
 }  // namespace
@@ -199,6 +214,7 @@ std::unique_ptr<Plugin> load_plugin(const std::string& path) {
     plugin->path = path;
     for (int at = 0; at < table.kernel_count; ++at)
         plugin->kernels.push_back(read_kernel(table.kernels[at], at, table));
+    read_graph_extension(table, *plugin);
     for (int at = 0; at < table.device_kind_count; ++at) {
         const tenon_device_kind kind = read_device_kind(table.device_kinds[at], at);
         if (plugin->find_device_kind(kind.name) != nullptr) fail("it offers the device kind ", kind.name, " twice");

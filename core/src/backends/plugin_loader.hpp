@@ -1,7 +1,7 @@
 // Opening one plugin file.
 #pragma once
 
-#include <tenon/plugin/abi.h>
+#include <tenon/plugin/graph.h>
 #include <tenon/core/backend.hpp>
 
 #include <memory>
@@ -25,6 +25,9 @@ struct Plugin {
     std::string path;
     std::vector<Kernel> kernels;
     std::vector<tenon_device_kind> device_kinds;
+
+    /// If it has this extension, the last of its kernels is the one that runs what it has compiled.
+    std::optional<tenon_graph_extension> graph_compiler;
 
     PluginInfo info() const;
 

@@ -157,7 +157,7 @@ std::vector<const Kernel*> Registry::on_demand(std::string_view op, std::string_
     for (File& file : files_) {
         if (std::ranges::count(file.demanded_ops, op) == 0 || !may_serve(file.stem, kind)) continue;
         load(file);
-        if (!file.plugin) continue;
+        if (!file.plugin || op == "graph") continue;  // a graph compiler serves only the backends that hold it
         for (const Kernel& kernel : file.plugin->kernels) {
             if (kernel.info.op == op && kernel.info.device_kind == kind) kernels.push_back(&kernel);
         }

@@ -3,6 +3,7 @@
 #include <tenon/core/error.hpp>
 
 #include "graph/text.hpp"
+#include "partition/partition.hpp"
 #include "passes/node_plan.hpp"
 #include "passes/passes.hpp"
 
@@ -43,7 +44,7 @@ std::string key_of(Graph work, const Bindings& bindings) {
 CompiledGraph::CompiledGraph(Graph recorded, ConstantInputs constants, const Bindings& bindings,
                              const LayerPasses& layer_passes, ConstantCache& cache)
     : layer_passes_(layer_passes), cache_(cache), graph_(std::move(recorded)), constants_(std::move(constants)) {
-    decompose(graph_);
+    if (!has_graph_compiler(graph_)) decompose(graph_);
     eager_kernel_count_ = graph_.nodes.size();
     if (std::ranges::count(constants_, true) > 0) remove_repeated_work(graph_);
     build(bindings);
@@ -62,27 +63,39 @@ bool CompiledGraph::has_varying_input() const {
     return has_one;
 }
 
+/// Adds the `wanted` inputs to the sources.
+void CompiledGraph::watch(const ConstantInputs& wanted, const ConstantInputs& compiled_in, const Bindings& bindings) {
+    std::vector<bool> is_source(wanted.size());
+    for (const Source& source : sources_) is_source[source.number] = true;
+    for (std::size_t number = 0; number < wanted.size(); ++number) {
+        if ((wanted[number] || compiled_in[number]) && !is_source[number])
+            sources_.push_back({number, bindings[number].storage->number(), bindings[number].storage->version()});
+    }
+    for (Source& source : sources_) source.is_compiled_in = compiled_in[source.number];
+}
+
 void CompiledGraph::build(const Bindings& bindings) {
     Graph rest = graph_;
+    ConstantInputs compiled_in(constants_.size());
+    if (has_graph_compiler(rest))
+        compiled_in = partition(rest, has_varying_input() ? constants_ : compiled_in, bindings);
+    const bool may_fold_nothing = std::ranges::count(constants_, true) > 0 && !has_varying_input();
+    Graph unfolded = may_fold_nothing ? rest : Graph();
     std::vector<ConstantPart> parts;
     if (std::ranges::count(constants_, true) > 0) {
         layer_passes_.on_constants(rest, constants_);
         parts = split_off_constant_work(rest, constants_);
     }
-    const bool folds_nothing = !parts.empty() && !has_varying_input();
-    ConstantInputs is_new_source = folds_nothing ? constants_ : ConstantInputs(constants_.size());
+    const bool folds_nothing = may_fold_nothing && !parts.empty();
+    ConstantInputs is_read = folds_nothing ? constants_ : ConstantInputs(constants_.size());
     for (const ConstantPart& part : parts) {
         for (const std::size_t number : part.numbers) {
-            if (number < constants_.size() && constants_[number]) is_new_source[number] = true;
+            if (number < constants_.size() && constants_[number]) is_read[number] = true;
         }
     }
-    for (const Source& source : sources_) is_new_source[source.number] = false;
-    for (std::size_t number = 0; number < is_new_source.size(); ++number) {
-        if (is_new_source[number])
-            sources_.push_back({number, bindings[number].storage->number(), bindings[number].storage->version()});
-    }
+    watch(is_read, compiled_in, bindings);
     if (folds_nothing) {
-        rest = graph_;
+        rest = std::move(unfolded);
         parts.clear();
     }
     executable_ = std::make_shared<Executable>(std::move(rest), layer_passes_);
@@ -139,6 +152,7 @@ std::shared_ptr<Executable> CompiledGraph::prepare(Bindings& bindings) {
         source.storage = storage.number();
         source.version = storage.version();
         if (has_changed && constants_[source.number]) is_current_ = false;
+        if (has_changed && source.is_compiled_in) is_built_ = false;
         is_built_ &= !reconsider(source, has_changed, storage);
     }
     if (!is_built_) {

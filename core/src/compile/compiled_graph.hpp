@@ -33,7 +33,7 @@ public:
     std::string describe() const;
 
 private:
-    /// An input that the first stage reads, or once did.
+    /// An input that the first stage or a graph compiler reads, or once did.
     struct Source {
         std::size_t number;
         std::uint64_t storage;
@@ -41,6 +41,9 @@ private:
 
         /// For how many runs in a row it has changed though it counts as constant, or the other way round.
         int surprises = 0;
+
+        /// Whether a graph compiler has been given its values.
+        bool is_compiled_in = false;
     };
 
     struct Part {
@@ -49,6 +52,7 @@ private:
     };
 
     void build(const Bindings& bindings);
+    void watch(const ConstantInputs& wanted, const ConstantInputs& compiled_in, const Bindings& bindings);
     bool has_varying_input() const;
     bool reconsider(Source& source, bool has_changed, const Storage& storage);
     void refresh(Part& part, const Bindings& bindings);
@@ -56,9 +60,9 @@ private:
     const LayerPasses& layer_passes_;
     ConstantCache& cache_;
 
-    /// Decomposed, but not yet rewritten. It is dropped if there are no sources.
+    /// Not yet rewritten, but decomposed unless a graph compiler is to see it. It is dropped if there are no sources.
     Graph graph_;
-    std::size_t eager_kernel_count_;
+    std::size_t eager_kernel_count_ = 0;
     ConstantInputs constants_;
     std::vector<Source> sources_;
 

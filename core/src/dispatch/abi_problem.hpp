@@ -44,17 +44,22 @@ public:
     tenon_dtype first_dtype() const { return tensors_[0].dtype; }
     std::size_t opaque_size() const { return opaque_size_; }
 
+    /// An alignment of 0 marks an immediate. It borrows from the layout.
+    static tenon_tensor tensor_of(const Layout& layout, int alignment, int alias) {
+        return {.struct_size = sizeof(tenon_tensor),
+                .dtype = static_cast<tenon_dtype>(layout.dtype()),
+                .rank = static_cast<std::int32_t>(layout.rank()),
+                .shape = layout.shape().data(),
+                .strides = layout.strides().data(),
+                .alignment = alignment != 0 ? alignment : 8,
+                .alias = alias,
+                .is_immediate = alignment == 0};
+    }
+
 private:
     void add(const Layout* layout, int alignment, int alias) {
         if (layout == nullptr) return tensor_list_.push_back(nullptr);
-        tensors_.push_back({.struct_size = sizeof(tenon_tensor),
-                            .dtype = static_cast<tenon_dtype>(layout->dtype()),
-                            .rank = static_cast<std::int32_t>(layout->rank()),
-                            .shape = layout->shape().data(),
-                            .strides = layout->strides().data(),
-                            .alignment = alignment != 0 ? alignment : 8,
-                            .alias = alias,
-                            .is_immediate = alignment == 0});
+        tensors_.push_back(tensor_of(*layout, alignment, alias));
         tensor_list_.push_back(&tensors_.back());
     }
 

@@ -22,7 +22,8 @@ bool is_visible_to(const Kernel& kernel, const Layout& layout) {
 std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& request, const Layouts& outputs) {
     const tenon_kernel& table = kernel.table;
     if ((request.dispatch.flags & TENON_REQUIRE_DETERMINISM) != 0 && !kernel.info.deterministic) return nullptr;
-    if (minor_version_of(request.signature, outputs) > kernel.info.knows_minor) return nullptr;
+    const Device device = request.dispatch.backend->device();
+    if (!may_be_shown(kernel.info, device, request.op, request.signature, outputs)) return nullptr;
     AbiProblem problem(kernel, request, outputs);  // NOLINT(misc-const-correctness): the kernel writes its opaque size
     if ((table.dtypes >> problem.first_dtype() & 1) == 0) return nullptr;
 
@@ -31,7 +32,6 @@ std::unique_ptr<Prepared> Prepared::ask(const Kernel& kernel, const Request& req
     if (is_replaceable) delay.emplace();
     if (is_replaceable && is_exiting()) return nullptr;
 
-    const Device device = request.dispatch.backend->device();
     device.state().activate();
     void* handle = nullptr;
     std::size_t workspace_size = 0;

@@ -45,6 +45,9 @@ struct Graph {
     std::vector<GraphNode> nodes;
     std::vector<GraphBuffer> buffers;
 
+    /// What nodes refer to by number, and has to live as long as they may run.
+    std::vector<std::shared_ptr<const void>> kept = {};
+
     const GraphBuffer& buffer_of(const Array& array) const { return buffers[number_of(array)]; }
 
     bool is_temporary(const Array& array) const {

@@ -66,6 +66,11 @@ int minor_version_of(const Signature& signature, const Layouts& outputs) {
     return version;
 }
 
+bool may_be_shown(const KernelInfo& kernel, Device /*device*/, const Op& /*op*/, const Signature& signature,
+                  const Layouts& outputs) {
+    return minor_version_of(signature, outputs) <= kernel.knows_minor;
+}
+
 bool can_lower(const Op& op) {
     return &op == &base::map_op || &op == &base::reduce_op || &op == &base::matmul_op || &op == &base::gather_op ||
            is_named(op, "scatter") || is_named(op, "sort");

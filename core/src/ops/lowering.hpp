@@ -1,12 +1,17 @@
 // The dtypes and opcodes of ABI 1.1, for kernels that know only those of 1.0.
 #pragma once
 
+#include <tenon/core/backend.hpp>
 #include <tenon/core/op.hpp>
 
 namespace tenon::internal {
 
 /// The earliest minor version of the ABI that has every dtype and opcode of a problem, those inside a region included.
 int minor_version_of(const Signature& signature, const Layouts& outputs);
+
+/// Whether the problem holds only dtypes and opcodes that the kernel knows.
+bool may_be_shown(const KernelInfo& kernel, Device device, const Op& op, const Signature& signature,
+                  const Layouts& outputs);
 
 /// Whether it is one of the ops that take integers of any size and have no decomposition.
 bool can_lower(const Op& op);

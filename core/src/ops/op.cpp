@@ -39,4 +39,11 @@ const Op* find_op(std::string_view name) {
     return found != ops().by_name.end() ? &found->second : nullptr;
 }
 
+std::vector<const Op*> defined_ops() {
+    const std::lock_guard lock(ops().mutex);
+    std::vector<const Op*> all;
+    for (const auto& [name, op] : ops().by_name) all.push_back(&op);
+    return all;
+}
+
 }  // namespace tenon

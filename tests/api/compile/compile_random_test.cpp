@@ -111,7 +111,7 @@ Tensors outcome(unsigned seed, bool compiles, CompileStats& stats) {
     return all;
 }
 
-void expect_compiled_as_eager(unsigned count) {
+void expect_compiled_as_eager(unsigned count, bool fuses = true) {
     std::size_t recorded = 0;
     std::size_t left = 0;
     for (unsigned seed = 0; seed < count; ++seed) {
@@ -125,7 +125,9 @@ void expect_compiled_as_eager(unsigned count) {
         recorded += stats.recorded_kernels;
         left += stats.kernels;
     }
-    EXPECT_LT(left, recorded * 4 / 5);
+    if (fuses) {
+        EXPECT_LT(left, recorded * 4 / 5);
+    }
 }
 
 TEST_P(RandomPrograms, CompiledEqualsEager) {
@@ -141,6 +143,22 @@ TEST(RandomGraphs, StepsMayRunInAnyOrderThatTheirWaitsAllow) {
     expect_compiled_as_eager(100);
     set_log_level("warning");
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "the toy launches a graph", testing::internal::GetCapturedStderr());
+}
+
+TEST(RandomParts, AGraphCompilerMayClaimAnyOfTheOps) {
+    add_plugin_folder(program_folder() + "/../lib/toy_graph");
+    const TemporaryFolder cache;
+    const std::string usual_cache = cache_folder();
+    set_cache_folder(cache.path());
+    const BackendScope backend("toy_graph,cpu_reference");
+    expect_compiled_as_eager(30);
+    for (const char* left : {"matmul", "permute,concat", "reduce,reshape,broadcast_to", "map"}) {
+        SCOPED_TRACE(left);
+        setenv("TOY_GRAPH_LEAVES", left, 1);
+        expect_compiled_as_eager(10, false);
+    }
+    unsetenv("TOY_GRAPH_LEAVES");
+    set_cache_folder(usual_cache);
 }
 
 }  // namespace

@@ -20,3 +20,7 @@ add_subdirectory(frozen)
 tenon_add_plugin(misfit misfit.cpp)
 target_link_libraries(tenon_misfit PRIVATE frozen_tables ${CMAKE_DL_LIBS})
 set_target_properties(tenon_misfit PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/misfit)
+
+tenon_add_plugin(toy_graph toy_graph.cpp)
+target_link_libraries(tenon_toy_graph PRIVATE tenon_reference_kernels)
+set_target_properties(tenon_toy_graph PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/toy_graph)

@@ -1,6 +1,8 @@
 // Devices and their memory.
 #pragma once
 
+#include <tenon/plugin/dtype.hpp>
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -28,6 +30,9 @@ public:
     const std::string& kind() const;
     int index() const;
     bool is_cpu() const;
+
+    /// Whether its hardware lacks that dtype. Such tensors still work, through other dtypes or on the host.
+    bool lacks(DType dtype) const;
 
     bool operator==(const Device& other) const = default;
 

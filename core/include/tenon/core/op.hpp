@@ -101,6 +101,9 @@ const Op& define_op(const Op& op);
 /// The op of that name, or null.
 const Op* find_op(std::string_view name);
 
+/// Every op that has been defined, in the order of their names.
+std::vector<const Op*> defined_ops();
+
 /// Whether this thread is inside an op's decomposition or empty rule, which run below autograd.
 bool is_decomposing();
 

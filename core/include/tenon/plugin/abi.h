@@ -196,6 +196,10 @@ typedef struct tenon_device_kind {
 
     /* May be null. Looks up the function table of an optional ability, or returns null. */
     const void* (*extension)(void* context, const char* name);
+
+    /* Since 1.1. Bit `1 << dtype` for each of F64, I64, BF16 and F16 that the hardware lacks. No kernel is then shown
+     * it in a buffer or a program, and indices are I32 in place of I64. docs/kernels.md has the rules. */
+    uint32_t lacked_dtypes;
 } tenon_device_kind;
 
 /* The extension "addresses" has no table, and any pointer but null says that the kind has it: its buffers are addresses
@@ -228,6 +232,9 @@ typedef struct tenon_plugin {
     int32_t kernel_count;
     const tenon_device_kind* const* device_kinds;
     const tenon_kernel* const* kernels;
+    /* Since 1.1, and may be null. Looks up the table of an optional ability that belongs to no device kind, such as
+     * "graph" in graph.h, or returns null. */
+    const void* (*extension)(const char* name);
 } tenon_plugin;
 
 /* The one symbol that a plugin exports. It is called once. To refuse to load, report an error and return null. */

@@ -43,6 +43,8 @@ struct DeviceKind {
     std::vector<std::string> devices;
     std::unique_ptr<Device> (*open)(int index) = nullptr;
     const void* (*extension)(const char* name) = nullptr;
+    /// A `dtype_mask` of those among f64, i64, bf16 and f16 that the hardware lacks.
+    std::uint32_t lacked_dtypes = 0;
 };
 
 namespace detail {
@@ -60,6 +62,7 @@ inline tenon_device_kind device_table(DeviceKind& kind) {
     table.name = kind.name;
     table.device_count = static_cast<std::int32_t>(kind.devices.size());
     table.context = &kind;
+    table.lacked_dtypes = kind.lacked_dtypes;
     table.describe = [](void* self, std::int32_t index) {
         return static_cast<DeviceKind*>(self)->devices[index].c_str();
     };

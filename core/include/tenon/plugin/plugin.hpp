@@ -12,6 +12,8 @@
 
 namespace tenon::plugin {
 
+struct GraphCompiler;
+
 /// Collects a plugin's kernels and devices into the tables of the C ABI.
 class Plugin {
 public:
@@ -24,13 +26,11 @@ public:
         table.device_kind = kernel.device_kind;
         table.dtypes = kernel.dtypes;
         table.priority = kernel.priority;
-        table.flags = (kernel.deterministic ? TENON_KERNEL_DETERMINISTIC : 0) |  //
-                      (kernel.blocking ? TENON_KERNEL_BLOCKING : 0) |
-                      (kernel.knows_minor >= 1 ? TENON_KERNEL_KNOWS_1_1 : 0);
+        table.flags = flags_of(kernel);
         table.context = &kernels_.emplace_back(kernel);
         table.prepare = prepare;
         table.run = run;
-        table.destroy = [](void* plan) { delete static_cast<Prepared*>(plan); };
+        table.destroy = destroy;
         table.load = [](void* plan) { return guarded([&] { static_cast<Prepared*>(plan)->plan->load(); }); };
         kernel_list_.push_back(&table);
     }
@@ -39,6 +39,9 @@ public:
     void add(DeviceKind kind) {
         kind_list_.push_back(&kind_tables_.emplace_back(detail::device_table(kinds_.emplace_back(std::move(kind)))));
     }
+
+    /// Offers a compiler of whole graphs, of which a plugin can have one. It needs <tenon/plugin/graph.hpp>.
+    inline void add(const GraphCompiler& compiler);
 
     /// The body of `tenon_plugin_entry`. If `describe` throws, the plugin is rejected with that reason.
     static const tenon_plugin* enter(const tenon_host* host_table, const char* name, const char* version,
@@ -58,7 +61,10 @@ public:
                         .device_kind_count = static_cast<std::int32_t>(self->kind_list_.size()),
                         .kernel_count = static_cast<std::int32_t>(self->kernel_list_.size()),
                         .device_kinds = self->kind_list_.data(),
-                        .kernels = self->kernel_list_.data()};
+                        .kernels = self->kernel_list_.data(),
+                        .extension = [](const char* wanted) {
+                            return std::string_view(wanted) == "graph" ? self->graph_table_ : nullptr;
+                        }};
         return &self->table_;
     }
 
@@ -67,6 +73,13 @@ private:
         std::unique_ptr<Plan> plan;
         int input_count;
     };
+
+    template <class Declaration>
+    static std::uint32_t flags_of(const Declaration& declared) {
+        return (declared.deterministic ? TENON_KERNEL_DETERMINISTIC : 0) |  //
+               (declared.blocking ? TENON_KERNEL_BLOCKING : 0) |
+               (declared.knows_minor >= 1 ? TENON_KERNEL_KNOWS_1_1 : 0);
+    }
 
     static tenon_status prepare(void* kernel, const tenon_problem* problem, void** plan, std::size_t* workspace_size) {
         return guarded([&]() -> tenon_status {
@@ -84,6 +97,8 @@ private:
         return guarded([&] { prepared.plan->run(Launch(*launch, prepared.input_count)); });
     }
 
+    static void destroy(void* plan) { delete static_cast<Prepared*>(plan); }
+
     // Deques, because the tables point into them.
     std::deque<Kernel> kernels_;
     std::deque<tenon_kernel> kernel_tables_;
@@ -91,6 +106,7 @@ private:
     std::deque<tenon_device_kind> kind_tables_;
     std::vector<const tenon_kernel*> kernel_list_;
     std::vector<const tenon_device_kind*> kind_list_;
+    const void* graph_table_ = nullptr;
     tenon_plugin table_{};
 };
 
