@@ -24,6 +24,12 @@ void run_rule(const Rule& rule, const Call& call) {
     rule(call);
 }
 
+template <class Body>
+void take_detour(const Op& op, const Call& call, Observer::Detour way, const Body& body) {
+    Observer* observer = ObserverScope::current();
+    observer == nullptr ? body() : observer->detour(op, call, way, body);
+}
+
 void run_kernel(const Op& op, const Plan& plan, const Call& call, const Array& workspace) {
     Observer* observer = ObserverScope::current();
     if (observer == nullptr && !plan.device().is_cpu() && !internal::is_profiling())
@@ -75,12 +81,6 @@ void run_on_host(const Op& op, const Call& call) {
             base::copy(transfer(outputs[at], output.device()), output);
         }
     }
-}
-
-template <class Body>
-void take_detour(const Op& op, const Call& call, Observer::Detour way, const Body& body) {
-    Observer* observer = ObserverScope::current();
-    observer == nullptr ? body() : observer->detour(op, call, way, body);
 }
 
 }  // namespace

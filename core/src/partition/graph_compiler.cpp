@@ -2,6 +2,7 @@
 
 #include <tenon/core/base_ops.hpp>
 #include <tenon/core/error.hpp>
+#include <tenon/core/observer.hpp>
 #include <tenon/plugin/problem.hpp>
 
 #include "abi_graph.hpp"
@@ -134,6 +135,15 @@ const void* data_of(const Array& home, const Graph& graph, const Bindings& bindi
     return copy.data();
 }
 
+/// Claiming and compiling are to an observer what `prepare` is in a kernel.
+tenon_status observed(const Plugin& plugin, const std::function<tenon_status()>& ask) {
+    Observer* observer = ObserverScope::current();
+    if (observer == nullptr) return ask();
+    tenon_status status = TENON_OK;
+    observer->prepare(plugin.kernels.back().info, [&] { status = ask(); });
+    return status;
+}
+
 }  // namespace
 
 tenon_kernel kernel_for_parts(const tenon_graph_extension& extension, const Plugin& plugin) {
@@ -180,7 +190,8 @@ std::vector<bool> GraphCompiler::claim(const PortableGraph& graph) const {
     const tenon_graph_extension& table = *plugin_->graph_compiler;
     const AbiGraph shown(graph, plugin_->kernels.back(), dispatch_);
     dispatch_.backend->device().state().activate();
-    check_status(table.claim(table.context, shown.raw(), claimed.data()), plugin_->name);
+    check_status(observed(*plugin_, [&] { return table.claim(table.context, shown.raw(), claimed.data()); }),
+                 plugin_->name);
     forget_reported_error();
     return {claimed.begin(), claimed.end()};
 }
@@ -200,7 +211,8 @@ GraphNode GraphCompiler::compile(PortableGraph part, Graph& graph, const Binding
     device.state().activate();
     void* plan = nullptr;
     std::size_t workspace_size = 0;
-    const tenon_status status = table.compile(table.context, shown.raw(), &plan, &workspace_size);
+    const tenon_status status =
+        observed(*plugin_, [&] { return table.compile(table.context, shown.raw(), &plan, &workspace_size); });
     if (status != TENON_UNSUPPORTED) check_status(status, plugin_->name);
     forget_reported_error();
     if (status == TENON_UNSUPPORTED) return {};
