@@ -11,6 +11,7 @@
 
 #include <filesystem>
 
+#include "check/evaluate.hpp"
 #include "check/onnx_cases.hpp"
 #include "printable.hpp"
 #include "timing.hpp"
@@ -39,19 +40,12 @@ Tensors values_of(const StateDict& tensors) {
     return values;
 }
 
-/// Such a plugin sees nothing of eager code.
-bool has_graph_compiler() {
-    return std::ranges::any_of(current_plugins(), [](const PluginInfo& plugin) {
-        return std::ranges::count(plugin.kernels, "graph", &KernelInfo::op) > 0;
-    });
-}
-
 }  // namespace
 
 void run_model(const std::string& model, const std::string& inputs, const std::string& outputs) {
     const NoGrad no_grad;
     const auto [loaded, given] = check::load_with_inputs(model, inputs);
-    if (!has_graph_compiler()) return save(loaded.run(given), outputs);
+    if (!check::has_graph_compiler()) return save(loaded.run(given), outputs);
     save(compile([&loaded = loaded, &given = given](const Tensors&) { return loaded.run(given); })(values_of(given)),
          outputs);
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <tenon/autograd.hpp>
+#include <tenon/compile.hpp>
 #include <tenon/core/settings.hpp>
 #include "testing/host_array.hpp"
 #include "testing/memory_guard.hpp"
@@ -57,8 +58,23 @@ void complete_output_grads(Case& call, const Tensors& outputs, Sampler* sampler)
     }
 }
 
+Tensor first_tensor(const Arguments& arguments) {
+    for (const auto& [name, value] : arguments.call().args) {
+        if (value.kind == Argument::Kind::tensor) return arguments.at(name);
+        const auto item = std::ranges::find(value.items, Argument::Kind::tensor, &Argument::kind);
+        if (item != value.items.end()) return arguments.at(text_of(name, "/", item - value.items.begin()));
+    }
+    return {};
+}
+
+/// Under compile(), the case's first tensor is the function's argument. The others are captured, as weights are.
+Tensors compute(const std::function<Tensors()>& work, const Arguments& arguments, Way way) {
+    if (way == Way::eager) return work();
+    return compile([&](const Tensor&) { return work(); })(first_tensor(arguments));
+}
+
 /// The gradients that `call` asks for; zeros where no output depends on the tensor.
-std::vector<Array> differentiate(const Case& call, const Arguments& arguments, const Tensors& outputs) {
+std::vector<Array> differentiate(const Case& call, const Arguments& arguments, const Tensors& outputs, Way way) {
     Tensors roots;
     GradOptions options{.allow_unused = true};
     for (std::size_t at = 0; at < outputs.size(); ++at) {
@@ -68,7 +84,8 @@ std::vector<Array> differentiate(const Case& call, const Arguments& arguments, c
     }
     Tensors leaves;
     for (const std::string& path : call.differentiated) leaves.push_back(arguments.at(path));
-    const Tensors found = roots.empty() ? Tensors(leaves.size()) : grad(roots, leaves, options);
+    const Tensors found =
+        roots.empty() ? Tensors(leaves.size()) : compute([&] { return grad(roots, leaves, options); }, arguments, way);
     std::vector<Array> gradients;
     for (std::size_t at = 0; at < leaves.size(); ++at) {
         gradients.push_back(found[at].defined() ? found[at].array() : filled(leaves[at], 0));
@@ -76,7 +93,7 @@ std::vector<Array> differentiate(const Case& call, const Arguments& arguments, c
     return gradients;
 }
 
-void run(Case& call, Sampler* sampler, const std::function<Estimate(const Array&)>& read, Outcome& outcome) {
+void run(Case& call, Sampler* sampler, Way way, const std::function<Estimate(const Array&)>& read, Outcome& outcome) {
     const Row row = find_row(call.op);
     const SwitchScope<tf32_allowed, set_tf32_allowed> tf32(call.tf32);
     // Tuning would set a wrong kernel aside, and make a sample's kernels depend on the clock.
@@ -84,7 +101,7 @@ void run(Case& call, Sampler* sampler, const std::function<Estimate(const Array&
     const GradMode recording(true);
     Arguments arguments(call);
     try {
-        Tensors outputs = row.call(arguments).tensors;
+        Tensors outputs = compute([&] { return row.call(arguments).tensors; }, arguments, way);
         std::erase_if(outputs, [](const Tensor& output) { return output.array().layout().writer() != nullptr; });
         arguments.reject_unread();
         const auto keep = [&](std::string label, const Array& array) {
@@ -96,7 +113,7 @@ void run(Case& call, Sampler* sampler, const std::function<Estimate(const Array&
         }
         if (call.differentiated.empty()) return;
         complete_output_grads(call, outputs, sampler);
-        const std::vector<Array> gradients = differentiate(call, arguments, outputs);
+        const std::vector<Array> gradients = differentiate(call, arguments, outputs, way);
         for (std::size_t at = 0; at < gradients.size(); ++at) keep("grads/" + call.differentiated[at], gradients[at]);
     } catch (const KernelFault& error) {
         outcome.fault = error.what();
@@ -134,14 +151,27 @@ std::int64_t count_outputs(const std::vector<differential::Expectation>& results
 
 }  // namespace
 
-Outcome run_on_backend(Case& call, Sampler* sampler) {
+bool has_graph_compiler() {
+    return ways_to_backend().back() == Way::compiled;
+}
+
+std::vector<Way> ways_to_backend() {
+    std::set<Way> ways;
+    for (const PluginInfo& plugin : current_plugins()) {
+        if (plugin.name == "cpu_reference") continue;
+        for (const KernelInfo& kernel : plugin.kernels) ways.insert(kernel.op == graph_op ? Way::compiled : Way::eager);
+    }
+    return ways.empty() ? std::vector{Way::eager} : std::vector(ways.begin(), ways.end());
+}
+
+Outcome run_on_backend(Case& call, Sampler* sampler, Way way) {
     Outcome outcome;
     const Activity activity(Stage::between_kernels);
     KernelRecorder recorder(outcome, call.guarded);
     const ObserverScope observed(&recorder);
     run(
-        call, sampler, [](const Array& array) { return Estimate{array.dtype(), differential::packed_copy(array), {}}; },
-        outcome);
+        call, sampler, way,
+        [](const Array& array) { return Estimate{array.dtype(), differential::packed_copy(array), {}}; }, outcome);
     return outcome;
 }
 
@@ -149,7 +179,7 @@ Outcome run_on_oracle(Case& call, Sampler* sampler) {
     Outcome outcome;
     const Activity activity(Stage::unwatched);
     differential::Oracle oracle;
-    run(call, sampler, [&](const Array& array) { return oracle.estimate(array); }, outcome);
+    run(call, sampler, Way::eager, [&](const Array& array) { return oracle.estimate(array); }, outcome);
     return outcome;
 }
 

@@ -34,9 +34,18 @@ struct Outcome {
     bool left_the_reference = false;
 };
 
+/// The kernel of the op "graph" stands for a plugin's compiler of whole graphs, which sees nothing of eager code.
+inline constexpr std::string_view graph_op = "graph";
+bool has_graph_compiler();
+
+enum class Way { eager, compiled };
+
+/// How ops reach the current backend's plugins: eagerly, under compile(), or both in that order.
+std::vector<Way> ways_to_backend();
+
 /// Runs `call` on the current backend, in guarded memory. If it differentiates but has no output gradients, they are
 /// drawn from `sampler` and added to it, or are ones if that is null. Throws BadCase.
-Outcome run_on_backend(Case& call, Sampler* sampler = nullptr);
+Outcome run_on_backend(Case& call, Sampler* sampler = nullptr, Way way = Way::eager);
 
 /// The same on the oracle.
 Outcome run_on_oracle(Case& call, Sampler* sampler = nullptr);

@@ -1,6 +1,7 @@
 #include "onnx_cases.hpp"
 
 #include <tenon/autograd.hpp>
+#include <tenon/compile.hpp>
 #include <tenon/core/backend.hpp>
 #include <tenon/io/safetensors.hpp>
 #include <tenon/onnx.hpp>
@@ -66,11 +67,12 @@ bool is_onnx_case(const std::string& folder) {
     return fs::exists(fs::path(folder) / "model.onnx", failure) && !data_sets(folder).empty();
 }
 
-std::optional<std::string> run_onnx_case(const std::string& folder) {
+std::optional<std::string> run_onnx_case(const std::string& folder, bool compiles) {
     const NoGrad no_grad;
     const OnnxModel model = load_onnx(fs::path(folder) / "model.onnx");
     for (const fs::path& set : data_sets(folder)) {
-        const Tensors expected = numbered_tensors(set, "output_"), actual = model(numbered_tensors(set, "input_"));
+        const Tensors expected = numbered_tensors(set, "output_"), inputs = numbered_tensors(set, "input_");
+        const Tensors actual = compiles ? compile(std::cref(model))(inputs) : model(inputs);
         if (actual.size() != expected.size())
             return text_of("it has ", actual.size(), " outputs, not ", expected.size());
         for (std::size_t at = 0; at < actual.size(); ++at) {

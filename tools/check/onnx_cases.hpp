@@ -23,7 +23,7 @@ ModelWithInputs load_with_inputs(const std::string& path, const std::string& inp
 bool is_onnx_case(const std::string& folder);
 
 /// Says how the outputs differ from the expected ones, if they do. Throws if the model cannot be run.
-std::optional<std::string> run_onnx_case(const std::string& folder);
+std::optional<std::string> run_onnx_case(const std::string& folder, bool compiles);
 
 /// A model's inputs in order, from a file of weights. Without one they are made up: normal floats, and otherwise ones.
 /// An axis that varies then has 1 element if it comes first, and else 16.

@@ -25,7 +25,7 @@ void conclude(Trial& trial, const Case& expected, const Outcome& actual) {
     const std::optional<std::string> failure = find_failure(expected, actual);
     trial.verdict = failure ? Verdict::failed : Verdict::passed;
     trial.reason = failure.value_or("");
-    trial.share_of_tolerance = share_of_tolerance(expected, actual);
+    trial.share_of_tolerance = std::max(trial.share_of_tolerance, share_of_tolerance(expected, actual));
 }
 
 /// `call` with the values of `outcome` as the expected ones, if it has results of the right kind.
@@ -42,7 +42,27 @@ std::optional<Case> expecting(Case call, const Outcome& outcome) {
     return call;
 }
 
+/// Leaves the verdict as it is if nothing of the backend is used.
+void try_way(Trial& trial, Sampler& sampler, Way way, const std::string& against) {
+    const Outcome actual = run_on_backend(trial.call, &sampler, way);
+    trial.kernels.insert(actual.kernels.begin(), actual.kernels.end());
+    const bool is_as_planned = !actual.fault && actual.error.has_value() == trial.call.raises;
+    if (is_as_planned && !tests_the_backend(actual)) return;
+    if (trial.verdict == Verdict::skipped) add_expectations(trial.call, sampler);
+    if (against.empty()) {
+        conclude(trial, trial.call, actual);
+    } else {
+        compare_backends(trial, actual, run_on_other(against, trial.call), against);
+    }
+    if (trial.verdict == Verdict::failed && way == Way::compiled) trial.reason = "under compile(), " + trial.reason;
+}
+
 }  // namespace
+
+Outcome run_on_other(const std::string& backend, Case& call) {
+    const BackendScope other(backend);
+    return run_on_backend(call, nullptr, ways_to_backend().back());
+}
 
 void compare_backends(Trial& trial, const Outcome& ours, const Outcome& theirs, const std::string& against) {
     const std::optional<Case> expected = expecting(trial.call, theirs);
@@ -61,21 +81,10 @@ void compare_backends(Trial& trial, const Outcome& ours, const Outcome& theirs, 
 }
 
 Trial run_trial(Case call, Sampler sampler, const std::string& against) {
-    Trial trial{.call = std::move(call)};
+    Trial trial{.verdict = Verdict::skipped, .call = std::move(call)};
     try {
-        const Outcome actual = run_on_backend(trial.call, &sampler);
-        trial.kernels = actual.kernels;
-        const bool is_as_planned = !actual.fault && actual.error.has_value() == trial.call.raises;
-        if (is_as_planned && !tests_the_backend(actual)) {
-            trial.verdict = Verdict::skipped;
-            return trial;
-        }
-        add_expectations(trial.call, sampler);
-        if (against.empty()) {
-            conclude(trial, trial.call, actual);
-        } else {
-            const BackendScope other(against);
-            compare_backends(trial, actual, run_on_backend(trial.call, &sampler), against);
+        for (const Way way : ways_to_backend()) {
+            if (trial.verdict != Verdict::failed) try_way(trial, sampler, way, against);
         }
     } catch (const Barred& barred) {
         trial.verdict = Verdict::skipped;

@@ -22,6 +22,9 @@ Trial run_trial(Case call, Sampler sampler, const std::string& against);
 /// Gives the oracle's results to a call that is known to fail, without running it on the backend again.
 Trial with_expectations(Trial failure, Sampler sampler);
 
+/// Runs `call` on the backend that is compared with.
+Outcome run_on_other(const std::string& backend, Case& call);
+
 /// Holds `ours` to `theirs`, which the backend `against` gave. Each may be off by the bounds that `trial` has from the
 /// oracle, and the reason of a failure says which of them is.
 void compare_backends(Trial& trial, const Outcome& ours, const Outcome& theirs, const std::string& against);

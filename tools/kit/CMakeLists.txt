@@ -1,11 +1,11 @@
 include(EmbedFiles)
 
-# The device that `tenon new-plugin` writes starts out with the reference's kernels.
+# The device and the graph compiler that `tenon new-plugin` writes start out with the reference's kernels.
 set(reference_kernels kernels.hpp lines.hpp indexing.cpp map.cpp matmul.cpp reduce.cpp)
 list(TRANSFORM reference_kernels PREPEND ${PROJECT_SOURCE_DIR}/plugins/cpu_reference/)
 tenon_embed_files(${CMAKE_CURRENT_BINARY_DIR}/reference_files.inc ${reference_kernels})
 set(embedded reference_files.inc)
-foreach(folder project kernel device)
+foreach(folder project kernel device graph)
   file(GLOB files CONFIGURE_DEPENDS templates/${folder}/*)
   tenon_embed_files(${CMAKE_CURRENT_BINARY_DIR}/${folder}_files.inc ${files})
   list(APPEND embedded ${folder}_files.inc)

@@ -1,6 +1,7 @@
 #include "bench_ops.hpp"
 
 #include <tenon/autograd.hpp>
+#include <tenon/compile.hpp>
 #include <tenon/io/safetensors.hpp>
 #include "io/atomic_file.hpp"
 #include "testing/memory_guard.hpp"
@@ -115,7 +116,8 @@ struct KernelNames : Observer {
 Speed time_call(const Row& row, const Case& call, double seconds) {
     Speed speed;
     KernelNames kernels;
-    const auto measure = [&](const std::function<void()>& step) {
+    const auto measure = [&](std::function<Tensors()> step) {
+        if (check::has_graph_compiler()) step = compile(step);
         const double ms = best_time(step, seconds);
         const ObserverScope observed(&kernels);
         step();
@@ -127,7 +129,7 @@ Speed time_call(const Row& row, const Case& call, double seconds) {
         Case plain = call;
         plain.differentiated.clear();
         check::Arguments values(plain);
-        speed.forward_ms = measure([&] { row.call(values); });
+        speed.forward_ms = measure([&] { return row.call(values).tensors; });
     }
     const auto differentiable_outputs = [&] {
         Tensors outputs = row.call(arguments).tensors;
@@ -139,7 +141,7 @@ Speed time_call(const Row& row, const Case& call, double seconds) {
     GradOptions options{.allow_unused = true};
     for (const Tensor& output : differentiable_outputs()) options.grad_outputs.push_back(ones_like(output));
     if (!options.grad_outputs.empty())
-        speed.both_ways_ms = measure([&] { grad(differentiable_outputs(), leaves, options); });
+        speed.both_ways_ms = measure([&] { return grad(differentiable_outputs(), leaves, options); });
     speed.kernels = kernels.names;
     return speed;
 }

@@ -67,8 +67,7 @@ void add_coverage(CLI::App& app) {
     command->add_option("model", arguments->model, "A workload of `tenon bench`, or an ONNX model")->required();
     command->add_option("--inputs", arguments->inputs,
                         "The tensors for an ONNX model, by name; by default they are made up");
-    command->add_flag("--compile", arguments->compiles,
-                      "Run it under compile(), which fuses ops and offers whole graphs");
+    command->add_flag("--compile", arguments->compiles, "Run it under compile(), as a graph compiler always has it");
     const std::map<std::string, Sizes> sizes{{"small", Sizes::small}, {"cpu", Sizes::cpu}, {"gpu", Sizes::gpu}};
     command
         ->add_option_function<std::string>(

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "check/evaluate.hpp"
 #include "check/jobs/job.hpp"
 #include "check/onnx_cases.hpp"
 #include "check/report/page.hpp"
@@ -148,7 +149,8 @@ std::string page_of(const Coverage& coverage) {
 
 }  // namespace
 
-void report_coverage(const CoverageArguments& arguments) {
+void report_coverage(CoverageArguments arguments) {
+    arguments.compiles |= check::has_graph_compiler();
     const Coverage coverage = measure(arguments);
     print(coverage);
     if (!arguments.html.empty()) internal::write_atomically(arguments.html, page_of(coverage));

@@ -17,6 +17,6 @@ struct CoverageArguments {
 };
 
 /// `tenon coverage`: prints each op of a step with what runs it, ordered by its time.
-void report_coverage(const CoverageArguments& arguments);
+void report_coverage(CoverageArguments arguments);
 
 }  // namespace tenon::tools

@@ -29,6 +29,9 @@ constexpr File kernel_files[] = {
 constexpr File device_files[] = {
 #include "device_files.inc"
 };
+constexpr File graph_files[] = {
+#include "graph_files.inc"
+};
 constexpr File reference_files[] = {
 #include "reference_files.inc"
 };
@@ -40,7 +43,8 @@ struct Template {
     std::span<const File> kernels = {};
 };
 
-constexpr Template templates[] = {{"kernel", kernel_files}, {"device", device_files, reference_files}};
+constexpr Template templates[] = {
+    {"kernel", kernel_files}, {"device", device_files, reference_files}, {"graph", graph_files, reference_files}};
 
 /// The name becomes part of a file's name, a CMake target, a C++ string and a shell command.
 void require_usable(const std::string& name) {

@@ -68,6 +68,21 @@ std::optional<std::string> Verifier::judge(const Op& op, const Call& call, const
     return first;
 }
 
+std::vector<Array> Verifier::copy_operands(const Call& call) {
+    std::vector<ArrayRef> operands(call.inputs.begin(), call.inputs.end());
+    operands.insert(operands.end(), call.outputs.begin(), call.outputs.end());
+    for (ArrayRef& operand : operands) {
+        if (operand && operand->layout().writer() != nullptr) operand = {};  // it means nothing to the reference
+    }
+    return download(operands);
+}
+
+Case Verifier::case_of(const Op& op, const Call& call, const std::vector<Array>& before) {
+    return {.op = text_of(internal_prefix, op.name),
+            .args = internal_arguments(before, call.inputs.size(), call.attributes),
+            .tf32 = tf32_allowed()};
+}
+
 Array Verifier::allocate(const LayoutPtr& layout, Device device) {
     const std::lock_guard lock(mutex_);
     return MemoryGuard::allocate(layout, device);
@@ -76,12 +91,7 @@ Array Verifier::allocate(const LayoutPtr& layout, Device device) {
 void Verifier::run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) {
     const std::lock_guard lock(mutex_);
     if (op.is_collective || !checks(kernel) || !reference_can_run(op)) return launch();
-    std::vector<ArrayRef> operands(call.inputs.begin(), call.inputs.end());
-    operands.insert(operands.end(), call.outputs.begin(), call.outputs.end());
-    for (ArrayRef& operand : operands) {
-        if (operand && operand->layout().writer() != nullptr) operand = {};  // it means nothing to the reference
-    }
-    const std::vector<Array> before = download(operands);
+    const std::vector<Array> before = copy_operands(call);
 
     std::optional<std::string> fault;
     try {
@@ -89,9 +99,7 @@ void Verifier::run(const Op& op, const Call& call, const KernelInfo& kernel, con
     } catch (const KernelFault& error) {
         fault = error.what();
     }
-    Case record{.op = text_of(internal_prefix, op.name),
-                .args = internal_arguments(before, call.inputs.size(), call.attributes),
-                .tf32 = tf32_allowed()};
+    Case record = case_of(op, call, before);
     const std::optional<std::string> mismatch = judge(op, call, kernel, before, record);
     if (!fault && !mismatch) return;
     record.note = fault ? *fault : text_of("kernel ", describe(kernel), " is wrong: ", *mismatch);

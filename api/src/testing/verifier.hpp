@@ -15,6 +15,10 @@ public:
     void run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) override;
 
 protected:
+    /// The inputs and then the outputs, on the CPU; and the case that applies `op` to such copies.
+    static std::vector<Array> copy_operands(const Call& call);
+    static Case case_of(const Op& op, const Call& call, const std::vector<Array>& before);
+
     /// By default the reference's own kernels are left alone.
     virtual bool checks(const KernelInfo& kernel) const { return kernel.plugin != "cpu_reference"; }
 

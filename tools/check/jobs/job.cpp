@@ -39,16 +39,20 @@ std::optional<std::string> replay_case(const std::string& path, const CheckArgum
     Case call = differential::read_case(path);
     call.tf32 |= arguments.tf32;
     call.guarded = !arguments.no_guards;
-    const Outcome outcome = run_on_backend(call);
-    const std::optional<std::string> failure = find_failure(call, outcome);
-    result.kernels = result.suspects = outcome.kernels;
-    result.accuracy = {{call.op, main_dtype(call), share_of_tolerance(call, outcome), failure.has_value()}};
-    return failure ? std::optional(call.op + ": " + *failure) : std::nullopt;
+    for (const Way way : ways_to_backend()) {
+        const Outcome outcome = run_on_backend(call, nullptr, way);
+        const std::optional<std::string> failure = find_failure(call, outcome);
+        result.suspects = outcome.kernels;
+        result.kernels.insert(outcome.kernels.begin(), outcome.kernels.end());
+        result.accuracy.push_back({call.op, main_dtype(call), share_of_tolerance(call, outcome), failure.has_value()});
+        if (failure) return call.op + ": " + *failure;
+    }
+    return std::nullopt;
 }
 
 std::optional<std::string> replay_onnx_case(const std::string& folder) {
     const Announcing announcing;
-    return run_onnx_case(folder);
+    return run_onnx_case(folder, has_graph_compiler());
 }
 
 /// A stored case or a model.

@@ -45,10 +45,40 @@ Case closely(const Outcome& theirs) {
 }  // namespace
 
 void KernelChecker::run(const Op& op, const Call& call, const KernelInfo& kernel, const std::function<void()>& launch) {
+    compile_alone(op, call);
     const Activity activity(Stage::running, kernel);
     latest_kernel_ = differential::describe(kernel);
     result_.kernels.insert(latest_kernel_);
     Verifier::run(op, call, kernel, launch);
+}
+
+void KernelChecker::detour(const Op& op, const Call& call, Detour /*way*/, const std::function<void()>& take) {
+    compile_alone(op, call);
+    take();
+}
+
+void KernelChecker::compile_alone(const Op& op, const Call& call) {
+    if (!compiles_each_op || is_decomposing() || find_op(op.name) != &op) return;
+    const ObserverScope unobserved(nullptr);
+    const std::vector<Array> before = copy_operands(call);
+    Case record = case_of(op, call, before);
+    const Outcome outcome = run_on_backend(record, nullptr, Way::compiled);
+    const auto is_part = [](const std::string& kernel) { return kernel.starts_with(text_of(graph_op, " ")); };
+    const auto part = std::ranges::find_if(outcome.kernels, is_part);
+    std::optional<std::string> wrong = outcome.fault ? outcome.fault : outcome.error;
+    if (part == outcome.kernels.end() && !wrong) return;
+    latest_kernel_ = part != outcome.kernels.end() ? *part : "the graph compiler";
+    if (part != outcome.kernels.end()) result_.kernels.insert(*part);
+    if (!wrong) {
+        std::vector<ArrayRef> outputs;
+        auto next = outcome.results.begin();
+        for (std::size_t at = call.inputs.size(); at < before.size(); ++at)
+            outputs.push_back(before[at].defined() ? ArrayRef(next++->estimate.values) : ArrayRef());
+        wrong = judge(op, {call.inputs, call.attributes, outputs}, {}, before, record);
+    }
+    if (!wrong) return;
+    record.note = text_of(latest_kernel_, " is wrong in ", op.name, " alone: ", *wrong);
+    throw KernelFault(report(record));
 }
 
 std::optional<std::string> KernelChecker::judge(const Op& op, const Call& call, const KernelInfo& kernel,
@@ -60,10 +90,8 @@ std::optional<std::string> KernelChecker::judge(const Op& op, const Call& call, 
         count(op, record, share_of_tolerance(record, ours));
         return mismatch;
     }
-    const Outcome theirs = [&] {
-        const BackendScope other(against_);
-        return run_on_backend(record);
-    }();
+    if (find_op(op.name) != &op) return std::nullopt;  // a compiled part, which no other backend can be given
+    const Outcome theirs = run_on_other(against_, record);
     if (Case close = closely(theirs); !theirs.fault && !theirs.error && !find_failure(close, ours)) {
         close.args = record.args;
         count(op, close, share_of_tolerance(close, ours));

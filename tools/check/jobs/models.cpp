@@ -30,10 +30,13 @@ struct Values {
 
 /// One way to run a model, from its seed on. It keeps `place` up to date for the report of a failure. With nudged
 /// inputs, an ONNX model shows how far roundings can move its results; the workloads are known to be tame.
-using Pass = std::function<Values(std::string& place, tools::Inputs inputs)>;
+struct Pass {
+    Way way;
+    std::function<Values(std::string& place, tools::Inputs inputs)> run;
+};
 
 Pass workload_pass(const std::string& name, bool compiles) {
-    return [=](std::string& place, tools::Inputs) {
+    const auto run = [=](std::string& place, tools::Inputs) {
         const std::string mode = compiles ? "compiled" : "eager";
         place = "while the model is made";
         const tools::Workload workload =
@@ -46,6 +49,7 @@ Pass workload_pass(const std::string& name, bool compiles) {
         if (!workload.trains) values.add("the logits", workload.probe(tools::Precision::f32, tools::Inputs::given)[0]);
         return values;
     };
+    return {compiles ? Way::compiled : Way::eager, run};
 }
 
 void differentiate(const OnnxModel& model, Tensors inputs) {
@@ -71,7 +75,7 @@ void nudge(const Tensors& tensors) {
 enum class OnnxMode { eager, gradients, compiled };
 
 Pass onnx_pass(const std::string& path, const std::string& inputs_path, OnnxMode mode) {
-    return [=](std::string& place, tools::Inputs kind) {
+    const auto run = [=](std::string& place, tools::Inputs kind) {
         OnnxModel model = load_onnx(path);
         model.eval();
         const Tensors inputs = example_inputs(model, inputs_path);
@@ -89,6 +93,7 @@ Pass onnx_pass(const std::string& path, const std::string& inputs_path, OnnxMode
             values.add("the output " + model.outputs()[at].name, outputs[at]);
         return values;
     };
+    return {mode == OnnxMode::compiled ? Way::compiled : Way::eager, run};
 }
 
 std::vector<Pass> passes_of(const Job& job, const CheckArguments& arguments) {
@@ -131,11 +136,12 @@ void compare_ends(const Values& ours, const std::function<Values(tools::Inputs)>
 }
 
 void run_pass(const Pass& pass, const CheckArguments& arguments, KernelChecker& checker, std::string& place) {
+    checker.compiles_each_op = pass.way == Way::eager && has_graph_compiler();
     const Values ours = [&] {
         const Activity activity(Stage::between_kernels);
         const ObserverScope observed(&checker);
         manual_seed(arguments.seed);
-        return pass(place, tools::Inputs::given);
+        return pass.run(place, tools::Inputs::given);
     }();
     if (checker.failure) fail(checker.failure->reason);
     if (ours.named.empty()) return;
@@ -147,7 +153,7 @@ void run_pass(const Pass& pass, const CheckArguments& arguments, KernelChecker& 
         const std::string ours_place = std::exchange(place, "on " + other);
         std::string unused;
         manual_seed(arguments.seed);
-        Values values = pass(unused, inputs);
+        Values values = pass.run(unused, inputs);
         place = ours_place;
         return values;
     };
@@ -168,7 +174,9 @@ void check_model(Attempts& attempts, bool is_repeated, Result& result) {
         throw;
     } catch (const Error& error) {
         const std::string reason = text_of(place, place.empty() ? "" : ": ", error.what());
-        if (!checker.failure) fail(reason);
+        // No case file can hold a part that a graph compiler has made.
+        if (!checker.failure || checker.failure->call.op == text_of(differential::internal_prefix, graph_op))
+            fail(reason);
         if (!is_repeated) attempts.end({Verdict::failed, reason});
         const std::string name = std::filesystem::path(attempts.job().subject).stem();
         attempts.record_failure(std::move(*checker.failure), Sampler(SampleKey()), name, result);

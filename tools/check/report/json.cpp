@@ -1,4 +1,4 @@
-// `--json`. docs/backends/differential-testing.md describes the fields.
+// `--json`. docs/kit/differential-testing.md describes the fields.
 #include <nlohmann/json.hpp>
 
 #include "findings.hpp"
