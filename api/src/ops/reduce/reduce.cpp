@@ -117,9 +117,13 @@ Tensor wide_variance(const char* name, const Tensor& input, const Axes& dims, co
     const Reducing reducing(name, input, dims, options.keepdim);
     const double divisor = std::max(static_cast<double>(reducing.count()) - options.correction, 0.0);
     // A graph wants the parts, which it fuses with their neighbours.
-    if (internal::Recorder::active() != nullptr || input.numel() == 0 || reducing.axes().empty())
-        return sum(pow(internal::deviations(widened(input), reducing.axes()), 2), dims, options.keepdim) / divisor;
-    return record(reducing.squeezed(internal::variance_in_one_op(input, reducing.axes(), divisor)),
+    const auto in_parts = [&](const Tensor& x) {
+        return sum(pow(internal::deviations(widened(x), reducing.axes()), 2), dims, options.keepdim) / divisor;
+    };
+    if (input.numel() == 0 || reducing.axes().empty()) return in_parts(input);
+    return record(internal::Recorder::active() != nullptr
+                      ? in_parts(input.detach())
+                      : reducing.squeezed(internal::variance_in_one_op(input, reducing.axes(), divisor)),
                   {.name = name, .inputs = {input}, .saved = {input}},
                   [reducing, divisor](const Saved& saved, const Tensor& grad) {
                       const Tensor deviations = internal::deviations(widened(saved[0]), reducing.axes());
