@@ -17,7 +17,7 @@ target_link_libraries(check_tests PRIVATE tenon_check tenon_test_support nlohman
 target_compile_definitions(check_tests PRIVATE TENON_FIXTURES="${PROJECT_SOURCE_DIR}/test_data_json"
                                                TENON_CHECK_SAMPLES=${samples})
 tenon_precompile(check_tests <filesystem> <fstream> <gtest/gtest.h>)
-add_dependencies(check_tests tenon_command)
+add_dependencies(check_tests tenon_command tenon_toy_device tenon_toy_graph)
 add_test(NAME check_tests COMMAND check_tests)
 
 foreach(fault ignores_strides drops_nan skips_last_element writes_past_end overruns_workspace changes_input

@@ -90,6 +90,15 @@ TEST(CheckCommand, NamesTheFirstWrongGradientOfAnOnnxModel) {
     EXPECT_HOLDS(Report({.files = {model}}).text, "backward of matmul: kernel matmul spoils_gradient/default is wrong");
 }
 
+TEST(CheckCommand, ReachesAGraphCompilerThroughCompile) {
+    add_plugin_folder(program_folder() + "/../lib/toy_graph");
+    const BackendScope backend("toy_graph");
+    // Some of these variances are of infinities, whose gradient compile() must not change.
+    const Report report({.ops = {"var", "mm"}});
+    EXPECT_EQ(report.status, 0) << report.text;
+    EXPECT_HOLDS(report.text, "\n  graph toy_graph/default: ");
+}
+
 TEST_P(Check, TrainsAModel) {
     EXPECT_EQ(Report({.models = {{"gnn"}}}).last_line(), "1 passed, 0 failed");
 }

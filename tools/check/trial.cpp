@@ -44,6 +44,8 @@ std::optional<Case> expecting(Case call, const Outcome& outcome) {
 
 /// Leaves the verdict as it is if nothing of the backend is used.
 void try_way(Trial& trial, Sampler& sampler, Way way, const std::string& against) {
+    // A region's bad index may be in a step that nothing reads, which compile() drops.
+    if (way == Way::compiled && trial.call.raises && trial.call.op == "internal.region") return;
     const Outcome actual = run_on_backend(trial.call, &sampler, way);
     trial.kernels.insert(actual.kernels.begin(), actual.kernels.end());
     const bool is_as_planned = !actual.fault && actual.error.has_value() == trial.call.raises;

@@ -1,4 +1,4 @@
-// One call of an op with its right results, and its form as a JSON file. docs/differential-testing.md defines that.
+// One call of an op with its right results, and its form as JSON, which docs/kit/differential-testing.md defines.
 #pragma once
 
 #include <tenon/core/attributes.hpp>

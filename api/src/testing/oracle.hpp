@@ -1,4 +1,4 @@
-// cpu_reference in f64, with a running bound on rounding error. docs/differential-testing.md states the rules.
+// cpu_reference in f64, with a running bound on rounding error. docs/kit/differential-testing.md states the rules.
 #pragma once
 
 #include <tenon/core/observer.hpp>

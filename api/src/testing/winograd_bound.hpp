@@ -1,5 +1,5 @@
 // Winograd's method mixes the pixels of a tile, so its error does not follow each result's own terms as the oracle's
-// bounds do. docs/differential-testing.md derives the bound that it has instead.
+// bounds do. docs/kit/differential-testing.md derives the bound that it has instead.
 #pragma once
 
 #include <tenon/core/backend.hpp>

@@ -1,6 +1,6 @@
 # The list of `pages`, and reading their fenced blocks.
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../../..)
-file(GLOB pages ${root}README.md ${root}docs/*.md ${root}docs/models/*.md)
+file(GLOB pages ${root}README.md ${root}docs/*.md ${root}docs/*/*.md)
 
 # Takes the first fenced block, which may be indented, and all before it off the text in the variable `text_name`.
 # If there is none, the variable `code_name` is unset.
