@@ -65,7 +65,7 @@ void differentiate(const OnnxModel& model, Tensors inputs) {
 
 void nudge(const Tensors& tensors) {
     const NoGrad no_grad;
-    for (Tensor each : tensors) {
+    for (const Tensor& each : tensors) {
         if (!is_floating(each.dtype())) continue;
         const Tensor noise = nan_to_num(sin(1e3 * each.to(DType::f32)));
         each.copy_(each * (1 + std::max(1e-5, epsilon_of(each.dtype())) * noise));
