@@ -11,6 +11,7 @@
 
 #include <filesystem>
 
+#include "check/evaluate.hpp"
 #include "check/onnx_cases.hpp"
 #include "printable.hpp"
 #include "timing.hpp"
@@ -33,12 +34,20 @@ std::function<void()> step_of(const OnnxModel& model, const Tensors& inputs, con
     }
 }
 
+Tensors values_of(const StateDict& tensors) {
+    Tensors values;
+    for (const auto& [name, tensor] : tensors) values.push_back(tensor);
+    return values;
+}
+
 }  // namespace
 
 void run_model(const std::string& model, const std::string& inputs, const std::string& outputs) {
     const NoGrad no_grad;
     const auto [loaded, given] = check::load_with_inputs(model, inputs);
-    save(loaded.run(given), outputs);
+    if (!check::has_graph_compiler()) return save(loaded.run(given), outputs);
+    save(compile([&loaded = loaded, &given = given](const Tensors&) { return loaded.run(given); })(values_of(given)),
+         outputs);
 }
 
 void time_model(const std::string& model, const std::string& inputs, const BenchArguments& arguments) {

@@ -195,7 +195,7 @@ double rounding_of(DType dtype) {
     return epsilon_of(dtype) * (dtype == DType::f64 ? 4 : 1);
 }
 
-/// What docs/differential-testing.md allows a product.
+/// What docs/kit/differential-testing.md allows a product.
 double bound_of(const Sum& sum, const ConvolutionSizes& sizes) {
     if (!std::isfinite(sum.value)) return 0;
     const double summing = std::max(128.0, 2 * std::sqrt(sum.terms)) * rounding_of(compute_type(sizes.dtype));

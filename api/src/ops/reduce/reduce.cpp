@@ -120,12 +120,15 @@ Tensor spread(const char* name, const Tensor& input, const Axes& dims, const Var
     const Reducing reducing(name, input, dims, options.keepdim);
     const double divisor = std::max(static_cast<double>(reducing.count()) - options.correction, 0.0);
     // A graph wants the parts, which it fuses with their neighbours.
-    if (internal::Recorder::active() != nullptr || input.numel() == 0 || reducing.axes().empty()) {
+    const auto in_parts = [&](const Tensor& x) {
         const Tensor variance =
-            sum(pow(internal::deviations(widened(input), reducing.axes()), 2), dims, options.keepdim) / divisor;
+            sum(pow(internal::deviations(widened(x), reducing.axes()), 2), dims, options.keepdim) / divisor;
         return is_root ? root(name, variance) : variance;
-    }
-    const Tensor result = reducing.squeezed(internal::spread_in_one_op(input, reducing.axes(), divisor, is_root));
+    };
+    if (input.numel() == 0 || reducing.axes().empty()) return in_parts(input);
+    const Tensor result = internal::Recorder::active() != nullptr
+                              ? in_parts(input.detach())
+                              : reducing.squeezed(internal::spread_in_one_op(input, reducing.axes(), divisor, is_root));
     return record(result, {.name = name, .inputs = {input}, .saved = {input, is_root ? result : Tensor()}},
                   [reducing, divisor, is_root](const Saved& saved, const Tensor& incoming) {
                       const Tensor grad = is_root ? root_gradient(incoming, saved[1]) : incoming;
