@@ -60,13 +60,19 @@ def make_step(workload: str, mode: str, arguments: argparse.Namespace) -> Callab
     batch, size = recipe.on_gpu if on_gpu else recipe.on_cpu
     task = recipe.make(arguments.batch or batch, arguments.size or size, on_gpu)
     model, inputs, targets = task.model.to(device), task.inputs.to(device), task.targets.to(device)
+    in_bf16 = on_gpu and recipe.is_in_bf16_on_gpu
+    if arguments.bf16 and task.optimizer is None:
+        for layer in model.children():
+            layer.bfloat16()
+    elif arguments.bf16:
+        in_bf16 = True
     if inputs.dim() == 4:
         model, inputs = model.to(memory_format=torch.channels_last), inputs.to(memory_format=torch.channels_last)
     if targets.dim() == 4:
         targets = targets.to(memory_format=torch.channels_last)
 
     def score(inputs: Tensor, targets: Tensor) -> Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=on_gpu and recipe.is_in_bf16_on_gpu, cache_enabled=False):
+        with torch.autocast(device, torch.bfloat16, enabled=in_bf16, cache_enabled=False):
             return task.score(model(inputs), targets)
 
     # Left to itself, it takes a second workload for a change of sizes, and makes slower code that serves any.
@@ -114,6 +120,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2.0, help="the time spent measuring each line")
     parser.add_argument("--batch", type=int, help="in place of each workload's own batch size")
     parser.add_argument("--size", type=int, help="in place of its length, image side or number of nodes")
+    parser.add_argument("--bf16", action="store_true", help="train under autocast, and decode with bf16 weights")
     arguments = parser.parse_args()
     modes = arguments.modes.split(",")
     if not set(modes) <= {"eager", "compile"} | ({"graph"} if arguments.device == "cuda" else set()):

@@ -19,11 +19,15 @@
 namespace tenon::tools {
 namespace {
 
+WorkloadOptions options_for(const std::string& mode, const BenchArguments& arguments) {
+    return {
+        .compiles = mode == "compile", .batch = arguments.batch, .size = arguments.size, .in_bf16 = arguments.in_bf16};
+}
+
 void measure(const std::string& workload, const std::string& mode, const BenchArguments& arguments) {
     manual_seed(0);
     set_tf32_allowed(true);  // as PyTorch is set up for comparison
-    const std::function<void()> step =
-        make_workload(workload, {mode == "compile", arguments.batch, arguments.size}).step;
+    const std::function<void()> step = make_workload(workload, options_for(mode, arguments)).step;
     const Timing timing = time_steps(step, arguments.seconds);
     std::printf(R"({"workload": "%s", "mode": "%s", "ms": %.4f, "min_ms": %.4f, "warm_up_s": %.1f)", workload.c_str(),
                 mode.c_str(), timing.median_ms, timing.least_ms, timing.warm_up_seconds);
@@ -50,7 +54,7 @@ Course train(const std::string& name, const WorkloadOptions& options, int steps)
 /// sums whose order flips a relu.
 bool follows(const std::string& workload, const std::string& mode, const BenchArguments& arguments,
              const std::vector<double>& exact) {
-    const Course course = train(workload, {mode == "compile", arguments.batch, arguments.size}, arguments.losses);
+    const Course course = train(workload, options_for(mode, arguments), arguments.losses);
     const double rounding = exact[0] * (course.is_in_bf16 ? 0x1p-8 : 0x1p-11);
     double largest = 0;
     bool is_close = true;
@@ -103,7 +107,7 @@ double share_of_tolerance(const Strays& strays, const std::vector<double>& sizes
 /// Logits from bf16 weights have no finer truth to go by, and get a wider share.
 bool gradients_match(const std::string& name, const BenchArguments& arguments) {
     manual_seed(0);
-    const Workload workload = make_workload(name, {.batch = arguments.batch, .size = arguments.size});
+    const Workload workload = make_workload(name, options_for("eager", arguments));
     const auto compiled = compile(workload.probe);
     std::vector<double> sizes;
     Strays in_f32, in_own;

@@ -15,6 +15,7 @@ struct BenchArguments {
     /// In place of each workload's own.
     std::optional<std::int64_t> batch;
     std::optional<std::int64_t> size;
+    bool in_bf16 = false;
     /// If not 0, so many steps' losses are compared with those of eager f32 steps, and nothing is timed.
     int losses = 0;
 

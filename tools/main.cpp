@@ -69,6 +69,7 @@ int main(int argc, char** argv) try {
     bench->add_option("--batch", timing.batch, "Another batch size")->check(CLI::Range(1, 1 << 30));
     bench->add_option("--size", timing.size, "Another length, image side or number of nodes")
         ->check(CLI::Range(1, 1 << 30));
+    bench->add_flag("--bf16", timing.in_bf16, "Train under bf16 autocast, and decode with bf16 weights");
     bench->add_option("--losses", timing.losses, "Time nothing, and compare the first N losses with eager f32 ones")
         ->check(CLI::Range(1, 1000));
     bench

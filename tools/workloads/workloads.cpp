@@ -81,7 +81,8 @@ Workload make_workload(const std::string& name, const WorkloadOptions& options) 
     if (size == 0 && options.size) fail(name, " has one size only");
 
     const Task task = recipe->make({options.batch.value_or(batch), options.size.value_or(size), on_gpu});
-    const bool in_bf16 = on_gpu && recipe->is_in_bf16_on_gpu && !options.in_f32;
+    const bool in_bf16 = options.in_bf16 || (on_gpu && recipe->is_in_bf16_on_gpu && !options.in_f32);
+    if (options.in_bf16 && task.update == Update::none) task.module->to(DType::bf16);
     Step step = step_of(task, in_bf16);
     if (options.compiles) step = compile(step);
     return {

@@ -21,6 +21,9 @@ struct WorkloadOptions {
 
     /// Leaves out the autocast that the larger workloads have on a GPU.
     bool in_f32 = false;
+
+    /// Gives any workload that autocast, and one that only predicts, weights in bf16.
+    bool in_bf16 = false;
 };
 
 /// In f32, or in the workload's own precision.
