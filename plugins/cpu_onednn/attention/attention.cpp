@@ -52,7 +52,7 @@ struct Multiplier {
             return multiply({DType::f32, c.rows, c.columns, a.columns, a.layout, b.layout, c.layout, accumulates},
                             a.data, b.data, c.data);
         }
-        kernel.pack(panels, b.rows * kernel.width, b.data, b.layout.steps(), b.rows, b.columns);
+        kernel.pack(panels, b.rows * kernel.width, {b.data, b.layout.steps()}, b.rows, b.columns);
         kernel.multiply({.rows = c.rows,
                          .depth = b.rows,
                          .a = a.data,

@@ -246,13 +246,14 @@ public:
         return slab_->workspace_size() + (threads_ - 1) * slab_->scratch_size();
     }
 
-    void run_blocks(const Launch& launch, const Finished& finished) const override {
+    void run_blocks(const Launch& launch, const Epilogue& epilogue) const override {
         slab_->pack_weight(launch);
         parallel(threads_, [&](int part) {
             const Range mine = share(slabs_, part, threads_);
             for (std::int64_t slab = mine.begin; slab < mine.end; ++slab) {
                 slab_->run_slab(launch, slab, part);
-                if (finished) finished(part, {slab * slab_pixels_, (slab + 1) * slab_pixels_}, {0, channels_});
+                if (epilogue.finished)
+                    epilogue.finished(part, {slab * slab_pixels_, (slab + 1) * slab_pixels_}, {0, channels_});
             }
         });
     }

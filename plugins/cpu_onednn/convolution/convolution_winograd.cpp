@@ -95,7 +95,7 @@ private:
             const std::int64_t count = std::min(chunk, channels.size() - first);
             for (int tap = 0; tap < taps; ++tap) {
                 kernel_.pack(from.at(is_backward_ ? taps - 1 - tap : tap), 0,
-                             weights.first + tap * weights.step + first * steps.row, steps, count, width);
+                             {weights.first + tap * weights.step + first * steps.row, steps}, count, width);
             }
             transforms_.from_filter(from, {to.data + first * width, to.step}, count * width);
         }

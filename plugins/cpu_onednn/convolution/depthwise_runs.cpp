@@ -19,15 +19,6 @@ namespace {
 constexpr int tile_pixels = 8;
 constexpr int tile_taps = 9;
 
-/// Calls `visit.operator()<count>()` for a count in [1, most].
-template <int most, class Visit>
-HWY_INLINE void with_constant(std::int64_t count, const Visit& visit) {
-    if constexpr (most > 1) {
-        if (count < most) return with_constant<most - 1>(count, visit);
-    }
-    visit.template operator()<most>();
-}
-
 /// The processor cannot follow a tile's many short streams. Only the last tap's row is not yet in the cache.
 HWY_INLINE void fetch_next_tile(const DepthwiseRun& run, const float* other, const float* own, std::int64_t pixel,
                                 std::int64_t channel) {

@@ -1,8 +1,6 @@
-// Bound by the FMA units. Twelve registers hold a tile of six rows of sums; each pixel costs two loads, six broadcasts
-// and twelve multiply-adds.
+// Bound by the FMA units. A tile has six filter elements by two vectors of channels, and each pixel is a step in depth.
 #include "outer_products.hpp"
 
-#include "matmul/panel_products.hpp"
 #include "simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,56 +8,43 @@
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
-#include <hwy/highway.h>
+
+#include "matmul/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Tag = hn::CappedTag<float, widest_panel / 2>;
-constexpr std::int64_t panel_width = 2 * hn::MaxLanes(Tag());
+constexpr std::int64_t panel_width = 2 * tile_lanes;
 
 /// The first tile also packs the panel and asks for the next chunk's, so that neither holds up the arithmetic.
 template <bool packs>
 HWY_INLINE void add_tile(const PatchChunk& chunk, const std::int64_t* filter_offsets, const float* grad,
                          std::int64_t grad_step, float* panel, float* sums) {
-    const Tag d;
+    const FloatTerms::Tag d;
     const float* elements[tile_elements];
-    hn::Vec<Tag> low[tile_elements], high[tile_elements];
 #pragma GCC unroll 6
-    for (int row = 0; row < tile_elements; ++row) {
-        elements[row] = chunk.image + filter_offsets[row];
-        low[row] = high[row] = hn::Zero(d);
-    }
+    for (int row = 0; row < tile_elements; ++row) elements[row] = chunk.image + filter_offsets[row];
+    Tile<tile_elements, 2> tile;
     const std::int64_t* const offsets = chunk.pixel_offsets;
     const std::int64_t count = chunk.pixel_count;
 #pragma GCC unroll 2
     for (std::int64_t pixel = 0; pixel < count; ++pixel) {
         const float* from = grad + pixel * grad_step;
-        const auto low_grad = hn::LoadU(d, from), high_grad = hn::LoadU(d, from + panel_width / 2);
-        const std::int64_t offset = offsets[pixel];
+        tile.add([&](int row) { return elements[row][offsets[pixel]]; },
+                 [&](int vector) { return from + vector * tile_lanes; });
         if constexpr (packs) {
             for (std::int64_t line = 0; line < panel_width; line += 16) hwy::Prefetch(from + count * grad_step + line);
-            hn::StoreU(low_grad, d, panel + pixel * panel_width);
-            hn::StoreU(high_grad, d, panel + pixel * panel_width + panel_width / 2);
-        }
-#pragma GCC unroll 6
-        for (int row = 0; row < tile_elements; ++row) {
-            const auto element = hn::Set(d, elements[row][offset]);
-            low[row] = hn::MulAdd(element, low_grad, low[row]);
-            high[row] = hn::MulAdd(element, high_grad, high[row]);
+            const auto low = hn::LoadU(d, from), high = hn::LoadU(d, from + tile_lanes);
+            hn::StoreU(low, d, panel + pixel * panel_width);
+            hn::StoreU(high, d, panel + pixel * panel_width + tile_lanes);
         }
     }
-#pragma GCC unroll 6
-    for (int row = 0; row < tile_elements; ++row, sums += panel_width) {
-        hn::StoreU(low[row] + hn::LoadU(d, sums), d, sums);
-        hn::StoreU(high[row] + hn::LoadU(d, sums + panel_width / 2), d, sums + panel_width / 2);
-    }
+    store_tile(tile, {sums, panel_width, panel_width, true, {}});
 }
 
-void add_outer_products(const PatchChunk& chunk, const float* grad, std::int64_t grad_step, float* panel, float* sums) {
+HWY_FLATTEN void add_outer_products(const PatchChunk& chunk, const float* grad, std::int64_t grad_step, float* panel,
+                                    float* sums) {
     add_tile<true>(chunk, chunk.filter_offsets, grad, grad_step, panel, sums);
     for (std::int64_t element = tile_elements; element < chunk.filter_size; element += tile_elements) {
         add_tile<false>(chunk, chunk.filter_offsets + element, panel, panel_width, nullptr,

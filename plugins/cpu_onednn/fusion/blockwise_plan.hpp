@@ -6,20 +6,24 @@
 #include <functional>
 #include <optional>
 
-#include "runtime/threads.hpp"
+#include "matmul/matrix_view.hpp"
 
 namespace tenon::onednn {
 
 /// The result is seen as a dense matrix, whose columns are a matmul's own or a convolution's channels.
 class BlockwisePlan : public plugin::Plan {
 public:
-    /// Called once for each block, by the thread numbered `part` that has written it.
-    using Finished = std::function<void(int part, Range rows, Range columns)>;
+    struct Epilogue {
+        /// Called once for each block, by the thread numbered `part` that has written it.
+        std::function<void(int part, Range rows, Range columns)> finished;
+        /// Matrices of the result's shape that it reads or writes, which a product may fetch while it computes.
+        std::span<const MatrixView> beside;
+    };
 
     virtual int threads() const = 0;
-    virtual void run_blocks(const plugin::Launch& launch, const Finished& finished) const = 0;
+    virtual void run_blocks(const plugin::Launch& launch, const Epilogue& epilogue) const = 0;
 
-    void run(const plugin::Launch& launch) const override { run_blocks(launch, nullptr); }
+    void run(const plugin::Launch& launch) const override { run_blocks(launch, {}); }
 };
 
 enum class GemmLibrary;

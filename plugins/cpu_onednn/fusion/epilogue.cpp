@@ -21,8 +21,10 @@ public:
 
     void run(const Launch& launch) const override {
         for (int part = 0; part < product_->threads(); ++part) map_.start(launch, part);
+        const auto finished = [&](int part, Range rows, Range columns) { map_.run(launch, part, rows, columns); };
+        MatrixView beside[BlockMap::most_operands];
         product_->run_blocks(StepLaunch(operands_, memory_, launch),
-                             [&](int part, Range rows, Range columns) { map_.run(launch, part, rows, columns); });
+                             {finished, map_.matrices_beside(operands_.values.back(), launch, beside)});
     }
 
 private:

@@ -127,9 +127,7 @@ StepMap::StepMap(const Region::Step& step, int column_axis, int threads, RegionM
     rows_ = loop.without({column_axis}).coalesced();
     columns_ = loop.shape[column_axis];
     for (const Dims& strides : loop.strides) column_steps_.push_back(strides[column_axis]);
-    for (const TensorInfo& operand : step.problem().operands()) {
-        element_sizes_.push_back(static_cast<std::int64_t>(size_of(operand.dtype)));
-    }
+    for (const TensorInfo& operand : step.problem().operands()) dtypes_.push_back(operand.dtype);
 }
 
 std::byte* StepMap::thread_memory(const Launch& launch, int part) const {
@@ -142,6 +140,19 @@ void StepMap::start(const Launch& launch, int part) const {
     map_.start(thread_memory(launch, part), operands);
 }
 
+std::span<const MatrixView> StepMap::matrices_beside(std::int64_t source, const Launch& launch,
+                                                     MatrixView* room) const {
+    MatrixView* end = room;
+    for (std::size_t at = 0; rows_.rank() == 1 && at < values_.size(); ++at) {
+        const MatrixView matrix{
+            memory_.address(launch, values_[at]), {rows_.strides[at][0], column_steps_[at]}, dtypes_[at]};
+        const bool is_new = !memory_.is_same_place(values_[at], source) &&
+                            std::ranges::find(room, end, matrix.data, &MatrixView::data) == end;
+        if (is_new && matrix.steps.row != 0 && matrix.steps.column == 1) *end++ = matrix;
+    }
+    return {room, end};
+}
+
 void StepMap::run(const Launch& launch, int part, Range rows, Range columns) const {
     const int count = static_cast<int>(values_.size());
     Strided operands[BlockMap::most_operands];
@@ -152,7 +163,7 @@ void StepMap::run(const Launch& launch, int part, Range rows, Range columns) con
             return (is_flat ? row * rows_.strides[at][0] : rows_.offset(at, row)) + columns.begin * column_steps_[at];
         };
         for (int at = 0; at < count; ++at) {
-            operands[at] = {memory_.address(launch, values_[at]) + offset(at) * element_sizes_[at],
+            operands[at] = {memory_.address(launch, values_[at]) + offset(at) * size_of(dtypes_[at]),
                             {rows_.strides[at].back(), column_steps_[at]}};
         }
         map_.run(thread_memory(launch, part), operands,

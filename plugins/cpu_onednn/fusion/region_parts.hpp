@@ -6,7 +6,7 @@
 #include <tenon/plugin/loop.hpp>
 
 #include "elementwise/block_map.hpp"
-#include "runtime/threads.hpp"
+#include "matmul/matrix_view.hpp"
 
 namespace tenon::onednn {
 
@@ -102,12 +102,16 @@ public:
     void run(const plugin::Launch& launch, int part, Range rows, Range columns) const;
     void run(const plugin::Launch& launch, int part, Range rows) const { run(launch, part, rows, {0, columns_}); }
 
+    /// The operands that are plain matrices, and lie elsewhere than the value `source`. `room` holds any number.
+    std::span<const MatrixView> matrices_beside(std::int64_t source, const plugin::Launch& launch,
+                                                MatrixView* room) const;
+
 private:
     std::byte* thread_memory(const plugin::Launch& launch, int part) const;
 
     const RegionMemory& memory_;
     plugin::Dims values_;
-    plugin::Dims element_sizes_;
+    std::vector<DType> dtypes_;
     /// Over the operands, and then the position.
     plugin::Loop rows_;
     plugin::Dims column_steps_;

@@ -35,8 +35,9 @@ struct Gemm {
     MatrixLayout c;
     bool accumulates = false;
     GemmLibrary library = GemmLibrary::onednn;
-    /// For `panel_gemm` alone: the 16-bit type of `b`, which is then widened a block at a time.
-    std::optional<DType> narrow_b = std::nullopt;
+    /// For `panel_gemm` alone: the dtypes of `a` and `b`, which are widened a block at a time if they have 16 bits.
+    DType a_type = DType::f32;
+    DType b_type = DType::f32;
 };
 
 /// Whether OpenBLAS has threads of its own, which no setting of OpenMP's holds back.

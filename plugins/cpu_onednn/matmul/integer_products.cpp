@@ -5,7 +5,6 @@
 #include "integer_products.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "simd/targets.hpp"
@@ -14,42 +13,20 @@
 #define HWY_TARGET_INCLUDE "matmul/integer_products.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/highway.h>
+#include "tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Tag = hn::CappedTag<std::int32_t, 16>;
+using Tag = WordTerms<2>::Tag;
+using Sums = WordTerms<2>::Sum;
 using Vector = hn::Vec<Tag>;
 constexpr std::int64_t lanes = hn::MaxLanes(Tag());
 constexpr std::int64_t width = 2 * lanes;
 constexpr int tile_rows = 6;
 constexpr std::int64_t most_fetches = 24;
 constexpr std::int64_t row_bytes = 2 * IntegerBlock::most_depth, group = IntegerBlock::columns_at_once;
-
-/// GCC would keep each of Highway's integer vectors in two types, and run out of registers.
-using Sums [[gnu::vector_size(sizeof(Vector))]] = std::uint32_t;
-
-template <int steps>
-HWY_INLINE Sums add_products(Vector a, Vector b, Sums sums) {
-#if HWY_TARGET == HWY_AVX2
-    sums += Sums(steps == 2 ? _mm256_madd_epi16(a.raw, b.raw)
-                            : _mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1)));
-#elif HWY_TARGET == HWY_AVX3
-    sums += Sums(steps == 2 ? _mm512_madd_epi16(a.raw, b.raw)
-                            : _mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1)));
-#else
-    const auto low = [](Vector pairs) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)); };
-    sums += std::bit_cast<Sums>(low(a) * low(b) + hn::ShiftRight<16>(a) * hn::ShiftRight<16>(b));
-#endif
-#if HWY_TARGET <= HWY_AVX2
-    asm volatile("" : "+v"(sums));  // keeps each addition beside its product, which frees that register
-#endif
-    return sums;
-}
 
 /// Flipping the sign bits of an element and of its zero point makes both unsigned, and keeps their difference.
 HWY_INLINE std::uint8_t flip_of(const ByteLines& lines) {
@@ -139,7 +116,7 @@ private:
             for (std::int64_t word = 0; word < words; ++word) {
                 const Vector four = hn::Load(Tag(), from + word * width);
                 largest = hn::Max(largest, hn::BitCast(bytes, four) + shift);
-                total = add_products<4>(hn::Set(Tag(), 0x01010101), four, total);
+                total = WordTerms<4>::add(hn::Set(Tag(), 0x01010101), four, total);
             }
             totals[column / lanes] = total;
         }
@@ -164,7 +141,7 @@ private:
     std::uint8_t staged_[4][group] = {};
 };
 
-struct Tile {
+struct TileOperands {
     const std::byte* a;
     const std::int32_t* panel;
     std::int64_t words;
@@ -177,8 +154,8 @@ struct Tile {
     bool accumulates;
 };
 
-HWY_NOINLINE void store_tile(const Tile& shared, Sums* sums, int rows) {
-    const Tile tile = shared;  // a copy that no store can alias
+HWY_NOINLINE void store_sums(const TileOperands& shared, Sums* sums, int rows) {
+    const TileOperands tile = shared;  // a copy that no store can alias
     for (int row = 0; row < rows; ++row, sums += 2) {
         const std::uint32_t zero = tile.lines.zeros[row * tile.lines.zero_step] ^ flip_of(tile.lines);
         std::int32_t* to = tile.c + row * tile.c_step;
@@ -196,40 +173,32 @@ HWY_NOINLINE void store_tile(const Tile& shared, Sums* sums, int rows) {
 }
 
 template <int steps, int rows>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
-    const Tag d;
-    Sums sums[2 * rows];
-#pragma GCC unroll 12
-    for (int at = 0; at < 2 * rows; ++at) sums[at] = Sums{};
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const TileOperands& tile) {
+    Tile<rows, 2, WordTerms<steps>> sums;
     const std::byte* a = tile.a;
     const std::int32_t *panel = tile.panel, *const end = panel + tile.words * width;
     do {
-#pragma GCC unroll 6
-        for (int row = 0; row < rows; ++row) {
-            std::int32_t word = 0;
-            std::memcpy(&word, a + row * row_bytes, sizeof word);
-            if (steps == 4) asm volatile("" : "+r"(panel));  // no register is left to hold the panel's words
-#pragma GCC unroll 2
-            for (int half = 0; half < 2; ++half)
-                sums[2 * row + half] =
-                    add_products<steps>(hn::Set(d, word), hn::Load(d, panel + half * lanes), sums[2 * row + half]);
-        }
+        sums.add(
+            [&](int row) {
+                if (steps == 4) asm volatile("" : "+r"(panel));  // no register is left to hold the panel's words
+                return *reinterpret_cast<const std::int32_t*>(a + row * row_bytes);
+            },
+            [&](int vector) { return panel + vector * lanes; });
         a += sizeof(std::int32_t);
     } while ((panel += width) != end);
 
     Sums done[2 * rows];
-#pragma GCC unroll 12
-    for (int at = 0; at < 2 * rows; ++at) done[at] = sums[at];
-    store_tile(tile, done, rows);
+    sums.for_each([&](int row, int vector, Sums& sum) HWY_ATTR { done[2 * row + vector] = sum; });
+    store_sums(tile, done, rows);
 }
 
 /// The group from column `first` on, whose panels are ready.
 template <int steps>
 void multiply_group(const IntegerBlock& block, std::int64_t first, const IntegerBlock::Scratch& scratch,
                     const Sums* totals) {
-    static constexpr void (*tiles[])(const Tile&) = {multiply_tile<steps, 1>, multiply_tile<steps, 2>,
-                                                     multiply_tile<steps, 3>, multiply_tile<steps, 4>,
-                                                     multiply_tile<steps, 5>, multiply_tile<steps, 6>};
+    static constexpr void (*tiles[])(const TileOperands&) = {multiply_tile<steps, 1>, multiply_tile<steps, 2>,
+                                                             multiply_tile<steps, 3>, multiply_tile<steps, 4>,
+                                                             multiply_tile<steps, 5>, multiply_tile<steps, 6>};
     const std::int64_t words = (block.depth + steps - 1) / steps, columns = std::min(group, block.columns - first);
     // The next group lies in too many rows for the processor to follow, so each tile asks for some of them.
     const std::int64_t calls = group / width * ((block.rows + tile_rows - 1) / tile_rows);

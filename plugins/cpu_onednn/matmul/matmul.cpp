@@ -1,6 +1,7 @@
 // `matmul` and `matmul_bias`. Threads share the batch, or else cut each product into a grid of blocks, and every block
 // is a single-threaded GEMM. An operand that GEMM cannot take as it is, for its strides or its dtype, goes through the
-// workspace. Only a 16-bit right matrix, such as a weight, stays where it is: our own kernel widens it as it goes.
+// workspace. Only 16-bit factors stay where they are: our own kernel widens them as it goes, and their result is
+// rounded a block at a time.
 #include <utility>
 
 #include "elementwise/map_loop.hpp"
@@ -10,6 +11,8 @@
 #include "panel_products.hpp"
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
+#include "runtime/onednn_engine.hpp"
+#include "thread_grid.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -46,12 +49,14 @@ public:
           output_{problem.output(0), problem.input_count()},
           available_threads_(problem.thread_count()),
           copy_bias_(block_copier(size_of(type_))) {
-        const bool keeps_right = size_of(right_.tensor.dtype) == 2 && type_ == DType::f32 && right_.layout() &&
-                                 right_.columns() >= column_multiple && panel_kernel().width >= 16;
-        for (Matrix* matrix : {&left_, &right_, &output_}) {
-            if (matrix == &right_ && keeps_right) continue;
-            if (matrix->tensor.dtype != type_ || !matrix->layout()) pack(*matrix);
+        const bool widens = size_of(output_.tensor.dtype) == 2 && type_ == DType::f32 &&
+                            right_.columns() >= ThreadGrid::column_multiple && panel_kernel().width >= 16;
+        for (Matrix* matrix : {&left_, &right_}) {
+            if ((matrix->tensor.dtype != type_ && !widens) || !matrix->layout()) pack(*matrix);
         }
+        if (output_.tensor.dtype != type_ && type_ == DType::f32 && output_.tensor.is_contiguous())
+            narrow_ = conversion_function(output_.tensor.dtype, type_);
+        if (output_.tensor.dtype != type_ || !output_.layout()) pack(output_);
         if (problem.has_input(2)) {
             bias_ = Matrix{problem.input(2), 2};
             if (bias_->tensor.dtype != type_) pack(*bias_);
@@ -69,13 +74,14 @@ public:
             gemm_.b = {.is_transposed = true, .leading = gemm_.k};
         find_batch();
         share_among_threads();
-        if (keeps_right) gemm_.narrow_b = right_.tensor.dtype;
-        gemm_.library = keeps_right ? GemmLibrary::panels : likely_fastest(gemm_);
+        gemm_.a_type = dtype_of(left_);
+        gemm_.b_type = dtype_of(right_);
+        gemm_.library = has_narrow_factor() ? GemmLibrary::panels : likely_fastest(gemm_);
     }
 
     /// Returns false if that is no change, or the product is too small to be worth timing.
     bool switch_to(GemmLibrary library) {
-        if (gemm_.narrow_b) return false;
+        if (has_narrow_factor()) return false;
         const bool is_change = std::exchange(gemm_.library, library) != library;
         const bool is_large = static_cast<double>(output_.tensor.numel() * gemm_.k) >= 1 << 18;
         return type_ == DType::f32 && ((is_change && is_large) || has_preferred_variant());
@@ -85,16 +91,20 @@ public:
 
     std::size_t workspace_size() const override { return workspace_size_; }
 
-    void run_blocks(const Launch& launch, const Finished& finished) const override {
+    void run_blocks(const Launch& launch, const Epilogue& epilogue) const override {
         for (const Matrix* input : {&left_, &right_, bias_ ? &*bias_ : nullptr}) {
             if (input != nullptr && input->copy)
                 run_copy(*input->copy, launch.operand(input->launch_index), input->data(launch));
         }
-        parallel(threads_, [&](int part) { run_part(launch, part, finished); });
-        if (output_.copy) run_copy(*output_.copy, output_.data(launch), launch.output(0));
+        parallel(threads_, [&](int part) { run_part(launch, part, epilogue); });
+        if (grid_.layers > 1) parallel(threads_, [&](int part) { add_layers(launch, part, epilogue); });
+        if (output_.copy && narrow_ == nullptr) run_copy(*output_.copy, output_.data(launch), launch.output(0));
     }
 
 private:
+    DType dtype_of(const Matrix& matrix) const { return matrix.copy ? type_ : matrix.tensor.dtype; }
+    bool has_narrow_factor() const { return dtype_of(left_) != type_ || dtype_of(right_) != type_; }
+
     /// Gives the matrix a row-major twin of the computing type, in which a broadcast batch stays broadcast.
     void pack(Matrix& matrix) {
         TensorInfo original = matrix.tensor;
@@ -144,64 +154,91 @@ private:
         threads_ = threads_for(work * static_cast<double>(batch_.count()) - hand_over, available_threads_);
         if (type_ == DType::f64 && has_rival_pool()) threads_ = 1;
         if (batch_.count() >= 4 * threads_) return;
-        // Each block packs its rows of one matrix and its columns of the other, so square ones pack the least. Whole
-        // rows are favoured, as the ops before and after a product share out rows.
-        const std::int64_t blocks = threads_ / std::gcd(batch_.count(), threads_);
-        const auto cost = [&](std::int64_t row_parts) {
-            return 2 * divide_up(gemm_.m, row_parts) +
-                   round_up(divide_up(gemm_.n, blocks / row_parts), column_multiple);
-        };
-        // A weight that is read in place had better be read by one thread only.
-        for (std::int64_t row_parts = 2; !is_better_unpacked(gemm_) && row_parts <= std::min(blocks, gemm_.m);
-             ++row_parts) {
-            if (blocks % row_parts == 0 && cost(row_parts) <= cost(row_parts_)) row_parts_ = row_parts;
-        }
-        column_parts_ = blocks / row_parts_;
+        grid_ = ThreadGrid::of(gemm_, threads_ / std::gcd(batch_.count(), threads_),
+                               batch_.count() == 1 && type_ == DType::f32);
+        layers_offset_ = workspace_size_;
+        workspace_size_ += (grid_.layers - 1) * gemm_.m * gemm_.n * sizeof(float);
     }
 
-    void run_part(const Launch& launch, int part, const Finished& finished) const {
-        const std::int64_t blocks = row_parts_ * column_parts_;
+    /// The dense sums of a layer after the first.
+    float* sums_of(const Launch& launch, std::int64_t layer) const {
+        return reinterpret_cast<float*>(launch.workspace() + layers_offset_) + (layer - 1) * gemm_.m * gemm_.n;
+    }
+
+    void add_layers(const Launch& launch, int part, const Epilogue& epilogue) const {
+        const TileFunction add = arithmetic_function(TENON_OP_ADD, DType::f32);
+        const Range rows = share(gemm_.m, part, threads_);
+        for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+            float* const total = reinterpret_cast<float*>(output_.data(launch)) + row * gemm_.c.leading;
+            for (std::int64_t layer = 1; layer < grid_.layers; ++layer)
+                add(total, total, sums_of(launch, layer) + row * gemm_.n, nullptr, nullptr, gemm_.n);
+        }
+        if (rows.size() > 0) finish(launch, part, rows, {0, gemm_.n}, epilogue);
+    }
+
+    /// Rows count through the whole batch.
+    void finish(const Launch& launch, int part, Range rows, Range columns, const Epilogue& epilogue) const {
+        for (std::int64_t row = rows.begin; narrow_ != nullptr && row < rows.end; ++row) {
+            const std::int64_t first = row * gemm_.n + columns.begin;
+            narrow_(launch.output<std::uint16_t>(0) + first, output_.data(launch) + first * sizeof(float), nullptr,
+                    nullptr, nullptr, columns.size());
+        }
+        if (epilogue.finished) epilogue.finished(part, rows, columns);
+    }
+
+    void run_part(const Launch& launch, int part, const Epilogue& epilogue) const {
+        const std::int64_t blocks = grid_.count();
         const Range tasks = share(batch_.count() * blocks, part, threads_);
+        const bool reports = grid_.layers == 1 && (narrow_ != nullptr || epilogue.finished);
         Cursor<3> cursor(batch_, tasks.begin / blocks);
         for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
-            const std::int64_t block = task % blocks;
-            const Range rows = share(gemm_.m, block / column_parts_, row_parts_);
-            const Range columns = share(gemm_.n, block % column_parts_, column_parts_, column_multiple);
-            const auto report = [&](Range done_rows, Range done_columns) {
-                finished(part, done_rows.shifted(task / blocks * gemm_.m + rows.begin),
-                         done_columns.shifted(columns.begin));
+            const ThreadGrid::Block block = grid_.block(gemm_, task % blocks);
+            const std::int64_t row = task / blocks * gemm_.m + block.rows.begin, column = block.columns.begin;
+            const auto report = [&](Range rows, Range columns) {
+                finish(launch, part, rows.shifted(row), columns.shifted(column), epilogue);
             };
-            run_block(launch, cursor, rows, columns, finished ? FinishedBlock(std::cref(report)) : nullptr);
-            if (block + 1 == blocks) cursor.advance();
+            MatrixView beside[Lookahead::most_blocks];
+            std::size_t count = 0;
+            if (narrow_ != nullptr) beside[count++] = {launch.output(0), {gemm_.n, 1}, output_.tensor.dtype};
+            for (const MatrixView& each : epilogue.beside) {
+                if (count < std::size(beside)) beside[count++] = each;
+            }
+            for (MatrixView& each : std::span(beside, count)) each = each.from(row, column);
+            run_block(launch, cursor, block,
+                      reports ? GemmExtras{.finished = std::cref(report), .beside = {beside, count}} : GemmExtras());
+            if (task % blocks + 1 == blocks) cursor.advance();
         }
     }
 
-    void run_block(const Launch& launch, const Cursor<3>& cursor, Range rows, Range columns,
-                   const FinishedBlock& finished) const {
+    void run_block(const Launch& launch, const Cursor<3>& cursor, const ThreadGrid::Block& place,
+                   GemmExtras extras) const {
+        const auto [rows, columns, depth, layer] = place;
         if (rows.size() == 0 || columns.size() == 0) return;
-        const auto address = [&](const Matrix& matrix, std::int64_t offset) {
-            return matrix.data(launch) + offset * size_of(matrix.copy ? type_ : matrix.tensor.dtype);
+        const auto address = [&](const Matrix& matrix, std::int64_t start, Steps steps, Range down, Range across) {
+            const std::int64_t offset = start + down.begin * steps.row + across.begin * steps.column;
+            return matrix.data(launch) + offset * size_of(dtype_of(matrix));
         };
-        void* output = address(output_, cursor.offset(2) + rows.begin * gemm_.c.leading + columns.begin);
-        const void* left = address(left_, cursor.offset(0) + rows.begin * gemm_.a.steps().row);
-        const void* right = address(right_, cursor.offset(1) + columns.begin * gemm_.b.steps().column);
-        const void* bias =
-            bias_ ? address(*bias_, rows.begin * bias_steps_.row + columns.begin * bias_steps_.column) : nullptr;
+        const void* left = address(left_, cursor.offset(0), gemm_.a.steps(), rows, depth);
+        const void* right = address(right_, cursor.offset(1), gemm_.b.steps(), depth, columns);
+        void* output = layer == 0
+                           ? static_cast<void*>(address(output_, cursor.offset(2), gemm_.c.steps(), rows, columns))
+                           : sums_of(launch, layer) + rows.begin * gemm_.n + columns.begin;
+        const void* bias = bias_ && layer == 0 ? address(*bias_, 0, bias_steps_, rows, columns) : nullptr;
         const bool is_ours = type_ == DType::f32 && gemm_.library == GemmLibrary::panels;
         Gemm block = gemm_;
         block.m = rows.size();
         block.n = columns.size();
-        block.accumulates = bias_ && !(is_ours && bias_steps_.column == 1);
+        block.k = depth.size();
+        if (layer > 0) block.c.leading = gemm_.n;
+        block.accumulates = bias != nullptr && !(is_ours && bias_steps_.column == 1);
         if (block.accumulates) copy_bias_(output, gemm_.c.steps(), bias, bias_steps_, block.m, block.n);
         if (is_ours) {
-            return panel_gemm(block, static_cast<const float*>(left), right, static_cast<float*>(output),
-                              {block.accumulates ? nullptr : static_cast<const float*>(bias), finished});
+            extras.bias = block.accumulates ? nullptr : static_cast<const float*>(bias);
+            return panel_gemm(block, left, right, static_cast<float*>(output), extras);
         }
         multiply(block, left, right, output);
-        if (finished) finished({0, block.m}, {0, block.n});
+        if (extras.finished) extras.finished({0, block.m}, {0, block.n});
     }
-
-    static constexpr std::int64_t column_multiple = 16;
 
     DType type_;
     Matrix left_;
@@ -216,8 +253,10 @@ private:
     /// Over the left matrix, the right one and the output.
     Loop batch_;
     int threads_ = 1;
-    std::int64_t row_parts_ = 1;
-    std::int64_t column_parts_ = 1;
+    ThreadGrid grid_;
+    std::size_t layers_offset_ = 0;
+    /// Set if the result is dense and has 16 bits.
+    TileFunction narrow_ = nullptr;
 };
 
 }  // namespace
@@ -233,7 +272,9 @@ std::unique_ptr<Plan> prepare_matmul_by(const Problem& problem, GemmLibrary libr
 
 std::unique_ptr<BlockwisePlan> prepare_blockwise_matmul(const Problem& problem, std::optional<GemmLibrary> library) {
     const TensorInfo output = problem.output(0);
-    if (output.dtype != compute_type(output.dtype) || !output.is_contiguous()) return nullptr;
+    // A processor's own bf16 products are worth more than an epilogue.
+    const bool is_widened = is_floating(output.dtype) && !(output.dtype == DType::bf16 && has_native_bf16());
+    if ((output.dtype != compute_type(output.dtype) && !is_widened) || !output.is_contiguous()) return nullptr;
     auto plan = std::make_unique<MatmulPlan>(problem);
     return !library || plan->switch_to(*library) ? std::move(plan) : nullptr;
 }

@@ -1,6 +1,6 @@
-// Bound by the FMA units. A *block* of `b`, 256 x 256, is packed into panels that stay in L2, and *bands* of 48 rows of
-// `a` pass by it. Those are read where they lie, unless `a` is transposed. While a band is multiplied, the next one and
-// its part of `c` are fetched, and during the last few bands the next block.
+// Bound by the FMA units. A *block* of `b`, of 256 KiB, is packed into panels that stay in L2, and *bands* of 48 rows
+// of `a` pass by it. Those are read where they lie, unless `a` is transposed or has 16 bits. While a band is
+// multiplied, the next one and its part of `c` are fetched, and during the last few bands the next block.
 #include "panel_gemm.hpp"
 
 #include <utility>
@@ -12,13 +12,15 @@
 namespace tenon::onednn {
 namespace {
 
-constexpr std::int64_t block_side = 256;
+constexpr std::int64_t block_size = 64 << 10;
+constexpr std::int64_t deepest_block = 512;
+constexpr std::int64_t widest_block = 1024;
 constexpr std::int64_t band_rows = 2 * whole_tile_rows;
 
 /// Each thread keeps its own, as the libraries do, so that it is still in the cache at the next product.
 struct alignas(64) PackedOperands {
-    float block[block_side * block_side];
-    float band[band_rows * block_side];
+    float block[block_size];
+    float band[band_rows * deepest_block];
 };
 
 PackedOperands& packed_operands() {
@@ -26,32 +28,37 @@ PackedOperands& packed_operands() {
     return packed;
 }
 
-/// A matrix in memory, or else one that is gathered.
-struct Matrix {
-    const float* data;
-    MatrixLayout layout;
+/// Whether the rows of `a` can be multiplied where they lie.
+bool has_plain_rows(const Gemm& gemm, const GemmExtras& extras) {
+    return !extras.gather_a && !gemm.a.is_transposed && gemm.a_type == DType::f32;
+}
 
-    const float* at(std::int64_t row, std::int64_t column) const {
-        return data + row * layout.steps().row + column * layout.steps().column;
+/// A part of an `a` that is not transposed, in f32: where it lies, or else as a copy in `room`.
+MatrixView part_of(const Gemm& gemm, const void* a, const GemmExtras& extras, Range rows, Range depth, float* room) {
+    const MatrixView whole{a, gemm.a.steps(), gemm.a_type};
+    if (has_plain_rows(gemm, extras)) return whole.from(rows.begin, depth.begin);
+    if (extras.gather_a) {
+        extras.gather_a(room, rows, depth);
+    } else {
+        const TileFunction widen = conversion_function(DType::f32, gemm.a_type);
+        for (std::int64_t row = 0; row < rows.size(); ++row) {
+            widen(room + row * depth.size(), whole.from(rows.begin + row, depth.begin).data, nullptr, nullptr, nullptr,
+                  depth.size());
+        }
     }
+    return {room, {depth.size(), 1}};
+}
 
-    StridedRows part(Range rows, Range columns) const {
-        if (data == nullptr) return {};
-        const float* first = at(rows.begin, columns.begin);
-        return layout.is_transposed ? StridedRows{first, rows.size(), columns.size(), layout.leading}
-                                    : StridedRows{first, columns.size(), rows.size(), layout.leading};
-    }
-};
+/// Deep blocks pass over `c` less often, and wide ones over `a`, which matters more if that has to be copied.
+std::int64_t layers_of(const Gemm& gemm, const GemmExtras& extras) {
+    if (has_plain_rows(gemm, extras)) return divide_up(gemm.k, deepest_block);
+    return divide_up(gemm.k, gemm.a.is_transposed && gemm.n > 256 ? 128 : 256);
+}
 
 class PanelGemm {
 public:
-    PanelGemm(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras)
-        : gemm_(gemm),
-          a_{a, gemm.a},
-          b_{gemm.narrow_b ? nullptr : static_cast<const float*>(b), gemm.b},
-          narrow_b_(gemm.narrow_b ? static_cast<const std::uint16_t*>(b) : nullptr),
-          c_(c),
-          extras_(extras) {}
+    PanelGemm(const Gemm& gemm, const void* a, const void* b, float* c, const GemmExtras& extras)
+        : gemm_(gemm), a_{a, gemm.a.steps(), gemm.a_type}, b_{b, gemm.b.steps(), gemm.b_type}, c_(c), extras_(extras) {}
 
     void run() const {
         Block next = block_at(0);
@@ -78,37 +85,13 @@ private:
 
     void pack(const Block& block) const {
         const std::int64_t depth = block.depth.size(), columns = block.columns.size(), step = depth * kernel_.width;
-        if (gemm_.narrow_b) return pack_widened(block, *gemm_.narrow_b);
-        if (!extras_.gather_b) {
-            const float* first = b_.at(block.depth.begin, block.columns.begin);
-            return kernel_.pack(packed_.block, step, first, b_.layout.steps(), depth, columns);
-        }
+        if (!extras_.gather_b)
+            return kernel_.pack(packed_.block, step, b_.from(block.depth.begin, block.columns.begin), depth, columns);
         constexpr std::int64_t rows_in_l1 = 16;
         for (std::int64_t row = 0; row < depth; row += rows_in_l1) {
             const Range rows{row, std::min(depth, row + rows_in_l1)};
             extras_.gather_b(packed_.band, rows.shifted(block.depth.begin), block.columns);
-            kernel_.pack(packed_.block + row * kernel_.width, step, packed_.band, {columns, 1}, rows.size(), columns);
-        }
-    }
-
-    /// A few of the lines in which `b` lies are widened at a time, and packed from L1.
-    void pack_widened(const Block& block, DType type) const {
-        const TileFunction widen = conversion_function(DType::f32, type);
-        const bool by_columns = gemm_.b.is_transposed;
-        const auto [lines, along] =
-            by_columns ? std::pair(block.columns, block.depth) : std::pair(block.depth, block.columns);
-        const std::int64_t length = along.size(), step = block.depth.size() * kernel_.width;
-        for (std::int64_t first = 0; first < lines.size(); first += kernel_.width) {
-            const std::int64_t count = std::min(kernel_.width, lines.size() - first);
-            for (std::int64_t line = 0; line < count; ++line) {
-                const std::uint16_t* from = narrow_b_ + (lines.begin + first + line) * gemm_.b.leading + along.begin;
-                widen(packed_.band + line * length, from, nullptr, nullptr, nullptr, length);
-            }
-            if (by_columns) {
-                kernel_.pack(packed_.block + first * length, step, packed_.band, {1, length}, length, count);
-            } else {
-                kernel_.pack(packed_.block + first * kernel_.width, step, packed_.band, {length, 1}, count, length);
-            }
+            kernel_.pack(packed_.block + row * kernel_.width, step, {packed_.band, {columns, 1}}, rows.size(), columns);
         }
     }
 
@@ -116,23 +99,31 @@ private:
         const Block& coming = band + 1 < bands_ ? block : next;
         const Range rows = rows_of(band + 1 < bands_ ? band + 1 : 0);
         const std::int64_t turns = std::min<std::int64_t>(bands_, 3), turn = band - (bands_ - turns);
-        StridedRows of_b = turn >= 0 ? b_.part(next.depth, next.columns) : StridedRows{};
+        StridedRows of_b = turn >= 0 ? b_.memory_of(next.depth, next.columns) : StridedRows{};
         const Range runs = share(of_b.rows, std::max<std::int64_t>(turn, 0), turns);
         of_b = {of_b.first + runs.begin * of_b.step, of_b.columns, runs.size(), of_b.step};
-        return {{a_.part(rows, coming.depth), Matrix{c_, gemm_.c}.part(rows, coming.columns), of_b},
-                rows_of(band).size() * block.depth.size() * block.columns.size()};
+        StridedRows wanted[Lookahead::most_blocks] = {
+            a_.memory_of(rows, coming.depth), MatrixView{c_, gemm_.c.steps()}.memory_of(rows, coming.columns), of_b};
+        std::size_t count = 3;
+        for (const MatrixView& each : extras_.beside) {
+            if (block.depth.end == gemm_.k && count < std::size(wanted))
+                wanted[count++] = each.memory_of(rows_of(band), block.columns);
+        }
+        return {std::span(wanted, count), rows_of(band).size() * block.depth.size() * block.columns.size()};
     }
 
     void multiply_band(const Block& block, std::int64_t band, const Block& next) const {
         const auto [depth, columns] = block;
         const Range rows = rows_of(band);
         Lookahead lookahead = look_ahead(block, band, next);
-        if (extras_.gather_a) extras_.gather_a(packed_.band, rows, depth);
+        const bool is_transposed = !extras_.gather_a && gemm_.a.is_transposed;
+        const MatrixView a = is_transposed ? a_.from(rows.begin, depth.begin)
+                                           : part_of(gemm_, a_.data, extras_, rows, depth, packed_.band);
         const PanelProduct product{
             .rows = rows.size(),
             .depth = depth.size(),
-            .a = extras_.gather_a ? packed_.band : a_.at(rows.begin, depth.begin),
-            .a_steps = extras_.gather_a ? Steps{depth.size(), 1} : a_.layout.steps(),
+            .a = static_cast<const float*>(a.data),
+            .a_steps = a.steps,
             .panel = packed_.block,
             .c = c_ + rows.begin * gemm_.c.leading + columns.begin,
             .c_step = gemm_.c.leading,
@@ -140,40 +131,35 @@ private:
             .columns = columns.size(),
             .bias = extras_.bias != nullptr && depth.begin == 0 ? extras_.bias + columns.begin : nullptr,
             .lookahead = &lookahead};
-        if (!extras_.gather_a && a_.layout.is_transposed) {
-            kernel_.multiply_transposed(product, packed_.band);
-        } else {
-            kernel_.multiply(product);
-        }
+        is_transposed ? kernel_.multiply_transposed(product, a, packed_.band) : kernel_.multiply(product);
         if (extras_.finished && depth.end == gemm_.k) extras_.finished(rows, columns);
     }
 
     const Gemm& gemm_;
-    const Matrix a_;
-    const Matrix b_;
-    const std::uint16_t* const narrow_b_;
+    const MatrixView a_;
+    const MatrixView b_;
     float* const c_;
     const GemmExtras& extras_;
     const PanelKernel kernel_ = panel_kernel();
     PackedOperands& packed_ = packed_operands();
-    const std::int64_t layers_ = divide_up(gemm_.k, block_side);
-    const std::int64_t strips_ = divide_up(gemm_.n, block_side);
+    const std::int64_t layers_ = layers_of(gemm_, extras_);
+    const std::int64_t depth_ = round_up(divide_up(gemm_.k, layers_), 16);
+    const std::int64_t strips_ =
+        divide_up(gemm_.n, std::min(widest_block, block_size / depth_ / widest_panel * widest_panel));
     const std::int64_t bands_ = divide_up(gemm_.m, band_rows);
 };
 
 /// In layers of depth, of which all rows of `a` stay in L2, and four of `b` in L1.
-void multiply_unpacked(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras) {
-    const DType b_type = gemm.narrow_b.value_or(DType::f32);
+void multiply_unpacked(const Gemm& gemm, const void* a, const void* b, float* c, const GemmExtras& extras) {
     const std::int64_t most_depth = gemm.m <= 4 ? 4096 : 1280;
     const std::int64_t layers = divide_up(gemm.k, most_depth);
-    float* const gathered = packed_operands().block;
     for (std::int64_t layer = 0; layer < layers; ++layer) {
         const Range depth = share(gemm.k, layer, layers, 16);
-        if (extras.gather_a) extras.gather_a(gathered, {0, gemm.m}, depth);
-        multiply_by_dots({gemm.m, gemm.n, depth.size(), extras.gather_a ? gathered : a + depth.begin,
-                          extras.gather_a ? depth.size() : gemm.a.leading,
-                          static_cast<const std::byte*>(b) + depth.begin * size_of(b_type), gemm.b.leading, c,
-                          gemm.c.leading, gemm.accumulates || layer > 0, layer == 0 ? extras.bias : nullptr, b_type});
+        const MatrixView rows = part_of(gemm, a, extras, {0, gemm.m}, depth, packed_operands().block);
+        multiply_by_dots({gemm.m, gemm.n, depth.size(), static_cast<const float*>(rows.data), rows.steps.row,
+                          static_cast<const std::byte*>(b) + depth.begin * size_of(gemm.b_type), gemm.b.leading, c,
+                          gemm.c.leading, gemm.accumulates || layer > 0, layer == 0 ? extras.bias : nullptr,
+                          gemm.b_type});
     }
     if (extras.finished) extras.finished({0, gemm.m}, {0, gemm.n});
 }
@@ -184,7 +170,7 @@ bool is_better_unpacked(const Gemm& gemm) {
     return !gemm.a.is_transposed && gemm.b.is_transposed && gemm.m < 32 && gemm.k >= 64;
 }
 
-void panel_gemm(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras) {
+void panel_gemm(const Gemm& gemm, const void* a, const void* b, float* c, const GemmExtras& extras) {
     if (gemm.m == 0 || gemm.n == 0) return;
     if (is_better_unpacked(gemm) && !extras.gather_b) return multiply_unpacked(gemm, a, b, c, extras);
     PanelGemm(gemm, a, b, c, extras).run();

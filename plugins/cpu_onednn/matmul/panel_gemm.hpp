@@ -2,9 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "gemm.hpp"
-#include "runtime/threads.hpp"
+#include "matrix_view.hpp"
 
 namespace tenon::onednn {
 
@@ -21,11 +22,13 @@ struct GemmExtras {
     /// Either stands in for that operand and its layout.
     GatherBlock gather_a;
     GatherBlock gather_b;
+    /// What `finished` reads or writes beside the result, which is fetched for it.
+    std::span<const MatrixView> beside;
 };
 
 /// Whether `b` is used by so few rows that `panel_gemm` reads it in place, as dot products.
 bool is_better_unpacked(const Gemm& gemm);
 
-void panel_gemm(const Gemm& gemm, const float* a, const void* b, float* c, const GemmExtras& extras = {});
+void panel_gemm(const Gemm& gemm, const void* a, const void* b, float* c, const GemmExtras& extras = {});
 
 }  // namespace tenon::onednn

@@ -1,10 +1,9 @@
-// Bound by the FMA units. A *tile* of sums, six rows by two vectors or on AVX-512 eight, stays in registers; each step
-// in depth costs two loads, and for each row a broadcast and two multiply-adds. A tile's rows of `a` stay in L1 while
-// the panels stream past from L2.
+// Bound by the FMA units. A tile has six rows of two vectors, or on AVX-512 eight. Its rows of `a` stay in L1 while the
+// panels stream past from L2.
 #include "panel_products.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 
 #include "simd/targets.hpp"
 
@@ -13,162 +12,144 @@
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
-#include <hwy/highway.h>
+
+#include "simd/widening-inl.hpp"
+#include "tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Tag = hn::CappedTag<float, widest_panel / 2>;
-constexpr std::int64_t lanes = hn::MaxLanes(Tag());
+using Tag = FloatTerms::Tag;
+constexpr std::int64_t lanes = tile_lanes;
 constexpr std::int64_t width = 2 * lanes;
-constexpr int tile_rows = lanes == 16 ? 8 : 6;
+/// The rows of a tile of so many vectors, and a *group* of rows that all of them divide.
+constexpr int tile_rows[] = {0, lanes == 16 ? 8 : 6, lanes == 16 ? 8 : 6, lanes == 16 ? 8 : 4};
+constexpr std::int64_t group_rows = lanes == 16 ? 8 : 12;
 constexpr std::int64_t line = 16;
-/// Far enough for a panel to come from L3.
-constexpr std::int64_t panel_ahead = 12 * width;
+/// In steps of depth: far enough for a panel to come from L3.
+constexpr std::int64_t panel_ahead = 12;
 constexpr std::int64_t turn_depth = Lookahead::multiply_adds_per_turn / (8 * width);
 
-/// Finishes a tile that is narrower than its vectors.
-HWY_NOINLINE void write_edge(const PanelProduct& product, const float* sums, float* c, std::int64_t rows,
-                             std::int64_t first) {
-    const std::int64_t columns = product.columns - first;
-    const bool accumulates = product.accumulates;
-    for (std::int64_t row = 0; row < rows; ++row, sums += width, c += product.c_step) {
-#pragma omp simd
-        for (std::int64_t column = 0; column < columns; ++column) {
-            c[column] = accumulates ? c[column] + sums[column] : sums[column];
-        }
-        for (std::int64_t column = 0; product.bias != nullptr && column < columns; ++column) {
-            c[column] += product.bias[first + column];
-        }
-    }
-}
+/// Some rows of a product, whose part of `a` may have been copied.
+struct Rows {
+    const float* a;
+    Steps a_steps;
+    float* c;
+    std::int64_t count;
+};
 
-/// Calls `visit(row, vector)` for each register of a tile, unrolled.
-template <int rows, int vectors, class Visit>
-HWY_INLINE void for_each_sum(const Visit& visit) {
-#pragma GCC unroll 8
-    for (int row = 0; row < rows; ++row) {
-#pragma GCC unroll 2
-        for (int vector = 0; vector < vectors; ++vector) visit(row, vector);
-    }
-}
-
-/// The tile that starts at `c`, in column `first`.
+/// The tiles from column `first` to `end`. Only the last has an odd number of vectors, and a third is the next panel's.
 template <int rows, int vectors>
-HWY_FLATTEN void multiply_tile(const PanelProduct& product, const float* a, Steps a_steps, float* c,
-                               std::int64_t first) {
-    const Tag d;
-    const std::int64_t row_step = a_steps.row, depth_step = a_steps.column, c_step = product.c_step;
-    const float* panel = product.panel + first * product.depth;
-    hn::Vec<Tag> sums[rows][vectors];
-    for_each_sum<rows, vectors>([&](int row, int vector) HWY_ATTR {
-        sums[row][vector] = hn::Zero(d);
-        if (vector * lanes % line == 0) hwy::Prefetch(c + row * c_step + vector * lanes);
-    });
-    for (const float* const end = panel + product.depth * width; panel != end;) {
-        if (product.lookahead != nullptr) product.lookahead->advance();
-        const float* const turn_end = panel + std::min(end - panel, turn_depth * width);
-        do {
-            for_each_sum<rows, vectors>([&](int row, int vector) HWY_ATTR {
-                sums[row][vector] =
-                    hn::MulAdd(hn::Set(d, a[row * row_step]), hn::LoadU(d, panel + vector * lanes), sums[row][vector]);
-            });
-            for (std::int64_t at = 0; at < vectors * lanes; at += line) hwy::Prefetch(panel + panel_ahead + at);
-            a += depth_step;
-            panel += width;
-        } while (panel != turn_end);
-    }
-    if (product.columns != 0 && product.columns - first < vectors * lanes) {
-        float edge[rows * width];
-        for_each_sum<rows, vectors>([&](int row, int vector) HWY_ATTR {
-            hn::StoreU(sums[row][vector], d, edge + row * width + vector * lanes);
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PanelProduct& product, const Rows& part, std::int64_t first,
+                                             std::int64_t end) {
+    const std::int64_t row_step = part.a_steps.row, depth_step = part.a_steps.column;
+    const Steps b_steps = product.b_step == 0 ? Steps{width, product.depth * width} : Steps{product.b_step, width};
+    for (const float* panel = product.panel + first / width * b_steps.column; first < end;
+         first += width, panel += b_steps.column) {
+        const float *a = part.a, *b = panel;
+        Tile<rows, vectors> tile;
+        tile.for_each([&](int row, int vector, auto&) HWY_ATTR {
+            if (vector * lanes % line == 0) hwy::Prefetch(part.c + first + row * product.c_step + vector * lanes);
         });
-        return write_edge(product, edge, c, rows, first);
+        for (std::int64_t left = product.depth; left > 0; left -= turn_depth) {
+            if (product.lookahead != nullptr) product.lookahead->advance();
+            const float* const turn_end = b + std::min(left, turn_depth) * b_steps.row;
+            do {
+                tile.add([&](int row) { return a[row * row_step]; },
+                         [&](int vector) { return b + vector / 2 * b_steps.column + vector % 2 * lanes; });
+                for (std::int64_t at = 0; at < std::min(vectors * lanes, width); at += line)
+                    hwy::Prefetch(b + panel_ahead * b_steps.row + at);
+                a += depth_step;
+                b += b_steps.row;
+            } while (b != turn_end);
+        }
+        store_tile(tile, {part.c + first, product.c_step, end - first, product.accumulates,
+                          Ending{product.bias}.at(first, 0)});
+        if (vectors != 2) return;
     }
-    const auto add = [&](const float* terms, std::int64_t step) HWY_ATTR {
-        for_each_sum<rows, vectors>([&](int row, int vector) HWY_ATTR {
-            sums[row][vector] += hn::LoadU(d, terms + row * step + vector * lanes);
-        });
-    };
-    if (product.accumulates) add(c, c_step);
-    if (product.bias != nullptr) add(product.bias + first, 0);
-    for_each_sum<rows, vectors>([&](int row, int vector)
-                                    HWY_ATTR { hn::StoreU(sums[row][vector], d, c + row * c_step + vector * lanes); });
 }
-
-using MultiplyTile = void (*)(const PanelProduct&, const float*, Steps, float*, std::int64_t);
 
 template <int vectors>
-constexpr MultiplyTile tiles_by_rows[] = {multiply_tile<1, vectors>,
-                                          multiply_tile<2, vectors>,
-                                          multiply_tile<3, vectors>,
-                                          multiply_tile<4, vectors>,
-                                          multiply_tile<5, vectors>,
-                                          multiply_tile<6, vectors>,
-                                          multiply_tile<std::min(7, tile_rows), vectors>,
-                                          multiply_tile<tile_rows, vectors>};
-
-/// `rows` rows of the product from `first` on, whose part of `a` is given anew.
-HWY_INLINE void multiply_rows(const PanelProduct& product, std::int64_t first, std::int64_t rows, const float* a,
-                              Steps a_steps) {
-    const std::int64_t columns = product.columns == 0 ? width : product.columns;
-    float* const c = product.c + first * product.c_step;
-    for (std::int64_t column = 0; column < columns; column += width) {
-        (columns - column > lanes ? tiles_by_rows<2> : tiles_by_rows<1>)[rows - 1](product, a, a_steps, c + column,
-                                                                                   column);
+HWY_INLINE void multiply_columns(const PanelProduct& product, Rows part, std::int64_t first, std::int64_t end) {
+    constexpr std::int64_t most = tile_rows[vectors];
+    while (first < end && part.count > 0) {
+        // Fewer than four rows cannot hide a multiply-add's latency, so the last two tiles are evened out.
+        const std::int64_t count = part.count <= most ? part.count : std::min(most, (part.count + 1) / 2);
+        with_constant<most>(count,
+                            [&]<int rows>() HWY_ATTR { multiply_tiles<rows, vectors>(product, part, first, end); });
+        part = {part.a + count * part.a_steps.row, part.a_steps, part.c + count * product.c_step, part.count - count};
     }
+}
+
+/// A lone vector at the end has too few sums for that as well, so it joins the panel before it.
+void multiply_rows(const PanelProduct& product, const Rows& part) {
+    const std::int64_t columns = product.columns == 0 ? width : product.columns;
+    const std::int64_t vectors = (columns + lanes - 1) / lanes;
+    if (vectors == 1) return multiply_columns<1>(product, part, 0, columns);
+    const std::int64_t in_pairs = vectors % 2 == 0 ? columns : (vectors - 3) * lanes;
+    multiply_columns<2>(product, part, 0, in_pairs);
+    multiply_columns<3>(product, part, in_pairs, columns);
 }
 
 void multiply_panels(const PanelProduct& product) {
     for (std::int64_t row = 0; row < product.rows;) {
-        // Fewer than four rows cannot hide a multiply-add's latency, so the last two tiles are evened out.
-        const std::int64_t left = product.rows - row;
-        const std::int64_t rows = left <= tile_rows ? left : std::min<std::int64_t>(tile_rows, (left + 1) / 2);
-        multiply_rows(product, row, rows, product.a + row * product.a_steps.row, product.a_steps);
-        row += rows;
+        const std::int64_t count = product.rows - row < 2 * group_rows ? product.rows - row : group_rows;
+        multiply_rows(
+            product, {product.a + row * product.a_steps.row, product.a_steps, product.c + row * product.c_step, count});
+        row += count;
     }
 }
 
 /// Cuts rows of `columns` contiguous elements into strips of `strip_width`, which lie `strip_step` apart.
-template <std::int64_t strip_width>
-HWY_INLINE void cut_into_strips(float* strips, std::int64_t strip_step, const float* from, std::int64_t from_step,
+template <std::int64_t strip_width, class T>
+HWY_INLINE void cut_into_strips(float* strips, std::int64_t strip_step, const T* from, std::int64_t from_step,
                                 std::int64_t rows, std::int64_t columns) {
     // The processor does not foresee short rows that are far apart.
     constexpr std::int64_t rows_ahead = 8;
+    const hn::CappedTag<float, std::gcd(strip_width, lanes)> d;
     for (std::int64_t row = 0; row < rows; ++row, from += from_step) {
-        for (std::int64_t column = 0; column < columns; column += line) {
+        for (std::int64_t column = 0; column < columns; column += 64 / sizeof(T)) {
             hwy::Prefetch(from + rows_ahead * from_step + column);
         }
         float* to = strips + row * strip_width;
+        const auto copy = [&](std::int64_t column, std::int64_t at)
+                              HWY_ATTR { hn::StoreU(load_widened(d, from + column + at), d, to + at); };
         std::int64_t column = 0;
         for (; column + strip_width <= columns; column += strip_width, to += strip_step) {
-            if constexpr (strip_width == width) {
-                hn::StoreU(hn::LoadU(Tag(), from + column), Tag(), to);
-                hn::StoreU(hn::LoadU(Tag(), from + column + lanes), Tag(), to + lanes);
-            } else {
-                std::memcpy(to, from + column, strip_width * sizeof(float));
-            }
+#pragma GCC unroll 4
+            for (std::int64_t at = 0; at < strip_width; at += hn::Lanes(d)) copy(column, at);
         }
         if (column == columns) continue;
-        std::memset(to, 0, strip_width * sizeof(float));
-        std::memcpy(to, from + column, (columns - column) * sizeof(float));
+#pragma GCC unroll 4
+        for (std::int64_t at = 0; at < strip_width; at += hn::Lanes(d)) {
+            column + at + hn::Lanes(d) <= columns ? copy(column, at) : hn::StoreU(hn::Zero(d), d, to + at);
+        }
+        for (std::int64_t at = columns - columns % hn::Lanes(d); at < columns; ++at)
+            to[at - column] = static_cast<float>(from[at]);
     }
 }
 
-void multiply_transposed(const PanelProduct& product, float* scratch) {
-    cut_into_strips<tile_rows>(scratch, tile_rows * product.depth, product.a, product.a_steps.column, product.depth,
-                               product.rows);
-    for (std::int64_t row = 0; row < product.rows; row += tile_rows) {
-        multiply_rows(product, row, std::min<std::int64_t>(tile_rows, product.rows - row),
-                      scratch + row * product.depth, {1, tile_rows});
+HWY_FLATTEN void cut_into_groups(float* groups, const MatrixView& a, std::int64_t rows, std::int64_t depth) {
+    visit_f32_or_half(a.type, [&]<class T>(T) HWY_ATTR {
+        cut_into_strips<group_rows>(groups, group_rows * depth, static_cast<const T*>(a.data), a.steps.column, depth,
+                                    rows);
+    });
+}
+
+void multiply_transposed(const PanelProduct& product, const MatrixView& a, float* scratch) {
+    cut_into_groups(scratch, a, product.rows, product.depth);
+    for (std::int64_t row = 0; row < product.rows; row += group_rows) {
+        multiply_rows(product, {scratch + row * product.depth,
+                                {1, group_rows},
+                                product.c + row * product.c_step,
+                                std::min(group_rows, product.rows - row)});
     }
 }
 
 /// Transposes eight contiguous columns into a panel, four rows at a time, and returns the number of rows done.
-HWY_INLINE std::int64_t transpose_eight([[maybe_unused]] float* to, [[maybe_unused]] const float* from,
+template <class T>
+HWY_INLINE std::int64_t transpose_eight([[maybe_unused]] float* to, [[maybe_unused]] const T* from,
                                         [[maybe_unused]] std::int64_t step, [[maybe_unused]] std::int64_t depth) {
     std::int64_t row = 0;
 #if HWY_TARGET <= HWY_AVX2
@@ -176,7 +157,8 @@ HWY_INLINE std::int64_t transpose_eight([[maybe_unused]] float* to, [[maybe_unus
     const hn::Full128<float> half;
     for (; row + 4 <= depth; row += 4, from += 4, to += 4 * width) {
         const auto pair = [&](int column) HWY_ATTR {
-            return hn::Combine(d, hn::LoadU(half, from + (column + 4) * step), hn::LoadU(half, from + column * step));
+            return hn::Combine(d, load_widened(half, from + (column + 4) * step),
+                               load_widened(half, from + column * step));
         };
         // Two of the next eight columns in each turn, so that each of their cache lines is asked for once.
         hwy::Prefetch(from + (8 + row % line / 2) * step);
@@ -193,22 +175,30 @@ HWY_INLINE std::int64_t transpose_eight([[maybe_unused]] float* to, [[maybe_unus
     return row;
 }
 
-void pack_panels(float* panels, std::int64_t panel_step, const float* b, Steps steps, std::int64_t depth,
-                 std::int64_t columns) {
+template <class T>
+HWY_INLINE void pack_as(float* panels, std::int64_t panel_step, const T* b, Steps steps, std::int64_t depth,
+                        std::int64_t columns) {
     if (steps.column == 1) return cut_into_strips<width>(panels, panel_step, b, steps.row, depth, columns);
     if (columns % width != 0) std::fill_n(panels + columns / width * panel_step, depth * width, 0.0F);
     constexpr std::int64_t group = std::min<std::int64_t>(8, width);
     for (std::int64_t first = 0; first < columns; first += group) {
         float* to = panels + first / width * panel_step + first % width;
-        const float* from = b + first * steps.column;
+        const T* from = b + first * steps.column;
         const std::int64_t count = std::min(group, columns - first);
         std::int64_t row = count == 8 && steps.row == 1 ? transpose_eight(to, from, steps.column, depth) : 0;
         for (; row < depth; ++row) {
             for (std::int64_t column = 0; column < count; ++column) {
-                to[row * width + column] = from[row * steps.row + column * steps.column];
+                to[row * width + column] = static_cast<float>(from[row * steps.row + column * steps.column]);
             }
         }
     }
+}
+
+HWY_FLATTEN void pack_panels(float* panels, std::int64_t panel_step, const MatrixView& b, std::int64_t depth,
+                             std::int64_t columns) {
+    visit_f32_or_half(b.type, [&]<class T>(T) HWY_ATTR {
+        pack_as(panels, panel_step, static_cast<const T*>(b.data), b.steps, depth, columns);
+    });
 }
 
 PanelKernel find_panel_kernel() {

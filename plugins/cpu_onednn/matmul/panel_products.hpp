@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include "simd/block_copy.hpp"
-#include "simd/lookahead.hpp"
+#include "matrix_view.hpp"
 
 namespace tenon::onednn {
 
@@ -29,18 +28,19 @@ struct PanelProduct {
     std::int64_t columns = 0;
     const float* bias = nullptr;
     Lookahead* lookahead = nullptr;
+    /// If not 0, `b` is a plain matrix instead, whose rows are this far apart and can be read in whole vectors.
+    std::int64_t b_step = 0;
 };
 
 struct PanelKernel {
     /// Two vectors.
     std::int64_t width;
     void (*multiply)(const PanelProduct& product);
-    /// The same for an `a` whose columns are contiguous and far apart, which is first copied to `scratch`. That has
+    /// The same for another `a`, whose columns are contiguous and far apart. It is first copied to `scratch`, which has
     /// room for its rows, rounded up to `whole_tile_rows`.
-    void (*multiply_transposed)(const PanelProduct& product, float* scratch);
-    /// Writes `b[depth, columns]` as panels that are `panel_step` apart, padded with zeros.
-    void (*pack)(float* panels, std::int64_t panel_step, const float* b, Steps steps, std::int64_t depth,
-                 std::int64_t columns);
+    void (*multiply_transposed)(const PanelProduct& product, const MatrixView& a, float* scratch);
+    /// Writes `b[depth, columns]`, in f32 or 16 bits, as panels that are `panel_step` apart, padded with zeros.
+    void (*pack)(float* panels, std::int64_t panel_step, const MatrixView& b, std::int64_t depth, std::int64_t columns);
 };
 
 PanelKernel panel_kernel();

@@ -5,25 +5,14 @@
 #include <cstdint>
 #include <span>
 
+#include "matmul/ending.hpp"
+
 namespace tenon::onednn {
 
 /// Consecutive elements of a row, which start `offset` after the row itself.
 struct Stretch {
     std::int64_t offset;
     std::int64_t length;
-};
-
-/// What is done to a sum before it is stored. `bias` has an element for each column, and `addend` is laid out as the
-/// result is. Either may be null.
-struct Ending {
-    const float* bias = nullptr;
-    const float* addend = nullptr;
-    bool relu = false;
-
-    /// For the part of the result that starts at that column, `offset` elements in.
-    Ending at(std::int64_t column, std::int64_t offset) const {
-        return {bias != nullptr ? bias + column : nullptr, addend != nullptr ? addend + offset : nullptr, relu};
-    }
 };
 
 /// `c[rows, columns] = a[rows, depth] panel[depth, columns]`, plus the old `c` if it accumulates. Row `r` of `a` is the

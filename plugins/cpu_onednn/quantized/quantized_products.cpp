@@ -11,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "quantized/quantized_products.cpp"
 #include <hwy/foreach_target.h>
 
+#include "matmul/tile-inl.hpp"
 #include "simd/widening-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,8 +19,6 @@ namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
 #if HWY_TARGET <= HWY_AVX2
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::FixedTag<float, 8> floats;
 constexpr hn::FixedTag<std::int32_t, 8> words;
@@ -278,36 +277,25 @@ HWY_INLINE void pack_panel(const QuantizedProduct& product, Range columns, Range
 
 /// Adds to `sums`. `x` starts at the tile's first row and group.
 template <int rows>
-HWY_NOINLINE void multiply_tile(const PanelGroup* panel, std::int64_t groups, RoundedRows x,
-                                float (*sums)[panel_columns]) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const PanelGroup* panel, std::int64_t groups, RoundedRows x,
+                                            float (*sums)[panel_columns]) {
     const WideWords d;
     const WideFloats reals;
     for (std::int64_t group = 0; group < groups; ++group) {
         const auto* pairs = reinterpret_cast<const std::int32_t*>(x.levels + group * tile_rows * group_size);
-        hn::Vec<WideWords> dots[rows][2];
-        HWY_UNROLL(6)
-        for (int row = 0; row < rows; ++row) dots[row][0] = dots[row][1] = hn::Zero(d);
+        Tile<rows, 2, WordTerms<2>> dots;
         HWY_UNROLL(16)
         for (int pair = 0; pair < 16; ++pair) {
-            const auto left = hn::Load(d, panel[group].pairs[pair]),
-                       right = hn::Load(d, panel[group].pairs[pair] + lanes);
-            HWY_UNROLL(6)
-            for (int row = 0; row < rows; ++row) {
-                const auto repeated = hn::Set(d, pairs[row * 16 + pair]);
-                dots[row][0] = add_pair_products(dots[row][0], left, repeated);
-                dots[row][1] = add_pair_products(dots[row][1], right, repeated);
-                // Or the compiler reorders the integer sums, and runs out of registers.
-                asm("" : "+v"(dots[row][0].raw), "+v"(dots[row][1].raw));
-            }
+            dots.add([&](int row) { return pairs[row * 16 + pair]; },
+                     [&](int vector) { return panel[group].pairs[pair] + vector * lanes; });
         }
-        HWY_UNROLL(12)
-        for (int at = 0; at < 2 * rows; ++at) {
-            float* sum = sums[at / 2] + at % 2 * lanes;
-            const auto factors = hn::Mul(hn::Load(reals, panel[group].scales + at % 2 * lanes),
-                                         hn::Set(reals, x.scales[group * tile_rows + at / 2]));
-            hn::Store(hn::MulAdd(hn::ConvertTo(reals, dots[at / 2][at % 2]), factors, hn::Load(reals, sum)), reals,
-                      sum);
-        }
+        dots.for_each([&](int row, int vector, WordTerms<2>::Sum& dot) HWY_ATTR {
+            float* sum = sums[row] + vector * lanes;
+            const auto factors = hn::Mul(hn::Load(reals, panel[group].scales + vector * lanes),
+                                         hn::Set(reals, x.scales[group * tile_rows + row]));
+            const auto whole = hn::ConvertTo(reals, hn::Vec<WideWords>{decltype(hn::Zero(d).raw)(dot)});
+            hn::Store(hn::MulAdd(whole, factors, hn::Load(reals, sum)), reals, sum);
+        });
     }
 }
 

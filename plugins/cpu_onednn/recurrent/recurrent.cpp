@@ -59,7 +59,7 @@ private:
         const float* const weights = launch.input<float>(of_direction(w_hh_in, direction));
         for (std::int64_t gate = 0; gate < sums_ && units.size() > 0; gate += hidden_) {
             kernel_.pack(panel_of(launch, gate, units.begin), kernel_.width * sums_,
-                         weights + (gate + units.begin) * hidden_, {1, hidden_}, hidden_, units.size());
+                         {weights + (gate + units.begin) * hidden_, {1, hidden_}}, hidden_, units.size());
         }
     }
 

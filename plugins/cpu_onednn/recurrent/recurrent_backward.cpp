@@ -59,7 +59,7 @@ private:
 
     void pack_weights(const Launch& launch, int direction, Range units) const {
         kernel_.pack(panel_of(launch, units.begin), kernel_.width * sums_,
-                     launch.input<float>(of_direction(w_hh_in, direction)) + units.begin, {hidden_, 1}, sums_,
+                     {launch.input<float>(of_direction(w_hh_in, direction)) + units.begin, {hidden_, 1}}, sums_,
                      units.size());
     }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 namespace tenon::onednn {
 
@@ -19,8 +20,13 @@ public:
     /// The work between two calls of `advance`, roughly.
     static constexpr std::int64_t multiply_adds_per_turn = 4096;
 
-    /// Spreads up to eight blocks, in order, over that much work.
-    Lookahead(std::initializer_list<StridedRows> blocks, std::int64_t multiply_adds) {
+    static constexpr int most_blocks = 8;
+
+    /// Spreads the blocks, in order, over that much work.
+    Lookahead(std::initializer_list<StridedRows> blocks, std::int64_t multiply_adds)
+        : Lookahead(std::span(blocks), multiply_adds) {}
+
+    Lookahead(std::span<const StridedRows> blocks, std::int64_t multiply_adds) {
         std::int64_t lines = 0;
         for (const StridedRows& each : blocks) {
             if (each.rows <= 0 || each.columns <= 0) continue;
@@ -50,7 +56,7 @@ private:
     /// More would fill the queue of misses, which the product needs too.
     static constexpr std::int64_t most_lines_per_turn = 10;
 
-    StridedRows blocks_[8];
+    StridedRows blocks_[most_blocks];
     int count_ = 0;
     int index_ = 0;
     std::int64_t column_ = 0;

@@ -32,6 +32,15 @@ HWY_INLINE void for_each_vector(std::int64_t count, const Visit& visit) {
     if (at < count) visit(at, FirstLanes{count - at});
 }
 
+/// Calls `visit.operator()<count>()` for a count in [1, most], or for `most` if it is larger.
+template <int most, class Visit>
+HWY_INLINE void with_constant(std::int64_t count, const Visit& visit) {
+    if constexpr (most > 1) {
+        if (count < most) return with_constant<most - 1>(count, visit);
+    }
+    visit.template operator()<most>();
+}
+
 }  // namespace tenon::onednn::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
