@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::uint32_t f32_only = dtype_mask({DType::f32});
 constexpr std::uint32_t bf16_only = dtype_mask({DType::bf16});
+constexpr std::uint32_t f32_or_half = dtype_mask({DType::f32, DType::bf16, DType::f16});
 constexpr std::uint32_t f32_or_f64 = dtype_mask({DType::f32, DType::f64});
 
 /// A kernel for a class of problems on which it beats the general one is asked first. One that is asked last runs
@@ -113,15 +114,14 @@ constexpr Entry entries[] = {
     {"avg_pool_backward", "simd", prepare_pooling},
     {"recurrent", "fused", prepare_recurrent},
     {"recurrent_backward", "fused", prepare_recurrent_backward},
-    {"attention", "tiled", prepare_attention},
-    {"attention_backward", "tiled", prepare_attention},
+    {"attention", "tiled", prepare_attention, f32_or_half},
+    {"attention_backward", "tiled", prepare_attention, f32_or_half},
     {"softmax", "simd", prepare_softmax},
     {"softmax_backward", "simd", prepare_softmax},
     {"cross_entropy", "simd", prepare_cross_entropy},
     {"cross_entropy_backward", "simd", prepare_cross_entropy_backward},
-    {"attention", "few_queries", prepare_few_queries_attention, dtype_mask({DType::f32, DType::bf16, DType::f16}),
-     specialised},
-    {"quantized_linear", "pairs", prepare_quantized_linear, dtype_mask({DType::f32, DType::bf16, DType::f16})},
+    {"attention", "few_queries", prepare_few_queries_attention, f32_or_half, specialised},
+    {"quantized_linear", "pairs", prepare_quantized_linear, f32_or_half},
     {"pack_weight", "direct", prepare_packed<0>},
     {"pack_weight", "winograd2", prepare_packed<2>, f32_only, specialised},
     {"pack_weight", "winograd4", prepare_packed<4>, f32_only, specialised},

@@ -81,16 +81,18 @@ TEST_F(CpuOnednnBaseOps, MultipliesADeepTransposedMatrix) {
                              {matrix_of(65, 67, NAN)});
 }
 
-TEST_F(CpuOnednnBaseOps, MultipliesBy16BitWeightsWhereTheyLie) {
+TEST_F(CpuOnednnBaseOps, Multiplies16BitFactorsWhereTheyLie) {
     for (const DType dtype : {DType::bf16, DType::f16}) {
         for (const Shape& sizes : {Shape{1, 4111, 37}, Shape{7, 70, 301}, Shape{50, 300, 270}, Shape{3, 9, 16}}) {
-            const Array rows = whole({sizes[0], sizes[1]}).to(dtype).array();
+            const Tensor rows = whole({sizes[0], sizes[1]}).to(dtype);
             const Tensor weight = whole({sizes[2], sizes[1]}).to(dtype);
             weight[3][sizes[1] - 1].fill_(NAN);
             weight[5][0].fill_(INFINITY);
             for (const Tensor& right : {weight.t(), weight.t().contiguous()}) {
-                expect_same_as_reference(base::matmul_op, {rows, right.array()}, {},
-                                         {random_array(dtype, {sizes[0], sizes[2]}, false)});
+                for (const Tensor& left : {rows, rows.t().contiguous().t()}) {
+                    expect_same_as_reference(base::matmul_op, {left.array(), right.array()}, {},
+                                             {random_array(dtype, {sizes[0], sizes[2]}, false)});
+                }
             }
         }
     }

@@ -137,8 +137,10 @@ TEST_F(CpuOnednnFusion, NormWithBroadcastsOtherDtypesAndWritesInPlace) {
 }
 
 TEST_F(CpuOnednnFusion, MatmulEpilogues) {
-    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{1, 300, 900}, Shape{3100, 3, 131}, Shape{5, 4, 1}}) {
-        for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Shape& sizes :
+         {Shape{70, 90, 130}, Shape{1, 300, 900}, Shape{3100, 3, 131}, Shape{5, 4, 1}, Shape{9, 9000, 21}}) {
+        // Where the processor multiplies bf16 itself, that has no epilogue.
+        for (const DType dtype : {DType::f32, DType::f64, DType::f16}) {
             const Tensors inputs{spoiled(whole({sizes[0], sizes[1]})).to(dtype), whole({sizes[2], sizes[1]}).to(dtype),
                                  whole(sizes[2]).to(dtype), whole({sizes[0], 1}).to(dtype)};
             const Function layer = [](const Tensors& in) {

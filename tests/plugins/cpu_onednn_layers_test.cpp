@@ -38,7 +38,9 @@ private:
 };
 
 TEST_F(CpuOnednnLayers, Linear) {
-    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{64, 512, 10}, Shape{130, 512, 10}, Shape{1, 300, 900}}) {
+    // Threads share the depth of the last.
+    for (const Shape& sizes :
+         {Shape{70, 90, 130}, Shape{64, 512, 10}, Shape{130, 512, 10}, Shape{1, 300, 900}, Shape{9, 9000, 21}}) {
         expect_matches({whole({sizes[0], sizes[1]}), whole({sizes[2], sizes[1]}), whole(sizes[2])},
                        [](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {"matmul_bias"});
     }

@@ -101,15 +101,42 @@ TEST_F(CpuOnednnSequences, TakesAttentionWholeAcrossTiles) {
                                          {.is_causal = true},
                                          {.attn_mask = window},
                                          {.attn_mask = where(window, randn(300), -INFINITY), .scale = 1},
-                                         {.attn_mask = keys >= 70, .is_causal = true}};
+                                         {.attn_mask = keys >= 70, .is_causal = true},
+                                         {.attn_mask = (keys != 0) & (keys != 99), .dropout_p = 0.3},
+                                         {.attn_mask = window, .dropout_p = 0.5, .is_causal = true}};
     for (const AttentionOptions& options : variants) {
         expect_matches("attention", "tiled", {randn({2, 130, 9}), randn({2, 300, 9}), randn({2, 300, 17})},
-                       [&](const Tensors& in) { return scaled_dot_product_attention(in[0], in[1], in[2], options); });
+                       [&](const Tensors& in) {
+                           manual_seed(1);
+                           return scaled_dot_product_attention(in[0], in[1], in[2], options);
+                       });
     }
+    // All threads share the one head, and the mask is transposed and has a gradient.
+    expect_matches("attention", "tiled", {randn({200, 5}), randn({290, 5}), randn({290, 3}), randn({290, 200})},
+                   [](const Tensors& in) {
+                       return scaled_dot_product_attention(in[0], in[1], in[2],
+                                                           {.attn_mask = in[3].t(), .is_causal = true});
+                   });
     expect_matches("attention", "tiled", {randn({1, 270, 3, 2, 8})}, [](const Tensors& in) {
         const Tensors heads = unbind(in[0].permute({2, 0, 3, 1, 4}));
         return scaled_dot_product_attention(heads[0], heads[1], heads[2], {.is_causal = true});
     });
+}
+
+TEST_F(CpuOnednnSequences, AttentionIn16BitsRoundsOnlyWhatItStores) {
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+        const Tensor heads = randn({4, 2, 70, 24}).to(dtype);
+        const auto run = [&](DType type) {
+            const Tensor leaf = heads.slice(0, 0, 3).to(type).detach().requires_grad_();
+            const Tensor result = scaled_dot_product_attention(leaf[0], leaf[1], leaf[2], {.is_causal = true});
+            result.backward(heads[3].to(type));
+            return Tensors{result.detach().to(DType::f64), leaf.grad().to(DType::f64)};
+        };
+        Tensors actual;
+        const auto kernels = kernels_of([&] { actual = run(dtype); });
+        EXPECT_TRUE(kernels.contains("attention/tiled") && kernels.contains("attention_backward/tiled"));
+        expect_all_close(actual, run(DType::f64), dtype == DType::bf16 ? 0x1p-7 : 0x1p-10);
+    }
 }
 
 TEST_F(CpuOnednnSequences, FewQueriesShareTheKeysOfOneHeadAmongThreads) {

@@ -154,8 +154,9 @@ private:
             const RunningSoftmax& softmax = partial.softmaxes[query];
             if (softmax.total != 0) rows_.scale(partial.results[query], result_.shape[3], 1 / softmax.total);
             narrow_(output(0, result_), partial.results[query], nullptr, nullptr, nullptr, result_.shape[3]);
-            *reinterpret_cast<float*>(output(1, logsumexp_)) = softmax.largest + std::log(softmax.total);
-            if (correction_) *reinterpret_cast<float*>(output(2, *correction_)) = correction_of(softmax);
+            const float logsumexp = softmax.largest + std::log(softmax.total);
+            *reinterpret_cast<float*>(output(1, logsumexp_)) = logsumexp;
+            if (correction_) *reinterpret_cast<float*>(output(2, *correction_)) = correction_of(softmax, logsumexp);
         }
     }
 

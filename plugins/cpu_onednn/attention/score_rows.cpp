@@ -69,19 +69,6 @@ HWY_FLATTEN float exponentiate(const ScoreRow& row, RunningSoftmax& softmax) {
     return shrinkage;
 }
 
-HWY_FLATTEN void differentiate(const ScoreRow& row, float logsumexp, float mean_derivative, float* derivatives) {
-    float* const values = row.values;
-    const std::int64_t end = make_scores(row);
-    const Floats shift = splat(shift_for(logsumexp)), mean = splat(mean_derivative), scale = splat(row.scale);
-    for (std::int64_t at = 0; at < end; at += float_lanes) {
-        const Floats probability = vector_exp(load(values + at) - shift);
-        store(values + at, probability);
-        store(derivatives + at, probability * (load(derivatives + at) - mean) * scale);
-    }
-    clear_from(values, end, row.count);
-    clear_from(derivatives, end, row.count);
-}
-
 float dot(const float* a, const float* b, std::int64_t count) {
     float total = 0;
 #pragma omp simd reduction(+ : total)
@@ -95,7 +82,7 @@ void scale(float* values, std::int64_t count, float factor) {
 }
 
 ScoreRows find_score_rows() {
-    return {exponentiate, differentiate, dot, scale};
+    return {exponentiate, dot, scale};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What attention does to one row of a tile of scores between its products.
+// What attention does to one query's row of scores between its products.
 #pragma once
 
 #include <cmath>
@@ -28,8 +28,7 @@ struct RunningSoftmax {
 };
 
 /// The factor that makes up for the rounding of the logsumexp.
-inline float correction_of(const RunningSoftmax& softmax) {
-    const float logsumexp = softmax.largest + std::log(softmax.total);
+inline float correction_of(const RunningSoftmax& softmax, float logsumexp) {
     return softmax.total == 0 ? 1 : std::exp(logsumexp - softmax.largest) / softmax.total;
 }
 
@@ -37,8 +36,6 @@ struct ScoreRows {
     /// Takes the row into `softmax`, and replaces it with `exp(score - largest)`. Returns the factor by which the
     /// earlier terms shrink.
     float (*exponentiate)(const ScoreRow& row, RunningSoftmax& softmax);
-    /// Replaces the row with its probabilities, and their gradients, `derivatives`, with those of the products.
-    void (*differentiate)(const ScoreRow& row, float logsumexp, float mean_derivative, float* derivatives);
     float (*dot)(const float* a, const float* b, std::int64_t count);
     void (*scale)(float* values, std::int64_t count, float factor);
 };

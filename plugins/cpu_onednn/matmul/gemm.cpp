@@ -97,6 +97,11 @@ bool has_rival_pool() {
     return openblas_get_parallel() == OPENBLAS_THREAD;
 }
 
+bool suits_onednn(const Gemm& gemm) {
+    const auto is_pages_apart = [](MatrixLayout layout) { return layout.leading % 512 == 0; };
+    return !gemm.a.is_transposed || gemm.k < 256 || !(is_pages_apart(gemm.a) || is_pages_apart(gemm.b));
+}
+
 GemmLibrary likely_fastest(const Gemm& gemm) {
     const bool has_vectors = panel_kernel().width >= 16;
     if (has_vectors && (std::min({gemm.m, gemm.n, gemm.k}) >= 32 || is_better_unpacked(gemm)))

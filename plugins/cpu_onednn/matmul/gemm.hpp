@@ -43,6 +43,10 @@ struct Gemm {
 /// Whether OpenBLAS has threads of its own, which no setting of OpenMP's holds back.
 bool has_rival_pool();
 
+/// False for the layouts on which oneDNN runs at half its speed. A kernel that has won its timing also serves similar
+/// sizes, so it must decline these.
+bool suits_onednn(const Gemm& gemm);
+
 /// The best guess without timing.
 GemmLibrary likely_fastest(const Gemm& gemm);
 

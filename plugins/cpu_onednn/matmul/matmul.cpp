@@ -54,8 +54,7 @@ public:
         for (Matrix* matrix : {&left_, &right_}) {
             if ((matrix->tensor.dtype != type_ && !widens) || !matrix->layout()) pack(*matrix);
         }
-        if (output_.tensor.dtype != type_ && type_ == DType::f32 && output_.tensor.is_contiguous())
-            narrow_ = conversion_function(output_.tensor.dtype, type_);
+        narrows_ = output_.tensor.dtype != type_ && type_ == DType::f32 && output_.tensor.is_contiguous();
         if (output_.tensor.dtype != type_ || !output_.layout()) pack(output_);
         if (problem.has_input(2)) {
             bias_ = Matrix{problem.input(2), 2};
@@ -81,7 +80,7 @@ public:
 
     /// Returns false if that is no change, or the product is too small to be worth timing.
     bool switch_to(GemmLibrary library) {
-        if (has_narrow_factor()) return false;
+        if (has_narrow_factor() || (library == GemmLibrary::onednn && !suits_onednn(gemm_))) return false;
         const bool is_change = std::exchange(gemm_.library, library) != library;
         const bool is_large = static_cast<double>(output_.tensor.numel() * gemm_.k) >= 1 << 18;
         return type_ == DType::f32 && ((is_change && is_large) || has_preferred_variant());
@@ -98,7 +97,7 @@ public:
         }
         parallel(threads_, [&](int part) { run_part(launch, part, epilogue); });
         if (grid_.layers > 1) parallel(threads_, [&](int part) { add_layers(launch, part, epilogue); });
-        if (output_.copy && narrow_ == nullptr) run_copy(*output_.copy, output_.data(launch), launch.output(0));
+        if (output_.copy && !narrows_) run_copy(*output_.copy, output_.data(launch), launch.output(0));
     }
 
 private:
@@ -176,12 +175,16 @@ private:
         if (rows.size() > 0) finish(launch, part, rows, {0, gemm_.n}, epilogue);
     }
 
+    MatrixView narrow_result(const Launch& launch) const {
+        return {launch.output(0), {gemm_.n, 1}, output_.tensor.dtype};
+    }
+
     /// Rows count through the whole batch.
     void finish(const Launch& launch, int part, Range rows, Range columns, const Epilogue& epilogue) const {
-        for (std::int64_t row = rows.begin; narrow_ != nullptr && row < rows.end; ++row) {
-            const std::int64_t first = row * gemm_.n + columns.begin;
-            narrow_(launch.output<std::uint16_t>(0) + first, output_.data(launch) + first * sizeof(float), nullptr,
-                    nullptr, nullptr, columns.size());
+        if (narrows_) {
+            const MatrixView sums{output_.data(launch), {gemm_.n, 1}};
+            convert_rows(narrow_result(launch).from(rows.begin, columns.begin), sums.from(rows.begin, columns.begin),
+                         rows.size(), columns.size());
         }
         if (epilogue.finished) epilogue.finished(part, rows, columns);
     }
@@ -189,7 +192,7 @@ private:
     void run_part(const Launch& launch, int part, const Epilogue& epilogue) const {
         const std::int64_t blocks = grid_.count();
         const Range tasks = share(batch_.count() * blocks, part, threads_);
-        const bool reports = grid_.layers == 1 && (narrow_ != nullptr || epilogue.finished);
+        const bool reports = grid_.layers == 1 && (narrows_ || epilogue.finished);
         Cursor<3> cursor(batch_, tasks.begin / blocks);
         for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
             const ThreadGrid::Block block = grid_.block(gemm_, task % blocks);
@@ -199,7 +202,7 @@ private:
             };
             MatrixView beside[Lookahead::most_blocks];
             std::size_t count = 0;
-            if (narrow_ != nullptr) beside[count++] = {launch.output(0), {gemm_.n, 1}, output_.tensor.dtype};
+            if (narrows_) beside[count++] = narrow_result(launch);
             for (const MatrixView& each : epilogue.beside) {
                 if (count < std::size(beside)) beside[count++] = each;
             }
@@ -255,8 +258,8 @@ private:
     int threads_ = 1;
     ThreadGrid grid_;
     std::size_t layers_offset_ = 0;
-    /// Set if the result is dense and has 16 bits.
-    TileFunction narrow_ = nullptr;
+    /// Whether the result is dense and has 16 bits.
+    bool narrows_ = false;
 };
 
 }  // namespace

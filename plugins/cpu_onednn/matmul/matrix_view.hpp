@@ -1,4 +1,4 @@
-// A strided matrix that is only read, in whichever dtype it lies.
+// A strided matrix in whichever dtype it lies.
 #pragma once
 
 #include <tenon/plugin/dtype.hpp>
@@ -31,5 +31,8 @@ struct MatrixView {
 private:
     std::int64_t bytes(std::int64_t count) const { return count * static_cast<std::int64_t>(size_of(type)); }
 };
+
+/// Copies between matrices whose rows are contiguous. One is in f32, and the other too or in 16 bits.
+void convert_rows(const MatrixView& to, const MatrixView& from, std::int64_t rows, std::int64_t columns);
 
 }  // namespace tenon::onednn

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "dot_products.hpp"
-#include "elementwise/tile_functions.hpp"
 #include "panel_products.hpp"
 
 namespace tenon::onednn {
@@ -37,16 +36,10 @@ bool has_plain_rows(const Gemm& gemm, const GemmExtras& extras) {
 MatrixView part_of(const Gemm& gemm, const void* a, const GemmExtras& extras, Range rows, Range depth, float* room) {
     const MatrixView whole{a, gemm.a.steps(), gemm.a_type};
     if (has_plain_rows(gemm, extras)) return whole.from(rows.begin, depth.begin);
-    if (extras.gather_a) {
-        extras.gather_a(room, rows, depth);
-    } else {
-        const TileFunction widen = conversion_function(DType::f32, gemm.a_type);
-        for (std::int64_t row = 0; row < rows.size(); ++row) {
-            widen(room + row * depth.size(), whole.from(rows.begin + row, depth.begin).data, nullptr, nullptr, nullptr,
-                  depth.size());
-        }
-    }
-    return {room, {depth.size(), 1}};
+    const MatrixView copy{room, {depth.size(), 1}};
+    extras.gather_a ? extras.gather_a(room, rows, depth)
+                    : convert_rows(copy, whole.from(rows.begin, depth.begin), rows.size(), depth.size());
+    return copy;
 }
 
 /// Deep blocks pass over `c` less often, and wide ones over `a`, which matters more if that has to be copied.

@@ -39,53 +39,82 @@ struct Rows {
     std::int64_t count;
 };
 
-/// The tiles from column `first` to `end`. Only the last has an odd number of vectors, and a third is the next panel's.
+/// Tiles of one shape, which follow each other along the columns or down the rows.
+struct Run {
+    const float* a;
+    Steps a_steps;
+    /// From one step of depth to the next, and from one panel to the next, of which a third vector is the first.
+    const float* b;
+    Steps b_steps;
+    TileTarget target;
+    std::int64_t count;
+    bool goes_down;
+};
+
 template <int rows, int vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PanelProduct& product, const Rows& part, std::int64_t first,
-                                             std::int64_t end) {
-    const std::int64_t row_step = part.a_steps.row, depth_step = part.a_steps.column;
-    const Steps b_steps = product.b_step == 0 ? Steps{width, product.depth * width} : Steps{product.b_step, width};
-    for (const float* panel = product.panel + first / width * b_steps.column; first < end;
-         first += width, panel += b_steps.column) {
-        const float *a = part.a, *b = panel;
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PanelProduct& product, Run& run) {
+    const std::int64_t row_step = run.a_steps.row, a_step = run.a_steps.column, b_step = run.b_steps.row;
+    do {
+        const float *a = run.a, *b = run.b;
         Tile<rows, vectors> tile;
-        tile.for_each([&](int row, int vector, auto&) HWY_ATTR {
-            if (vector * lanes % line == 0) hwy::Prefetch(part.c + first + row * product.c_step + vector * lanes);
-        });
-        for (std::int64_t left = product.depth; left > 0; left -= turn_depth) {
+        std::int64_t left = product.depth;
+        do {
             if (product.lookahead != nullptr) product.lookahead->advance();
-            const float* const turn_end = b + std::min(left, turn_depth) * b_steps.row;
+            const float* const turn_end = b + std::min(left, turn_depth) * b_step;
             do {
                 tile.add([&](int row) { return a[row * row_step]; },
-                         [&](int vector) { return b + vector / 2 * b_steps.column + vector % 2 * lanes; });
+                         [&](int vector) { return b + vector / 2 * run.b_steps.column + vector % 2 * lanes; });
                 for (std::int64_t at = 0; at < std::min(vectors * lanes, width); at += line)
-                    hwy::Prefetch(b + panel_ahead * b_steps.row + at);
-                a += depth_step;
-                b += b_steps.row;
+                    hwy::Prefetch(b + panel_ahead * b_step + at);
+                a += a_step;
+                b += b_step;
             } while (b != turn_end);
+        } while ((left -= turn_depth) > 0);
+        TileTarget& target = run.target;
+        store_tile(tile, {target.c, target.c_step, target.columns, target.accumulates, {target.ending.bias}});
+        if (run.goes_down) {
+            run.a += rows * row_step;
+            target.c += rows * target.c_step;
+        } else {
+            run.b += run.b_steps.column;
+            target.c += width;
+            target.columns -= width;
+            if (target.ending.bias != nullptr) target.ending.bias += width;
         }
-        store_tile(tile, {part.c + first, product.c_step, end - first, product.accumulates,
-                          Ending{product.bias}.at(first, 0)});
-        if (vectors != 2) return;
-    }
+    } while (--run.count > 0);
 }
 
+/// Unless they have two vectors, the columns are those of one tile.
 template <int vectors>
 HWY_INLINE void multiply_columns(const PanelProduct& product, Rows part, std::int64_t first, std::int64_t end) {
     constexpr std::int64_t most = tile_rows[vectors];
+    const Steps b_steps = product.b_step == 0 ? Steps{width, product.depth * width} : Steps{product.b_step, width};
+    const bool goes_down = end - first <= vectors * lanes;
     while (first < end && part.count > 0) {
         // Fewer than four rows cannot hide a multiply-add's latency, so the last two tiles are evened out.
-        const std::int64_t count = part.count <= most ? part.count : std::min(most, (part.count + 1) / 2);
-        with_constant<most>(count,
-                            [&]<int rows>() HWY_ATTR { multiply_tiles<rows, vectors>(product, part, first, end); });
-        part = {part.a + count * part.a_steps.row, part.a_steps, part.c + count * product.c_step, part.count - count};
+        const std::int64_t height = part.count <= most ? part.count : std::min(most, (part.count + 1) / 2);
+        const std::int64_t down = goes_down ? std::max<std::int64_t>((part.count - most / 2) / most, 1) : 1;
+        Run run{.a = part.a,
+                .a_steps = part.a_steps,
+                .b = product.panel + first / width * b_steps.column,
+                .b_steps = b_steps,
+                .target = {part.c + first, product.c_step, end - first, product.accumulates,
+                           Ending{product.bias}.at(first, 0)},
+                .count = goes_down ? down : divide_up(end - first, width),
+                .goes_down = goes_down};
+        with_constant<most>(height, [&]<int rows>() HWY_ATTR { multiply_tiles<rows, vectors>(product, run); });
+        const std::int64_t done = down * height;
+        part = {part.a + done * part.a_steps.row, part.a_steps, part.c + done * product.c_step, part.count - done};
     }
+}
+
+std::int64_t columns_of(const PanelProduct& product) {
+    return product.columns == 0 ? width : product.columns;
 }
 
 /// A lone vector at the end has too few sums for that as well, so it joins the panel before it.
 void multiply_rows(const PanelProduct& product, const Rows& part) {
-    const std::int64_t columns = product.columns == 0 ? width : product.columns;
-    const std::int64_t vectors = (columns + lanes - 1) / lanes;
+    const std::int64_t columns = columns_of(product), vectors = divide_up(columns, lanes);
     if (vectors == 1) return multiply_columns<1>(product, part, 0, columns);
     const std::int64_t in_pairs = vectors % 2 == 0 ? columns : (vectors - 3) * lanes;
     multiply_columns<2>(product, part, 0, in_pairs);
@@ -93,8 +122,9 @@ void multiply_rows(const PanelProduct& product, const Rows& part) {
 }
 
 void multiply_panels(const PanelProduct& product) {
+    const bool is_narrow = columns_of(product) <= 3 * lanes;
     for (std::int64_t row = 0; row < product.rows;) {
-        const std::int64_t count = product.rows - row < 2 * group_rows ? product.rows - row : group_rows;
+        const std::int64_t count = is_narrow || product.rows - row < 2 * group_rows ? product.rows - row : group_rows;
         multiply_rows(
             product, {product.a + row * product.a_steps.row, product.a_steps, product.c + row * product.c_step, count});
         row += count;

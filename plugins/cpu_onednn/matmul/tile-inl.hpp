@@ -124,20 +124,19 @@ template <bool is_whole, int rows, int vectors>
 HWY_INLINE void store_vectors(Tile<rows, vectors>& tile, const TileTarget& target) {
     using Sum = FloatTerms::Sum;
     const FloatTerms::Tag d;
-    const auto for_each_whole = [&](std::int64_t step, const auto& visit) HWY_ATTR {
+    const auto for_each_whole = [&](auto* first, std::int64_t step, const auto& visit) HWY_ATTR {
         tile.for_each([&](int row, int vector, Sum& sum) HWY_ATTR {
-            if (is_whole || vector + 1 < vectors) visit(row * step + vector * tile_lanes, sum);
+            if (row > 0 && vector == 0) first += step;
+            asm("" : "+r"(first));  // or the compiler works out every address ahead, and keeps them on the stack
+            if (is_whole || vector + 1 < vectors) visit(first + vector * tile_lanes, sum);
         });
     };
-    const auto add = [&](const float* terms, std::int64_t step) HWY_ATTR {
-        for_each_whole(step, [&](std::int64_t at, Sum& sum) HWY_ATTR { sum += hn::LoadU(d, terms + at); });
-    };
-    if (target.accumulates) add(target.c, target.c_step);
-    if (target.ending.bias != nullptr) add(target.ending.bias, 0);
-    if (target.ending.addend != nullptr) add(target.ending.addend, target.c_step);
-    if (target.ending.relu) for_each_whole(0, [](std::int64_t, Sum& sum) HWY_ATTR { sum = rectified(sum); });
-    for_each_whole(target.c_step,
-                   [d, c = target.c](std::int64_t at, Sum& sum) HWY_ATTR { hn::StoreU(sum, d, c + at); });
+    const auto add = [&](const float* terms, Sum& sum) HWY_ATTR { sum += hn::LoadU(d, terms); };
+    if (target.accumulates) for_each_whole(target.c, target.c_step, add);
+    if (target.ending.bias != nullptr) for_each_whole(target.ending.bias, 0, add);
+    if (target.ending.addend != nullptr) for_each_whole(target.ending.addend, target.c_step, add);
+    if (target.ending.relu) for_each_whole(target.c, 0, [](float*, Sum& sum) HWY_ATTR { sum = rectified(sum); });
+    for_each_whole(target.c, target.c_step, [&](float* to, Sum& sum) HWY_ATTR { hn::StoreU(sum, d, to); });
     if constexpr (!is_whole) {
         float edge[rows * tile_lanes];
         tile.for_each([&](int row, int vector, Sum& sum) HWY_ATTR {
