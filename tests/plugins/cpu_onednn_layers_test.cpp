@@ -259,13 +259,23 @@ TEST_F(CpuOnednnLayers, ConvolutionRunsInsideTheProgramsParallelRegion) {
 }
 
 TEST_F(CpuOnednnLayers, BatchNorm) {
-    for (const Shape& shape : {Shape{9, 32, 13, 11}, Shape{7, 3, 41, 40}, Shape{150, 301}, Shape{2, 5, 3}}) {
+    for (const Shape& shape :
+         {Shape{9, 32, 13, 11}, Shape{7, 3, 41, 40}, Shape{150, 301}, Shape{2, 5, 3}, Shape{900, 1030}}) {
         const Layer layer = [](const Tensors& in) {
             return batch_norm(in[0], {}, {}, {.weight = in[1], .bias = in[2], .training = true});
         };
         expect_matches({whole(shape, 50), whole(shape[1]), whole(shape[1])}, layer,
                        {"batch_norm", "batch_norm_backward"}, 2e-6);
     }
+}
+
+TEST_F(CpuOnednnLayers, BatchNormInBf16RoundsOnlyWhatItStores) {
+    const Layer layer = [](const Tensors& in) {
+        const Tensor x = in[0].dtype() == DType::f32 ? in[0].to(DType::bf16) : in[0];
+        return batch_norm(x, {}, {}, {.weight = in[1], .bias = in[2], .training = true}).to(in[0].dtype());
+    };
+    expect_matches({whole({7, 21, 19, 20}, 50), whole(21), whole(21)}, layer, {"batch_norm", "batch_norm_backward"},
+                   0x1p-8);
 }
 
 TEST_F(CpuOnednnLayers, BatchNormKeepsItsAccuracyUnderALargeMean) {

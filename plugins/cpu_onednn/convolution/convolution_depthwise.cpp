@@ -5,7 +5,7 @@
 
 #include "depthwise_runs.hpp"
 #include "runtime/kernels.hpp"
-#include "runtime/threads.hpp"
+#include "runtime/thread_sums.hpp"
 #include "simd/block_copy.hpp"
 
 namespace tenon::onednn {
@@ -114,6 +114,7 @@ protected:
     }
 
     const DepthwiseLoops loops_ = depthwise_loops();
+    const CopyBlock copy_ = block_copier(sizeof(float));
     const std::int64_t channels_;
     const std::int64_t window_;
     const int threads_;
@@ -170,7 +171,6 @@ public:
 
 private:
     bool has_bias_;
-    CopyBlock copy_ = block_copier(sizeof(float));
 };
 
 /// Each thread sums in f32 over some hundred pixels, and in f64 from there.
@@ -188,14 +188,9 @@ public:
         auto* const totals = reinterpret_cast<double*>(launch.workspace() + lists_size());
         auto* const partials = reinterpret_cast<float*>(totals + threads_ * room_);
         parallel(threads_, [&](int part) { add_up(launch, part, partials + part * room_, totals + part * room_); });
-        float* result = launch.output<float>(0);
-        for (std::int64_t channel = 0; channel < channels_; ++channel) {
-            for (std::int64_t tap = 0; tap < window_; ++tap) {
-                double total = 0;
-                for (int part = 0; part < threads_; ++part) total += totals[part * room_ + tap * channels_ + channel];
-                *result++ = static_cast<float>(total);
-            }
-        }
+        add_thread_sums(totals, room_, window_ * channels_, threads_,
+                        [&](std::int64_t at, double total) { partials[at] = static_cast<float>(total); });
+        copy_(launch.output(0), {window_, 1}, partials, {1, channels_}, channels_, window_);
     }
 
 private:

@@ -1,9 +1,11 @@
-// Vectors run along the channels. A tile is a vector of up to 8 pixels, or of up to 9 taps for the weight's gradient.
-// With a load for each FMA that is still faster than memory, which is the limit for the usual small windows.
+// Vectors run along the channels. A tile is two vectors of up to 6 pixels, or four of up to 3, and for the weight's
+// gradient one vector of up to 9 taps. With a load for each FMA that is still faster than memory, which is the limit
+// for the usual small windows.
 #include "depthwise_runs.hpp"
 
 #include <algorithm>
 
+#include "runtime/threads.hpp"
 #include "simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,78 +18,122 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
-constexpr int tile_pixels = 8;
+constexpr int tile_pixels = 6;
 constexpr int tile_taps = 9;
+constexpr std::int64_t line = 16;
 
-/// The processor cannot follow a tile's many short streams. Only the last tap's row is not yet in the cache.
-HWY_INLINE void fetch_next_tile(const DepthwiseRun& run, const float* other, const float* own, std::int64_t pixel,
-                                std::int64_t channel) {
-    constexpr std::int64_t line = 16;
-    if (channel % line != 0 || run.taps.empty()) return;
-    const std::int64_t furthest = std::max(run.taps.front().pixel, run.taps.back().pixel);
-    hwy::Prefetch(own + (pixel + tile_pixels) * run.own_step + channel);
-    hwy::Prefetch(other + furthest + (pixel + tile_pixels) * run.other_step + channel);
-    if (run.other_step > run.channels)
-        hwy::Prefetch(other + furthest + (pixel + tile_pixels) * run.other_step + run.channels + channel);
-}
+/// The processor cannot follow a tile's many short streams, so each asks for the one `ahead` pixels on. Only the last
+/// tap's row is not yet in the cache.
+struct NextTile {
+    NextTile(const DepthwiseRun& run, std::int64_t ahead)
+        : own(ahead * run.own_step),
+          other(ahead * run.other_step +
+                (run.taps.empty() ? 0 : std::max(run.taps.front().pixel, run.taps.back().pixel))),
+          between(run.other_step > run.channels ? run.channels : 0) {}
 
-template <int pixels>
-HWY_INLINE void convolve_tile(const DepthwiseRun& run, const float* other, const float* weights, const float* bias,
-                              float* own) {
-    for_each_vector(run.channels, [&](std::int64_t channel, auto lanes) HWY_ATTR {
-        Floats sums[pixels];
-        HWY_UNROLL(8)
-        for (int at = 0; at < pixels; ++at) sums[at] = bias != nullptr ? lanes.load(bias + channel) : splat(0);
-        for (const Tap& tap : run.taps) {
-            const Floats weight = lanes.load(weights + tap.weights + channel);
-            const float* const from = other + tap.pixel + channel;
-            HWY_UNROLL(8)
-            for (int at = 0; at < pixels; ++at)
-                sums[at] = hn::MulAdd(lanes.load(from + at * run.other_step), weight, sums[at]);
-        }
-        HWY_UNROLL(8)
-        for (int at = 0; at < pixels; ++at) {
-            fetch_next_tile(run, other, own, at, channel);
-            lanes.store(own + at * run.own_step + channel, sums[at]);
-        }
+    HWY_INLINE void fetch(const float* own_pixel, const float* other_pixel) const {
+        hwy::Prefetch(own_pixel + own);
+        hwy::Prefetch(other_pixel + other);
+        if (between != 0) hwy::Prefetch(other_pixel + other + between);
+    }
+
+    std::int64_t own;
+    std::int64_t other;
+    /// Under a stride, to the pixel that the last tap steps over.
+    std::int64_t between;
+};
+
+/// Where a tile's operands start.
+struct Corner {
+    const float* other;
+    const float* weights;
+    const float* bias;
+    float* own;
+};
+
+template <int pixels, int vectors, class Lanes>
+HWY_INLINE void convolve_tile(const DepthwiseRun& run, const Corner& corner, const NextTile& next, std::int64_t channel,
+                              Lanes lanes) {
+    Floats sums[pixels * vectors];
+    const auto for_each = [&](const auto& visit) HWY_ATTR {
+        HWY_UNROLL(12)
+        for (int at = 0; at < pixels * vectors; ++at) visit(at % pixels, at / pixels * float_lanes, sums[at]);
+    };
+    for_each([&](int, std::int64_t at, Floats& sum)
+                 HWY_ATTR { sum = corner.bias != nullptr ? lanes.load(corner.bias + channel + at) : splat(0); });
+    for (const Tap& tap : run.taps) {
+        const float *from = corner.other + tap.pixel + channel, *weights = corner.weights + tap.weights + channel;
+        for_each([&](int pixel, std::int64_t at, Floats& sum) HWY_ATTR {
+            sum = hn::MulAdd(lanes.load(from + pixel * run.other_step + at), lanes.load(weights + at), sum);
+        });
+    }
+    for_each([&](int pixel, std::int64_t at, Floats& sum) HWY_ATTR {
+        float* const to = corner.own + pixel * run.own_step + channel + at;
+        if (at % line == 0) next.fetch(to, corner.other + pixel * run.other_step + channel + at);
+        lanes.store(to, sum);
     });
 }
 
-HWY_FLATTEN void convolve(DepthwiseRun run, const float* weights, const float* bias, float* own) {
+template <int pixels>
+HWY_NOINLINE HWY_FLATTEN void convolve_pixels(DepthwiseRun run, Corner corner) {
+    constexpr int vectors = pixels > 3 ? 2 : 4;
+    const NextTile next(run, pixels);
+    std::int64_t channel = 0;
+    for (; channel + vectors * float_lanes <= run.channels; channel += vectors * float_lanes)
+        convolve_tile<pixels, vectors>(run, corner, next, channel, AllLanes());
+    for_each_vector(run.channels - channel, [&](std::int64_t at, auto lanes) HWY_ATTR {
+        convolve_tile<pixels, 1>(run, corner, next, channel + at, lanes);
+    });
+}
+
+void convolve(DepthwiseRun run, const float* weights, const float* bias, float* own) {
     for (std::int64_t first = 0; first < run.count; first += tile_pixels) {
         with_constant<tile_pixels>(run.count - first, [&]<int pixels>() HWY_ATTR {
-            convolve_tile<pixels>(run, run.other + first * run.other_step, weights, bias, own + first * run.own_step);
+            convolve_pixels<pixels>(run,
+                                    {run.other + first * run.other_step, weights, bias, own + first * run.own_step});
         });
     }
 }
 
 template <int count>
-HWY_INLINE void correlate_tile(const DepthwiseRun& run, const Tap* taps, std::int64_t first, std::int64_t end,
-                               const float* own, float* sums) {
+HWY_NOINLINE HWY_FLATTEN void correlate_tile(DepthwiseRun run, const Tap* taps, const float* own, float* sums) {
+    const NextTile next(run, run.count);
     std::int64_t offsets[count];
     for (int at = 0; at < count; ++at) offsets[at] = taps[at].pixel;
     for_each_vector(run.channels, [&](std::int64_t channel, auto lanes) HWY_ATTR {
         Floats totals[count];
         HWY_UNROLL(9)
-        for (int at = 0; at < count; ++at) totals[at] = lanes.load(sums + taps[at].weights + channel);
-        for (std::int64_t pixel = first; pixel < end; ++pixel) {
-            fetch_next_tile(run, run.other, own, pixel, channel);
-            const Floats grad = lanes.load(own + pixel * run.own_step + channel);
-            const float* const from = run.other + pixel * run.other_step + channel;
+        for (Floats& total : totals) total = splat(0);
+        const bool fetches = channel % line == 0 && taps == run.taps.data();
+        const float *from = run.other + channel, *grads = own + channel;
+        for (std::int64_t left = run.count; left > 0; --left, from += run.other_step, grads += run.own_step) {
+            if (fetches) next.fetch(grads, from);
+            const Floats grad = lanes.load(grads);
             HWY_UNROLL(9)
             for (int at = 0; at < count; ++at)
                 totals[at] = hn::MulAdd(lanes.load(from + offsets[at]), grad, totals[at]);
         }
         HWY_UNROLL(9)
-        for (int at = 0; at < count; ++at) lanes.store(sums + taps[at].weights + channel, totals[at]);
+        for (int at = 0; at < count; ++at) {
+            float* const sum = sums + taps[at].weights + channel;
+            lanes.store(sum, lanes.load(sum) + totals[at]);
+        }
     });
 }
 
-HWY_FLATTEN void correlate(DepthwiseRun run, const float* own, float* sums) {
-    for (std::int64_t first = 0; first < run.count; first += tile_pixels) {
-        for (std::int64_t tap = 0; tap < std::ssize(run.taps); tap += tile_taps) {
-            with_constant<tile_taps>(std::ssize(run.taps) - tap, [&]<int count>() HWY_ATTR {
-                correlate_tile<count>(run, &run.taps[tap], first, std::min(run.count, first + tile_pixels), own, sums);
+void correlate(DepthwiseRun run, const float* own, float* sums) {
+    constexpr std::int64_t most_pixels = 16;
+    const std::int64_t pieces = (run.count + most_pixels - 1) / most_pixels, taps = std::ssize(run.taps);
+    const std::int64_t groups = (taps + tile_taps - 1) / tile_taps;
+    for (std::int64_t piece = 0; piece < pieces; ++piece) {
+        const Range pixels = share(run.count, piece, pieces);
+        DepthwiseRun part = run;
+        part.count = pixels.size();
+        part.other += pixels.begin * run.other_step;
+        for (std::int64_t group = 0; group < groups; ++group) {
+            const Range some = share(taps, group, groups);
+            with_constant<tile_taps>(some.size(), [&]<int count>() HWY_ATTR {
+                correlate_tile<count>(part, &run.taps[some.begin], own + pixels.begin * run.own_step, sums);
             });
         }
     }

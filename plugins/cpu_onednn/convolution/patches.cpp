@@ -56,21 +56,19 @@ void Patches::write_pixel_offsets(Range pixels, std::int64_t* offsets) const {
 
 const float* Patches::padded(const float* images, float* room, int threads) const {
     if (!has_padding()) return images;
-    const int parts = image_count() > 1 ? threads : 1;
+    const std::int64_t rows = std::ssize(row_offsets_), count = image_count() * rows;
+    const auto start_of = [&](std::int64_t row) {
+        return row < count ? row / rows * padded_size_ + row_offsets_[row % rows] : room_size();
+    };
+    const int parts = threads_for(8.0 * static_cast<double>(room_size()), threads);
     parallel(parts, [&](int part) {
-        const Range mine = share(image_count(), part, parts);
-        for (std::int64_t image = mine.begin; image < mine.end; ++image)
-            pad(images + image * image_size_, room + image * padded_size_);
+        const Range mine = share(count, part, parts);
+        if (part == 0) std::fill_n(room, start_of(0), 0.0F);
+        for (std::int64_t row = mine.begin; row < mine.end; ++row)
+            std::fill(std::copy_n(images + row * row_size_, row_size_, room + start_of(row)), room + start_of(row + 1),
+                      0.0F);
     });
     return room;
-}
-
-void Patches::pad(const float* image, float* padded) const {
-    std::fill_n(padded, padded_size_, 0.0F);
-    for (const std::int64_t offset : row_offsets_) {
-        std::copy_n(image, row_size_, padded + offset);
-        image += row_size_;
-    }
 }
 
 void Patches::unpad(const float* padded, float* image) const {

@@ -38,7 +38,6 @@ public:
 
 private:
     std::int64_t image_count() const { return pixels_.shape[0]; }
-    void pad(const float* image, float* padded) const;
 
     std::int64_t image_size_ = 1;
     std::int64_t padded_size_ = 1;

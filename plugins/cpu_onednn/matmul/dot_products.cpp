@@ -1,6 +1,7 @@
-// Vectors run along the depth, for a tile of up to 6 rows and 4 columns, and are added up at its end. With one row it
-// is bound by memory, and with more by the FMA units. The next four rows of `b` are fetched while all of `a` passes by
-// these.
+// Vectors run along the depth, for a tile of up to 6 rows and 4 columns, and are added up at its end. With one tile of
+// rows it is bound by memory. Its columns are then a quarter of `b` apart, since the processor's own prefetching reads
+// four long streams half again as fast as one. With more it is bound by the FMA units, and the next four rows of `b`
+// are fetched while all of `a` passes by these.
 #include "dot_products.hpp"
 
 #include <algorithm>
@@ -11,13 +12,12 @@
 #define HWY_TARGET_INCLUDE "matmul/dot_products.cpp"
 #include <hwy/foreach_target.h>
 
+#include "simd/row_vectors-inl.hpp"
 #include "simd/widening-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 using Tag = hn::CappedTag<float, 16>;
 using Vector = hn::Vec<Tag>;
@@ -40,29 +40,31 @@ HWY_INLINE void add_up(const Vector (&sums)[tile_columns], float* totals) {
 #endif
 }
 
+/// The columns of a tile. Those beyond the product's repeat its first.
+struct Columns {
+    std::int64_t first;
+    std::int64_t step;
+};
+
 /// `coming` is what this tile fetches, a line for each line of depth in each of `coming_rows` rows.
 template <int rows, class T>
-HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std::int64_t column, const T* coming,
+HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, Columns columns, const T* coming,
                               int coming_rows) {
     const Tag d;
-    const std::int64_t columns = std::min<std::int64_t>(tile_columns, product.columns - column);
     const float* a = product.a + row * product.a_step;
     const T* b[tile_columns];
-    for (int at = 0; at < tile_columns; ++at)
-        b[at] = static_cast<const T*>(product.b) + (column + std::min<std::int64_t>(at, columns - 1)) * product.b_step;
+    for (int at = 0; at < tile_columns; ++at) {
+        const std::int64_t column = columns.first + at * columns.step;
+        b[at] = static_cast<const T*>(product.b) + (column < product.columns ? column : columns.first) * product.b_step;
+    }
 
     Vector sums[rows][tile_columns];
     HWY_UNROLL(24)
     for (int at = 0; at < rows * tile_columns; ++at) sums[at / tile_columns][at % tile_columns] = hn::Zero(d);
     constexpr std::int64_t line = 64 / sizeof(T);
-    const bool is_dense = product.b_step == product.depth;
     const std::int64_t whole = product.depth / lanes * lanes;
     for (std::int64_t depth = 0; depth < whole; depth += lanes) {
-        // Rows without gaps are fetched in the order of memory, which the processor's own prefetching can follow.
-        if (is_dense && coming_rows == tile_columns) {
-            for (std::int64_t at = 0; at < tile_columns * lanes; at += line)
-                __builtin_prefetch(coming + tile_columns * depth + at, 0, 2);
-        } else if (depth % line == 0) {
+        if (depth % line == 0) {
             for (int at = 0; at < coming_rows; ++at) __builtin_prefetch(coming + at * product.b_step + depth, 0, 2);
         }
         Vector weights[tile_columns];
@@ -80,28 +82,29 @@ HWY_INLINE void multiply_tile(const DotProducts& product, std::int64_t row, std:
     HWY_UNROLL(6)
     for (int own = 0; own < rows; ++own) add_up(sums[own], totals[own]);
     for (int own = 0; own < rows; ++own) {
-        float* c = product.c + (row + own) * product.c_step + column;
-        for (int at = 0; at < columns; ++at) {
+        float* c = product.c + (row + own) * product.c_step;
+        for (std::int64_t at = 0, column = columns.first; at < tile_columns && column < product.columns;
+             ++at, column += columns.step) {
             float total = totals[own][at];
             for (std::int64_t depth = whole; depth < product.depth; ++depth)
                 total += a[own * product.a_step + depth] * static_cast<float>(b[at][depth]);
-            if (product.bias != nullptr) total += product.bias[column + at];
-            c[at] = product.accumulates ? c[at] + total : total;
+            if (product.bias != nullptr) total += product.bias[column];
+            c[column] = product.accumulates ? c[column] + total : total;
         }
     }
 }
 
-template <int most = tile_rows, class T>
-HWY_INLINE void multiply_rows(std::int64_t rows, const DotProducts& product, std::int64_t row, std::int64_t column,
-                              const T* coming, int coming_rows) {
-    if constexpr (most > 1) {
-        if (rows < most) return multiply_rows<most - 1>(rows, product, row, column, coming, coming_rows);
-    }
-    multiply_tile<most>(product, row, column, coming, coming_rows);
+template <class T>
+HWY_FLATTEN void multiply_streams(const DotProducts& product) {
+    const std::int64_t quarter = (product.columns + tile_columns - 1) / tile_columns;
+    with_constant<tile_rows>(product.rows, [&]<int rows>() HWY_ATTR {
+        for (std::int64_t column = 0; column < quarter; ++column)
+            multiply_tile<rows, T>(product, 0, {column, quarter}, nullptr, 0);
+    });
 }
 
 template <class T>
-HWY_FLATTEN void multiply_as(const DotProducts& product) {
+HWY_FLATTEN void multiply_tiles(const DotProducts& product) {
     const T* const b = static_cast<const T*>(product.b);
     const std::int64_t tiles = (product.rows + tile_rows - 1) / tile_rows;
     const std::int64_t fetched_by_each = (tile_columns + tiles - 1) / tiles;
@@ -111,13 +114,17 @@ HWY_FLATTEN void multiply_as(const DotProducts& product) {
             const std::int64_t row = product.rows * tile / tiles, end = product.rows * (tile + 1) / tiles;
             const std::int64_t first = std::min(column + tile_columns + tile * fetched_by_each, fetch_end);
             const auto count = static_cast<int>(std::min(fetched_by_each, fetch_end - first));
-            multiply_rows(end - row, product, row, column, count > 0 ? b + first * product.b_step : nullptr, count);
+            with_constant<tile_rows>(end - row, [&]<int rows>() HWY_ATTR {
+                multiply_tile<rows>(product, row, {column, 1}, count > 0 ? b + first * product.b_step : nullptr, count);
+            });
         }
     }
 }
 
 void multiply_all(const DotProducts& product) {
-    visit_f32_or_half(product.b_type, [&]<class T>(T) { multiply_as<T>(product); });
+    visit_f32_or_half(product.b_type, [&]<class T>(T) {
+        (product.rows <= tile_rows ? multiply_streams<T> : multiply_tiles<T>)(product);
+    });
 }
 
 }  // namespace

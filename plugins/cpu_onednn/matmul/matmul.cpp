@@ -81,9 +81,11 @@ public:
     /// Returns false if that is no change, or the product is too small to be worth timing.
     bool switch_to(GemmLibrary library) {
         if (has_narrow_factor() || (library == GemmLibrary::onednn && !suits_onednn(gemm_))) return false;
+        // A trial finds the weight in the cache, and so cannot tell which kernel reads memory best.
+        const bool is_streamed = gemm_.library == GemmLibrary::panels && is_better_unpacked(gemm_) && gemm_.m <= 4;
         const bool is_change = std::exchange(gemm_.library, library) != library;
         const bool is_large = static_cast<double>(output_.tensor.numel() * gemm_.k) >= 1 << 18;
-        return type_ == DType::f32 && ((is_change && is_large) || has_preferred_variant());
+        return type_ == DType::f32 && ((is_change && is_large && !is_streamed) || has_preferred_variant());
     }
 
     int threads() const override { return threads_; }

@@ -124,7 +124,9 @@ private:
             .columns = columns.size(),
             .bias = extras_.bias != nullptr && depth.begin == 0 ? extras_.bias + columns.begin : nullptr,
             .lookahead = &lookahead};
-        is_transposed ? kernel_.multiply_transposed(product, a, packed_.band) : kernel_.multiply(product);
+        // A copy that only one panel meets is not worth making.
+        const bool copies = is_transposed && (gemm_.n > widest_panel || a.type != DType::f32);
+        copies ? kernel_.multiply_transposed(product, a, packed_.band) : kernel_.multiply(product);
         if (extras_.finished && depth.end == gemm_.k) extras_.finished(rows, columns);
     }
 

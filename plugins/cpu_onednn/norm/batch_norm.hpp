@@ -1,10 +1,11 @@
-// Batch norm of channels-last f32 and its gradient, whole or in the passes that a region interleaves with other steps.
+// Batch norm of channels-last f32 or bf16 and its gradient, whole or in the passes that a region interleaves with other
+// steps.
 #pragma once
 
 #include <tenon/plugin/kernel.hpp>
 
 #include "channel_passes.hpp"
-#include "runtime/threads.hpp"
+#include "runtime/thread_sums.hpp"
 
 namespace tenon::onednn {
 
@@ -20,6 +21,9 @@ public:
 
     int threads() const { return threads_; }
     Range pixels_of(int part) const { return share(pixels_, part, threads_, width_ / channels_); }
+
+    /// Each thread does so before it adds to its sums.
+    void clear_sums(const plugin::Launch& launch, int part) const;
 
     /// How many pixels suit one call of a pass, if the next step is to find them in L1.
     std::int64_t chunk_pixels() const { return 4 * width_ / channels_; }
@@ -46,11 +50,31 @@ protected:
         return array<double>(launch, constant_count + 2 * part + which);
     }
 
-    void clear_sums(const plugin::Launch& launch) const;
+    /// Calls `visit(piece)` for pieces of a thread's pixels from the last to the first. The kernel before has left the
+    /// last in the cache, and the next pass then finds the first there.
+    template <class Visit>
+    void for_each_piece_backwards(Range pixels, std::int64_t elements_each, const Visit& visit) const {
+        const std::int64_t length = round_up(divide_up(256 << 10, elements_each), 16);
+        for (std::int64_t index = divide_up(pixels.size(), length) - 1; index >= 0; --index)
+            visit(Range{pixels.begin + index * length, std::min(pixels.end, pixels.begin + (index + 1) * length)});
+    }
+
+    template <class Visit>
+    void for_each_channel(const Visit& visit) const {
+        share_columns_of_sums(channels_, threads_, [&](Range channels) {
+            for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) visit(channel);
+        });
+    }
+
+    std::int64_t offset_of(Range pixels) const {
+        return pixels.begin * channels_ * static_cast<std::int64_t>(size_of(dtype_));
+    }
+
     Sums sums_of(const plugin::Launch& launch, std::int64_t channel) const;
     Rows rows_of(Range pixels) const { return {pixels.size() * channels_, width_}; }
 
-    const ChannelPasses passes_ = channel_passes();
+    const DType dtype_;
+    const ChannelPasses passes_ = channel_passes(dtype_);
     const std::int64_t channels_;
     const std::int64_t pixels_;
 
@@ -95,7 +119,7 @@ public:
 protected:
     /// The two halves of `finish`. The first writes the other gradients and the constants of the second.
     void conclude(const plugin::Launch& launch) const;
-    void write_input_gradient(const plugin::Launch& launch, const float* grad) const;
+    void write_input_gradient(const plugin::Launch& launch, const void* grad) const;
 };
 
 }  // namespace tenon::onednn

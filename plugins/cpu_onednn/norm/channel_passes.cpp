@@ -2,6 +2,8 @@
 // The four lie far apart, as the processor follows only one stream in a page.
 #include "channel_passes.hpp"
 
+#include <tenon/plugin/element.hpp>
+
 #include <algorithm>
 
 #include "simd/targets.hpp"
@@ -15,6 +17,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
+
+/// `T` is float, or the bits of a bf16, which compilers vectorise more readily than a struct.
+template <class T>
+HWY_INLINE float get(const void* elements, std::int64_t at) {
+    const T element = static_cast<const T*>(elements)[at];
+    if constexpr (std::is_same_v<T, float>)
+        return element;
+    else
+        return std::bit_cast<float>(std::uint32_t{element} << 16);
+}
+
+template <class T>
+HWY_INLINE void set(void* elements, std::int64_t at, float value) {
+    if constexpr (std::is_same_v<T, float>)
+        static_cast<T*>(elements)[at] = value;
+    else
+        static_cast<T*>(elements)[at] = BFloat16(value).bits;
+}
 
 /// Calls `visit(element, column)` for each element from `start` on, which is the beginning of a row.
 template <class Visit>
@@ -51,39 +71,51 @@ HWY_INLINE void sum_columns(Rows rows, double* first, double* second, const Firs
     });
 }
 
-HWY_FLATTEN void sum_moments(Rows rows, const float* x, const double* center, double* first, double* second) {
-    const auto deviation = [=](std::int64_t at, std::int64_t column) HWY_ATTR { return x[at] - center[column]; };
+template <class T>
+HWY_FLATTEN void sum_moments(Rows rows, const void* x, const double* center, double* first, double* second) {
+    const auto deviation = [=](std::int64_t at, std::int64_t column)
+                               HWY_ATTR { return get<T>(x, at) - center[column]; };
     sum_columns(rows, first, second, deviation, [=](std::int64_t at, std::int64_t column) HWY_ATTR {
         return deviation(at, column) * deviation(at, column);
     });
 }
 
-HWY_FLATTEN void normalize(Rows rows, const float* x, const float* mean, const float* scale, const float* shift,
-                           float* y) {
+template <class T>
+HWY_FLATTEN void normalize(Rows rows, const void* x, const float* mean, const float* scale, const float* shift,
+                           void* y) {
     for_each_element(rows, 0, [=](std::int64_t at, std::int64_t column) HWY_ATTR {
         // One rounding or two, just as in rectified_passes.cpp, whether or not the compiler would contract them.
-        const float deviation = x[at] - mean[column];
-        y[at] = HWY_NATIVE_FMA ? __builtin_fmaf(deviation, scale[column], shift[column])
-                               : deviation * scale[column] + shift[column];
+        const float deviation = get<T>(x, at) - mean[column];
+        set<T>(y, at,
+               HWY_NATIVE_FMA ? __builtin_fmaf(deviation, scale[column], shift[column])
+                              : deviation * scale[column] + shift[column]);
     });
 }
 
-HWY_FLATTEN void sum_gradients(Rows rows, const float* grad, const float* x, const float* mean, double* first,
+template <class T>
+HWY_FLATTEN void sum_gradients(Rows rows, const void* grad, const void* x, const float* mean, double* first,
                                double* second) {
     sum_columns(
-        rows, first, second, [=](std::int64_t at, std::int64_t) HWY_ATTR { return grad[at]; },
-        [=](std::int64_t at, std::int64_t column) HWY_ATTR { return grad[at] * (x[at] - mean[column]); });
+        rows, first, second, [=](std::int64_t at, std::int64_t) HWY_ATTR { return get<T>(grad, at); },
+        [=](std::int64_t at, std::int64_t column)
+            HWY_ATTR { return get<T>(grad, at) * (get<T>(x, at) - mean[column]); });
 }
 
-HWY_FLATTEN void input_gradient(Rows rows, const float* grad, const float* x, const float* mean, const float* offset,
-                                const float* derivative, const float* scale, float* result) {
+template <class T>
+HWY_FLATTEN void input_gradient(Rows rows, const void* grad, const void* x, const float* mean, const float* offset,
+                                const float* derivative, const float* scale, void* result) {
     for_each_element(rows, 0, [=](std::int64_t at, std::int64_t column) HWY_ATTR {
-        result[at] = (grad[at] - offset[column] - (x[at] - mean[column]) * derivative[column]) * scale[column];
+        set<T>(
+            result, at,
+            (get<T>(grad, at) - offset[column] - (get<T>(x, at) - mean[column]) * derivative[column]) * scale[column]);
     });
 }
 
-ChannelPasses find_channel_passes() {
-    return {sum_moments, normalize, sum_gradients, input_gradient};
+template <class T>
+constexpr ChannelPasses passes_of{sum_moments<T>, normalize<T>, sum_gradients<T>, input_gradient<T>};
+
+ChannelPasses find_channel_passes(DType dtype) {
+    return dtype == DType::f32 ? passes_of<float> : passes_of<std::uint16_t>;
 }
 
 }  // namespace
@@ -95,8 +127,8 @@ namespace tenon::onednn {
 
 HWY_EXPORT(find_channel_passes);
 
-ChannelPasses channel_passes() {
-    return HWY_DYNAMIC_DISPATCH(find_channel_passes)();
+ChannelPasses channel_passes(DType dtype) {
+    return HWY_DYNAMIC_DISPATCH(find_channel_passes)(dtype);
 }
 
 }  // namespace tenon::onednn

@@ -1,5 +1,7 @@
-// The passes of batch norm over dense f32 rows, each column having its own constants and totals.
+// The passes of batch norm over dense rows of f32 or bf16, each column having its own constants and totals.
 #pragma once
+
+#include <tenon/plugin/dtype.hpp>
 
 #include <cstdint>
 
@@ -13,17 +15,16 @@ struct Rows {
 
 struct ChannelPasses {
     /// Adds the sums of `x - center` and of its square to `first` and `second`.
-    void (*sum_moments)(Rows rows, const float* x, const double* center, double* first, double* second);
+    void (*sum_moments)(Rows rows, const void* x, const double* center, double* first, double* second);
     /// `y = (x - mean) * scale + shift`.
-    void (*normalize)(Rows rows, const float* x, const float* mean, const float* scale, const float* shift, float* y);
+    void (*normalize)(Rows rows, const void* x, const float* mean, const float* scale, const float* shift, void* y);
     /// Adds the sums of `grad` and of `grad * (x - mean)` to `first` and `second`.
-    void (*sum_gradients)(Rows rows, const float* grad, const float* x, const float* mean, double* first,
-                          double* second);
+    void (*sum_gradients)(Rows rows, const void* grad, const void* x, const float* mean, double* first, double* second);
     /// `result = (grad - offset - (x - mean) * derivative) * scale`.
-    void (*input_gradient)(Rows rows, const float* grad, const float* x, const float* mean, const float* offset,
-                           const float* derivative, const float* scale, float* result);
+    void (*input_gradient)(Rows rows, const void* grad, const void* x, const float* mean, const float* offset,
+                           const float* derivative, const float* scale, void* result);
 };
 
-ChannelPasses channel_passes();
+ChannelPasses channel_passes(DType dtype);
 
 }  // namespace tenon::onednn

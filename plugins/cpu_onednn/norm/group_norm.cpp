@@ -90,7 +90,7 @@ protected:
     Range channels_of(std::int64_t group) const { return share(channels_, group, groups_); }
     double group_size() const { return static_cast<double>(sample_size_) / static_cast<double>(groups_); }
 
-    const ChannelPasses passes_ = channel_passes();
+    const ChannelPasses passes_ = channel_passes(DType::f32);
     const std::int64_t samples_;
     const std::int64_t channels_;
     const std::int64_t groups_;

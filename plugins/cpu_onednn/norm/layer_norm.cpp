@@ -3,7 +3,7 @@
 #include "norm_rows.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/operands.hpp"
-#include "runtime/threads.hpp"
+#include "runtime/thread_sums.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -73,18 +73,16 @@ public:
 
     void run(const Launch& launch) const override {
         parallel(threads_, [&](int part) { run_part(launch, part); });
+        const auto write = [&](std::int64_t column, double total) {
+            const int which = column < length_ ? 0 : 1;
+            if (is_wanted_[which])
+                launch.output<float>(1 + which)[column - which * length_] = static_cast<float>(total);
+        };
+        if (total_count_ > 0)
+            return add_thread_sums(totals_of(launch, 0), thread_bytes() / sizeof(double), 2 * length_, threads_, write);
         for (int which = 0; which < 2; ++which) {
-            if (!is_wanted_[which]) continue;
-            float* result = launch.output<float>(1 + which);
-            if (total_count_ == 0) {
-                std::copy_n(launch.workspace<float>() + which * length_, length_, result);
-                continue;
-            }
-            for (std::int64_t column = 0; column < length_; ++column) {
-                double total = 0;
-                for (int part = 0; part < threads_; ++part) total += totals_of(launch, part)[which * length_ + column];
-                result[column] = static_cast<float>(total);
-            }
+            if (is_wanted_[which])
+                std::copy_n(launch.workspace<float>() + which * length_, length_, launch.output<float>(1 + which));
         }
     }
 

@@ -98,6 +98,7 @@ public:
         const StepLaunch norm(norm_operands_, memory_, launch), pool(pool_operands_, memory_, launch);
         norm_.start(norm);
         parallel(norm_.threads(), [&](int part) {
+            norm_.clear_sums(norm, part);
             map_.start(launch, part);
             const Range pixels = pixels_of(part);
             Range bands = bands_of(part);

@@ -48,8 +48,19 @@ protected:
         return value != none && value < operand_count_ ? launch.operand<T>(static_cast<int>(value)) : nullptr;
     }
 
-    Range sites_of(int part) const {
-        return share(this->pixels_ / std::max<std::int64_t>(std::ssize(taps_), 1), part, this->threads(), 16);
+    std::int64_t site_pixels() const { return std::max<std::int64_t>(std::ssize(taps_), 1); }
+    Range sites_of(int part) const { return share(this->pixels_ / site_pixels(), part, this->threads(), 16); }
+
+    /// Calls `visit(sites, range)` to cover `mine`.
+    template <class Visit>
+    void for_sites_in(Range mine, const Visit& visit) const {
+        if (taps_.empty() && mine.size() >= 2 * Sites::streams) {
+            Sites spread = sites_;
+            spread.apart = (mine.size() / Sites::streams - 1) | 1;  // odd, so that the streams seldom share cache sets
+            visit(spread, Range{mine.begin, mine.begin + spread.apart});
+            mine.begin += Sites::streams * spread.apart;
+        }
+        if (mine.size() > 0) visit(sites_, mine);
     }
 
     const RectifiedPasses rectified_ = rectified_passes();
@@ -90,7 +101,10 @@ public:
                                      .bits = operand<std::uint8_t>(launch, values_.bits),
                                      .pooled = operand(launch, values_.pooled),
                                      .argmax = operand<std::uint8_t>(launch, values_.argmax)};
-        parallel(threads(), [&](int part) { rectified_.forward(sites_, sites_of(part), operands); });
+        parallel(threads(), [&](int part) {
+            for_sites_in(sites_of(part),
+                         [&](const Sites& sites, Range range) { rectified_.forward(sites, range, operands); });
+        });
     }
 
 private:
@@ -132,7 +146,11 @@ public:
         if (stored != nullptr) return write_input_gradient(norm, stored);
         const InputGradient result{array<float>(norm, 1), array<float>(norm, 2), array<float>(norm, 3),
                                    norm.output<float>(0)};
-        parallel(threads(), [&](int part) { rectified_.input_gradient(sites_, sites_of(part), derivative, result); });
+        parallel(threads(), [&](int part) {
+            for_sites_in(sites_of(part), [&](const Sites& sites, Range range) {
+                rectified_.input_gradient(sites, range, derivative, result);
+            });
+        });
     }
 
 private:
@@ -141,19 +159,23 @@ private:
                 int part) const {
         constexpr std::int64_t few_sites = 32;
         float* const partial = reinterpret_cast<float*>(launch.workspace() + partial_sums_at_) + part * 2 * channels_;
-        const Range mine = sites_of(part);
-        for (std::int64_t first = mine.begin; first < mine.end; first += few_sites) {
-            std::fill_n(partial, 2 * channels_, 0.0F);
-            rectified_.sum_derivatives(sites_, {first, std::min(mine.end, first + few_sites)}, derivative, partial,
-                                       stored);
-            for (const int which : {0, 1}) {
-                double* const totals = sums(norm, part, which);
-                const float* const terms = partial + which * channels_;
-                const std::int64_t count = channels_;
+        const auto add = [&](const Sites& sites, Range mine) {
+            for (std::int64_t first = mine.begin; first < mine.end; first += few_sites) {
+                std::fill_n(partial, 2 * channels_, 0.0F);
+                rectified_.sum_derivatives(sites, {first, std::min(mine.end, first + few_sites)}, derivative, partial,
+                                           stored);
+                for (const int which : {0, 1}) {
+                    double* const totals = sums(norm, part, which);
+                    const float* const terms = partial + which * channels_;
+                    const std::int64_t count = channels_;
 #pragma omp simd
-                for (std::int64_t channel = 0; channel < count; ++channel) totals[channel] += terms[channel];
+                    for (std::int64_t channel = 0; channel < count; ++channel) totals[channel] += terms[channel];
+                }
             }
-        }
+        };
+        clear_sums(norm, part);
+        for_each_piece_backwards(sites_of(part), site_pixels() * channels_,
+                                 [&](Range piece) { for_sites_in(piece, add); });
     }
 
     BackwardValues values_;
@@ -231,7 +253,8 @@ std::unique_ptr<Plan> prepare_rectified_norm(const Problem& problem) {
     const bool is_forward = parts.pattern == FusedParts::Pattern::batch_norm;
     if (lanes == 0 || (!is_forward && parts.pattern != FusedParts::Pattern::batch_norm_backward) || parts.maps.empty())
         return nullptr;
-    if (!ChannelPlan::takes(parts.norm->problem()) || parts.norm->problem().output(0).shape[1] % lanes != 0)
+    const TensorInfo image = parts.norm->problem().output(0);
+    if (!ChannelPlan::takes(parts.norm->problem()) || image.dtype != DType::f32 || image.shape[1] % lanes != 0)
         return nullptr;
     if (parts.pooling != nullptr &&
         parts.pooling_kind != (is_forward ? FusedParts::Pooling::by_maximum : FusedParts::Pooling::by_argmax))

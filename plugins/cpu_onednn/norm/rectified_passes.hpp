@@ -19,6 +19,10 @@ struct Sites {
     std::int64_t row_step;
     /// The pixels of a site, from its first. Empty without pooling.
     std::span<const std::int64_t> taps;
+    /// If not 0, each site stands for `streams` pixels this far apart, which share the loading of their constants.
+    std::int64_t apart = 0;
+
+    static constexpr int streams = 4;
 };
 
 /// `y = relu((x - mean) * scale + shift + residual)`, but at most `top` unless that is NaN. The residual and each
