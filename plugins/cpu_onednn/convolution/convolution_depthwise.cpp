@@ -93,12 +93,14 @@ protected:
 
     /// Calls `visit(run, offset of its first pixel)` for a thread's runs.
     template <class Visit>
-    void for_each_run(const Launch& launch, const float* other, int part, const Visit& visit) const {
+    void for_each_run(const Launch& launch, const float* own, const float* other, int part, const Visit& visit) const {
         Tap* const taps = launch.workspace<Tap>() + part * list_length();
         const Range mine = share(images_ * std::ssize(lines_) * std::ssize(spans_), part, threads_);
         for (std::int64_t line = mine.begin / std::ssize(spans_); line * std::ssize(spans_) < mine.end; ++line) {
             const std::int64_t image = line / std::ssize(lines_), first = line * std::ssize(spans_);
             const Span& outer = lines_[line % std::ssize(lines_)];
+            ImageCursors ahead = cursors_from(own + image * own_size_, other + image * other_size_, outer,
+                                              spans_[std::max(mine.begin, first) - first]);
             for (std::int64_t at = std::max(mine.begin, first); at < std::min(mine.end, first + std::ssize(spans_));
                  ++at) {
                 const Span& inner = spans_[at - first];
@@ -107,7 +109,8 @@ protected:
                                    own_step_,
                                    other_step_,
                                    other + image * other_size_,
-                                   {taps, combine(outer, inner, taps)}},
+                                   {taps, combine(outer, inner, taps)},
+                                   &ahead},
                       image * own_size_ + outer.start + inner.start);
             }
         }
@@ -122,6 +125,20 @@ protected:
 private:
     std::int64_t list_length() const { return round_up(window_, 8); }
 
+    /// They lead by a line of the image, unless that is very long.
+    ImageCursors cursors_from(const float* own, const float* other, const Span& outer, const Span& inner) const {
+        static constexpr std::int64_t longest_lead = 16 << 10, line = 64;
+        const auto furthest = [](const Span& span) {
+            return span.taps.empty() ? 0 : std::max(span.taps.front().pixel, span.taps.back().pixel);
+        };
+        const auto address = [](const float* image, std::int64_t offset, std::int64_t lead) {
+            return reinterpret_cast<std::uintptr_t>(image) + (offset + std::min(lead, longest_lead)) * sizeof(float);
+        };
+        return {address(own, outer.start + inner.start, own_size_ / std::ssize(lines_)),
+                address(other, furthest(outer) + furthest(inner), other_line_),
+                static_cast<std::uintptr_t>(std::min(divide_up(line * other_size_, own_size_), 8 * line))};
+    }
+
     void add_outer(const WindowAxis& axis) {
         const std::vector<Span> positions = axis.spans(1);
         std::vector<Span> lines;
@@ -135,6 +152,7 @@ private:
     void set_inner(const WindowAxis& axis) {
         constexpr std::int64_t longest_run = 128;
         spans_ = axis.spans(longest_run);
+        other_line_ = axis.other_size * channels_;
         own_step_ = axis.period() * channels_;
         other_step_ = axis.stride / axis.period() * channels_;
     }
@@ -147,6 +165,7 @@ private:
     std::vector<Span> spans_;
     std::int64_t own_step_ = 0;
     std::int64_t other_step_ = 0;
+    std::int64_t other_line_ = 0;
 };
 
 /// The convolution itself, or its input's gradient.
@@ -163,9 +182,10 @@ public:
         copy_(weights, {channels_, 1}, launch.input(1), {1, window_}, window_, channels_);
         const float* const bias = has_bias_ ? launch.input<float>(2) : nullptr;
         parallel(threads_, [&](int part) {
-            for_each_run(launch, launch.input<float>(0), part, [&](const DepthwiseRun& run, std::int64_t offset) {
-                loops_.convolve(run, weights, bias, launch.output<float>(0) + offset);
-            });
+            for_each_run(launch, launch.output<float>(0), launch.input<float>(0), part,
+                         [&](const DepthwiseRun& run, std::int64_t offset) {
+                             loops_.convolve(run, weights, bias, launch.output<float>(0) + offset);
+                         });
         });
     }
 
@@ -205,13 +225,14 @@ private:
         std::fill_n(partial, count, 0.0F);
         std::fill_n(totals, count, 0.0);
         std::int64_t pixels = 0;
-        for_each_run(launch, launch.input<float>(1), part, [&](const DepthwiseRun& run, std::int64_t offset) {
-            loops_.correlate(run, launch.input<float>(0) + offset, partial);
-            pixels += run.count;
-            if (pixels < few_pixels) return;
-            flush();
-            pixels = 0;
-        });
+        for_each_run(launch, launch.input<float>(0), launch.input<float>(1), part,
+                     [&](const DepthwiseRun& run, std::int64_t offset) {
+                         loops_.correlate(run, launch.input<float>(0) + offset, partial);
+                         pixels += run.count;
+                         if (pixels < few_pixels) return;
+                         flush();
+                         pixels = 0;
+                     });
         flush();
     }
 

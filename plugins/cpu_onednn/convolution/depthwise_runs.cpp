@@ -22,26 +22,11 @@ constexpr int tile_pixels = 6;
 constexpr int tile_taps = 9;
 constexpr std::int64_t line = 16;
 
-/// The processor cannot follow a tile's many short streams, so each asks for the one `ahead` pixels on. Only the last
-/// tap's row is not yet in the cache.
-struct NextTile {
-    NextTile(const DepthwiseRun& run, std::int64_t ahead)
-        : own(ahead * run.own_step),
-          other(ahead * run.other_step +
-                (run.taps.empty() ? 0 : std::max(run.taps.front().pixel, run.taps.back().pixel))),
-          between(run.other_step > run.channels ? run.channels : 0) {}
-
-    HWY_INLINE void fetch(const float* own_pixel, const float* other_pixel) const {
-        hwy::Prefetch(own_pixel + own);
-        hwy::Prefetch(other_pixel + other);
-        if (between != 0) hwy::Prefetch(other_pixel + other + between);
-    }
-
-    std::int64_t own;
-    std::int64_t other;
-    /// Under a stride, to the pixel that the last tap steps over.
-    std::int64_t between;
-};
+/// So many vectors of pixels have been done, from that channel on.
+HWY_INLINE void advance(const DepthwiseRun& run, std::int64_t pixels, std::int64_t channel, std::int64_t vectors) {
+    const std::int64_t end = std::min(run.channels, channel + vectors * float_lanes);
+    run.ahead->advance(divide_up(end * pixels, line) - divide_up(channel * pixels, line));
+}
 
 /// Where a tile's operands start.
 struct Corner {
@@ -52,8 +37,8 @@ struct Corner {
 };
 
 template <int pixels, int vectors, class Lanes>
-HWY_INLINE void convolve_tile(const DepthwiseRun& run, const Corner& corner, const NextTile& next, std::int64_t channel,
-                              Lanes lanes) {
+HWY_INLINE void convolve_tile(const DepthwiseRun& run, const Corner& corner, std::int64_t channel, Lanes lanes) {
+    advance(run, pixels, channel, vectors);
     Floats sums[pixels * vectors];
     const auto for_each = [&](const auto& visit) HWY_ATTR {
         HWY_UNROLL(12)
@@ -69,7 +54,6 @@ HWY_INLINE void convolve_tile(const DepthwiseRun& run, const Corner& corner, con
     }
     for_each([&](int pixel, std::int64_t at, Floats& sum) HWY_ATTR {
         float* const to = corner.own + pixel * run.own_step + channel + at;
-        if (at % line == 0) next.fetch(to, corner.other + pixel * run.other_step + channel + at);
         lanes.store(to, sum);
     });
 }
@@ -77,12 +61,11 @@ HWY_INLINE void convolve_tile(const DepthwiseRun& run, const Corner& corner, con
 template <int pixels>
 HWY_NOINLINE HWY_FLATTEN void convolve_pixels(DepthwiseRun run, Corner corner) {
     constexpr int vectors = pixels > 3 ? 2 : 4;
-    const NextTile next(run, pixels);
     std::int64_t channel = 0;
     for (; channel + vectors * float_lanes <= run.channels; channel += vectors * float_lanes)
-        convolve_tile<pixels, vectors>(run, corner, next, channel, AllLanes());
+        convolve_tile<pixels, vectors>(run, corner, channel, AllLanes());
     for_each_vector(run.channels - channel, [&](std::int64_t at, auto lanes) HWY_ATTR {
-        convolve_tile<pixels, 1>(run, corner, next, channel + at, lanes);
+        convolve_tile<pixels, 1>(run, corner, channel + at, lanes);
     });
 }
 
@@ -97,17 +80,15 @@ void convolve(DepthwiseRun run, const float* weights, const float* bias, float* 
 
 template <int count>
 HWY_NOINLINE HWY_FLATTEN void correlate_tile(DepthwiseRun run, const Tap* taps, const float* own, float* sums) {
-    const NextTile next(run, run.count);
     std::int64_t offsets[count];
     for (int at = 0; at < count; ++at) offsets[at] = taps[at].pixel;
     for_each_vector(run.channels, [&](std::int64_t channel, auto lanes) HWY_ATTR {
         Floats totals[count];
         HWY_UNROLL(9)
         for (Floats& total : totals) total = splat(0);
-        const bool fetches = channel % line == 0 && taps == run.taps.data();
+        if (taps == run.taps.data()) advance(run, run.count, channel, 1);
         const float *from = run.other + channel, *grads = own + channel;
         for (std::int64_t left = run.count; left > 0; --left, from += run.other_step, grads += run.own_step) {
-            if (fetches) next.fetch(grads, from);
             const Floats grad = lanes.load(grads);
             HWY_UNROLL(9)
             for (int at = 0; at < count; ++at)

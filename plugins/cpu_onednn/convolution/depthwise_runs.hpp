@@ -12,6 +12,26 @@ struct Tap {
     std::int64_t pixel;
 };
 
+/// The processor cannot follow a tile's many short streams. So both images are asked for in the order of memory, some
+/// way ahead, at the pace of the work.
+struct ImageCursors {
+    std::uintptr_t own;
+    std::uintptr_t other;
+    /// The other image's bytes for each cache line of the own one.
+    std::uintptr_t other_step;
+
+    [[gnu::always_inline]] void advance(std::int64_t lines) {
+        constexpr std::uintptr_t line = 64;
+        const auto fetch = [](std::uintptr_t& cursor, std::uintptr_t bytes) {
+            for (std::uintptr_t at = 0; at < bytes; at += line)
+                __builtin_prefetch(reinterpret_cast<const void*>(cursor + at), 0, 2);
+            cursor += bytes;
+        };
+        fetch(own, lines * line);
+        fetch(other, lines * other_step);
+    }
+};
+
 /// Evenly spaced pixels of one image, each of which meets the same taps in the other image.
 struct DepthwiseRun {
     std::int64_t channels;
@@ -21,6 +41,7 @@ struct DepthwiseRun {
     std::int64_t other_step;
     const float* other;
     std::span<const Tap> taps;
+    ImageCursors* ahead;
 };
 
 struct DepthwiseLoops {
