@@ -1,9 +1,7 @@
 // A convolution or one of its gradients as a single product of our own, bound by the FMA units. With a 1 x 1 filter and
 // a stride of 1 the image is the matrix of patches; any other is gathered a block at a time. The input's gradient is
 // taken only for 1 x 1 filters, where no two patches overlap.
-#include "elementwise/tile_functions.hpp"
-#include "matmul/panel_gemm.hpp"
-#include "matmul/panel_products.hpp"
+#include "matmul/thread_grid.hpp"
 #include "patches.hpp"
 #include "runtime/kernels.hpp"
 
@@ -61,12 +59,6 @@ protected:
         });
     }
 
-    /// Thread `part`'s rows and columns of a result, which is cut across its longer side.
-    std::pair<Range, Range> block_of(std::int64_t rows, std::int64_t columns, int part) const {
-        if (2 * rows >= columns) return {share(rows, part, threads_, 8), {0, columns}};
-        return {{0, rows}, share(columns, part, threads_, widest_panel)};
-    }
-
     const Patches patches_;
     const std::int64_t images_;
     const std::int64_t pixels_;
@@ -91,26 +83,20 @@ public:
     void run(const Launch& launch) const override {
         const float* const images = patches_.padded(launch.input<float>(0), launch.workspace<float>(), threads_);
         parallel(threads_, [&](int part) {
-            const auto [rows, columns] = block_of(pixels_, outputs_, part);
-            const auto gather_rows = [&, first = rows.begin](float* to, Range pixels, Range elements) {
-                gather(images, to, pixels.shifted(first), elements);
+            const ThreadGrid::Block block = grid_.block(gemm_, part);
+            const auto gather_rows = [&](float* to, Range pixels, Range elements) {
+                gather(images, to, pixels.shifted(block.rows.begin), elements);
             };
-            panel_gemm({DType::f32,
-                        rows.size(),
-                        columns.size(),
-                        filter_size_,
-                        {false, filter_size_},
-                        {true, filter_size_},
-                        {false, outputs_}},
-                       is_plain_ ? images + rows.begin * filter_size_ : nullptr,
-                       launch.input<float>(1) + columns.begin * filter_size_,
-                       launch.output<float>(0) + rows.begin * outputs_ + columns.begin,
-                       {.bias = has_bias_ ? launch.input<float>(2) + columns.begin : nullptr,
-                        .gather_a = is_plain_ ? nullptr : GatherBlock(std::cref(gather_rows))});
+            multiply_block(gemm_, block, is_plain_ ? images : nullptr, launch.input<float>(1), launch.output<float>(0),
+                           {.bias = has_bias_ ? launch.input<float>(2) : nullptr,
+                            .gather_a = is_plain_ ? nullptr : GatherBlock(std::cref(gather_rows))});
         });
     }
 
 private:
+    const Gemm gemm_{DType::f32,           pixels_,          outputs_, filter_size_, {false, filter_size_},
+                     {true, filter_size_}, {false, outputs_}};
+    const ThreadGrid grid_ = ThreadGrid::of(gemm_, threads_, false);
     bool has_bias_;
 };
 
@@ -124,16 +110,7 @@ public:
     void run(const Launch& launch) const override {
         float* const patches = is_plain_ ? launch.output<float>(0) : launch.workspace<float>();
         parallel(threads_, [&](int part) {
-            const auto [rows, columns] = block_of(pixels_, filter_size_, part);
-            panel_gemm({DType::f32,
-                        rows.size(),
-                        columns.size(),
-                        outputs_,
-                        {false, outputs_},
-                        {false, filter_size_},
-                        {false, filter_size_}},
-                       launch.input<float>(0) + rows.begin * outputs_, launch.input<float>(1) + columns.begin,
-                       patches + rows.begin * filter_size_ + columns.begin);
+            multiply_block(gemm_, grid_.block(gemm_, part), launch.input<float>(0), launch.input<float>(1), patches);
         });
         if (!is_plain_) parallel(threads_, [&](int part) { spread(launch, share(pixels_, part, threads_)); });
     }
@@ -153,65 +130,42 @@ private:
         });
         std::fill(written, start_of(pixels.end), 0.0F);
     }
+
+    const Gemm gemm_{DType::f32,           pixels_, filter_size_, outputs_, {false, outputs_}, {false, filter_size_},
+                     {false, filter_size_}};
+    const ThreadGrid grid_ = ThreadGrid::of(gemm_, threads_, false);
 };
 
-/// `weight[outputs, filter] = grad^T patches`. If the weight is small, threads share the pixels, with sums of their
-/// own.
+/// `weight[outputs, filter] = grad^T patches`.
 class WeightPlan : public ProductPlan {
 public:
     WeightPlan(const Problem& problem, const Shapes& shapes)
-        : ProductPlan(problem, shapes),
-          weight_size_(outputs_ * filter_size_),
-          shares_pixels_(pixels_ >= 256 * threads_ && pixels_ >= threads_ * std::max(outputs_, filter_size_)),
-          sums_at_(workspace_floats_) {
-        if (shares_pixels_) workspace_floats_ += (threads_ - 1) * weight_size_;
+        : ProductPlan(problem, shapes), sums_at_(workspace_floats_) {
+        workspace_floats_ += grid_.floats_apart(gemm_);
     }
 
     void run(const Launch& launch) const override {
         const float* const images = patches_.padded(launch.input<float>(1), launch.workspace<float>(), threads_);
+        float *const weight = launch.output<float>(0), *const apart = launch.workspace<float>() + sums_at_;
         parallel(threads_, [&](int part) {
-            if (shares_pixels_) {
-                return add_up(launch, images, share(pixels_, part, threads_), {0, outputs_}, {0, filter_size_}, part);
-            }
-            const auto [rows, columns] = block_of(outputs_, filter_size_, part);
-            add_up(launch, images, {0, pixels_}, rows, columns, 0);
+            const ThreadGrid::Block block = grid_.block(gemm_, part);
+            const auto gather_rows = [&](float* to, Range pixels, Range elements) {
+                gather(images, to, pixels.shifted(block.depth.begin), elements.shifted(block.columns.begin));
+            };
+            multiply_block(gemm_, block, launch.input<float>(0), is_plain_ ? images : nullptr,
+                           block.layer == 0 ? weight : ThreadGrid::sums_of(gemm_, block.layer, apart),
+                           {.gather_b = is_plain_ ? nullptr : GatherBlock(std::cref(gather_rows))});
         });
-        if (!shares_pixels_ || threads_ == 1) return;
-        parallel(threads_, [&](int part) {
-            const Range mine = share(weight_size_, part, threads_, 16);
-            float* const total = sums(launch, 0) + mine.begin;
-            for (int other = 1; other < threads_; ++other) {
-                add_(total, total, sums(launch, other) + mine.begin, nullptr, nullptr, mine.size());
-            }
-        });
+        if (grid_.layers > 1)
+            parallel(threads_,
+                     [&](int part) { grid_.add_layers(gemm_, share(outputs_, part, threads_), apart, weight); });
     }
 
 private:
-    float* sums(const Launch& launch, int index) const {
-        return index == 0 ? launch.output<float>(0) : launch.workspace<float>() + sums_at_ + (index - 1) * weight_size_;
-    }
-
-    void add_up(const Launch& launch, const float* images, Range pixels, Range rows, Range columns, int index) const {
-        const auto gather_rows = [&](float* to, Range some, Range elements) {
-            gather(images, to, some.shifted(pixels.begin), elements.shifted(columns.begin));
-        };
-        panel_gemm({DType::f32,
-                    rows.size(),
-                    columns.size(),
-                    pixels.size(),
-                    {true, outputs_},
-                    {false, filter_size_},
-                    {false, filter_size_}},
-                   launch.input<float>(0) + pixels.begin * outputs_ + rows.begin,
-                   is_plain_ ? images + pixels.begin * filter_size_ + columns.begin : nullptr,
-                   sums(launch, index) + rows.begin * filter_size_ + columns.begin,
-                   {.gather_b = is_plain_ ? nullptr : GatherBlock(std::cref(gather_rows))});
-    }
-
-    std::int64_t weight_size_;
-    bool shares_pixels_;
+    const Gemm gemm_{DType::f32,           outputs_, filter_size_, pixels_, {true, outputs_}, {false, filter_size_},
+                     {false, filter_size_}};
+    const ThreadGrid grid_ = ThreadGrid::of(gemm_, threads_, true);
     std::int64_t sums_at_;
-    TileFunction add_ = arithmetic_function(TENON_OP_ADD, DType::f32);
 };
 
 }  // namespace

@@ -158,22 +158,16 @@ private:
         grid_ = ThreadGrid::of(gemm_, threads_ / std::gcd(batch_.count(), threads_),
                                batch_.count() == 1 && type_ == DType::f32);
         layers_offset_ = workspace_size_;
-        workspace_size_ += (grid_.layers - 1) * gemm_.m * gemm_.n * sizeof(float);
+        workspace_size_ += grid_.floats_apart(gemm_) * sizeof(float);
     }
 
-    /// The dense sums of a layer after the first.
-    float* sums_of(const Launch& launch, std::int64_t layer) const {
-        return reinterpret_cast<float*>(launch.workspace() + layers_offset_) + (layer - 1) * gemm_.m * gemm_.n;
+    float* sums_apart(const Launch& launch) const {
+        return reinterpret_cast<float*>(launch.workspace() + layers_offset_);
     }
 
     void add_layers(const Launch& launch, int part, const Epilogue& epilogue) const {
-        const TileFunction add = arithmetic_function(TENON_OP_ADD, DType::f32);
         const Range rows = share(gemm_.m, part, threads_);
-        for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-            float* const total = reinterpret_cast<float*>(output_.data(launch)) + row * gemm_.c.leading;
-            for (std::int64_t layer = 1; layer < grid_.layers; ++layer)
-                add(total, total, sums_of(launch, layer) + row * gemm_.n, nullptr, nullptr, gemm_.n);
-        }
+        grid_.add_layers(gemm_, rows, sums_apart(launch), reinterpret_cast<float*>(output_.data(launch)));
         if (rows.size() > 0) finish(launch, part, rows, {0, gemm_.n}, epilogue);
     }
 
@@ -225,9 +219,9 @@ private:
         };
         const void* left = address(left_, cursor.offset(0), gemm_.a.steps(), rows, depth);
         const void* right = address(right_, cursor.offset(1), gemm_.b.steps(), depth, columns);
-        void* output = layer == 0
-                           ? static_cast<void*>(address(output_, cursor.offset(2), gemm_.c.steps(), rows, columns))
-                           : sums_of(launch, layer) + rows.begin * gemm_.n + columns.begin;
+        void* output =
+            layer == 0 ? static_cast<void*>(address(output_, cursor.offset(2), gemm_.c.steps(), rows, columns))
+                       : ThreadGrid::sums_of(gemm_, layer, sums_apart(launch)) + rows.begin * gemm_.n + columns.begin;
         const void* bias = bias_ && layer == 0 ? address(*bias_, 0, bias_steps_, rows, columns) : nullptr;
         const bool is_ours = type_ == DType::f32 && gemm_.library == GemmLibrary::panels;
         Gemm block = gemm_;

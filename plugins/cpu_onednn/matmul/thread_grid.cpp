@@ -1,6 +1,6 @@
 #include "thread_grid.hpp"
 
-#include "panel_gemm.hpp"
+#include "elementwise/tile_functions.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -28,6 +28,29 @@ ThreadGrid ThreadGrid::of(const Gemm& gemm, std::int64_t count, bool may_have_la
         }
     }
     return best;
+}
+
+void ThreadGrid::add_layers(const Gemm& gemm, Range rows, float* apart, float* c) const {
+    const TileFunction add = arithmetic_function(TENON_OP_ADD, DType::f32);
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+        float* const total = c + row * gemm.c.leading;
+        for (std::int64_t layer = 1; layer < layers; ++layer)
+            add(total, total, sums_of(gemm, layer, apart) + row * gemm.n, nullptr, nullptr, gemm.n);
+    }
+}
+
+void multiply_block(Gemm gemm, const ThreadGrid::Block& block, const float* a, const float* b, float* c,
+                    GemmExtras extras) {
+    const auto start_of = [](auto* matrix, Steps steps, Range rows, Range columns) {
+        return matrix != nullptr ? matrix + rows.begin * steps.row + columns.begin * steps.column : nullptr;
+    };
+    gemm.m = block.rows.size();
+    gemm.n = block.columns.size();
+    gemm.k = block.depth.size();
+    extras.bias = start_of(extras.bias, {}, block.rows, block.columns);
+    panel_gemm(gemm, start_of(a, gemm.a.steps(), block.rows, block.depth),
+               start_of(b, gemm.b.steps(), block.depth, block.columns),
+               start_of(c, gemm.c.steps(), block.rows, block.columns), extras);
 }
 
 }  // namespace tenon::onednn

@@ -1,8 +1,7 @@
 // How one product is cut into a block for each thread.
 #pragma once
 
-#include "gemm.hpp"
-#include "runtime/threads.hpp"
+#include "panel_gemm.hpp"
 
 namespace tenon::onednn {
 
@@ -32,6 +31,18 @@ struct ThreadGrid {
                 share(gemm.n, index % column_parts, column_parts, column_multiple), share(gemm.k, layer, layers),
                 layer};
     }
+
+    /// The later layers' sums are dense f32 matrices, one after another in memory `apart`.
+    std::int64_t floats_apart(const Gemm& gemm) const { return (layers - 1) * gemm.m * gemm.n; }
+    static float* sums_of(const Gemm& gemm, std::int64_t layer, float* apart) {
+        return apart + (layer - 1) * gemm.m * gemm.n;
+    }
+    void add_layers(const Gemm& gemm, Range rows, float* apart, float* c) const;
 };
+
+/// One block of an f32 product, by `panel_gemm`. The operands and the bias are those of the whole, and one that is
+/// gathered is null.
+void multiply_block(Gemm gemm, const ThreadGrid::Block& block, const float* a, const float* b, float* c,
+                    GemmExtras extras = {});
 
 }  // namespace tenon::onednn

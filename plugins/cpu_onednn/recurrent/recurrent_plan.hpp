@@ -4,8 +4,8 @@
 // meet or, if those are too few, share the hidden units and meet after each step.
 #pragma once
 
-#include "matmul/panel_gemm.hpp"
 #include "matmul/panel_products.hpp"
+#include "matmul/thread_grid.hpp"
 #include "recurrent_cells.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/operands.hpp"
@@ -127,12 +127,10 @@ protected:
                 mine.sequences.size() * sums_ * hidden_};
     }
 
-    /// Thread `part`'s rows of a product.
-    void multiply_share(Gemm gemm, int part, const float* a, const float* b, float* c,
+    /// Thread `part`'s block of a product.
+    void multiply_share(const Gemm& gemm, int part, const float* a, const float* b, float* c,
                         const float* bias = nullptr) const {
-        const Range rows = share(gemm.m, part, threads_, 8);
-        gemm.m = rows.size();
-        panel_gemm(gemm, a + rows.begin * gemm.a.steps().row, b, c + rows.begin * gemm.c.leading, {bias});
+        multiply_block(gemm, ThreadGrid::of(gemm, threads_, false).block(gemm, part), a, b, c, {bias});
     }
 
     const PanelKernel kernel_ = panel_kernel();
