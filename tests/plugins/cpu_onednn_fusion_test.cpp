@@ -63,7 +63,7 @@ TEST_F(CpuOnednnFusion, NormReluAndPooling) {
         std::int64_t window, stride, padding, dilation;
         bool ceil_mode;
     };
-    const Sample samples[] = {{{5, 20, 18, 16}, 2, 2, 0, 1, false},   {{2, 19, 41, 29}, 3, 2, 1, 1, true},
+    const Sample samples[] = {{{5, 20, 18, 16}, 2, 2, 0, 1, false},   {{2, 19, 61, 49}, 3, 2, 1, 1, true},
                               {{1, 300, 17, 9}, 3, 1, 1, 2, false},   {{7, 3, 43, 40}, 2, 3, 0, 1, false},
                               {{2, 5, 9, 30, 14}, 3, 2, 1, 1, false}, {{3, 6, 37}, 2, 2, 1, 1, true},
                               {{2, 2, 2, 2}, 2, 2, 0, 1, false}};
@@ -122,6 +122,13 @@ TEST_F(CpuOnednnFusion, NormWithAResidualAndAveragePooling) {
         expect_fused(inputs, with_gradients(block), "region/norm", {"batch_norm", "avg_pool", "batch_norm_backward"},
                      2e-6);
     }
+}
+
+TEST_F(CpuOnednnFusion, NormAndActivationInBf16) {
+    const Shape shape{3, 32, 9, 7};
+    const Function stage = [](const Tensors& in) { return Tensors{silu(normalized(in))}; };
+    expect_fused({whole(shape, 9).to(DType::bf16), whole(32), whole(32), whole(shape).to(DType::bf16)},
+                 with_gradients(stage), "region/norm", {"batch_norm", "batch_norm_backward"}, 0x1p-8);
 }
 
 TEST_F(CpuOnednnFusion, NormWithBroadcastsOtherDtypesAndWritesInPlace) {

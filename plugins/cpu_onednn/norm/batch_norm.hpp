@@ -25,8 +25,9 @@ public:
     /// Each thread does so before it adds to its sums.
     void clear_sums(const plugin::Launch& launch, int part) const;
 
-    /// How many pixels suit one call of a pass, if the next step is to find them in L1.
-    std::int64_t chunk_pixels() const { return 4 * width_ / channels_; }
+    /// How many pixels suit one call of a pass, if the next step is to find them in L2. Fewer would be streams too
+    /// short for the processor to follow.
+    std::int64_t chunk_pixels() const { return round_up(divide_up(16 << 10, width_), 4) * width_ / channels_; }
 
 protected:
     static constexpr int constant_count = 4;

@@ -1,5 +1,5 @@
 // Batch norm, a map and perhaps pooling, and the same backwards. Bound by memory: the map and the pooling ride along
-// with one of the norm's two passes, on chunks of pixels that are in L1, and so add no pass of their own.
+// with one of the norm's two passes, on chunks of pixels that are in L2, and so add no pass of their own.
 #include <optional>
 
 #include "batch_norm.hpp"
