@@ -141,8 +141,11 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
         std::int64_t outputs;
         Axes padding;
     };
-    const Sample samples[] = {
-        {{5, 32, 11, 14}, 32, {1, 1}}, {{2, 160, 3, 5}, 160, {1, 2}}, {{1, 32, 19, 11}, 64, {0, 1}}};
+    // The last leaves a thread without tiles.
+    const Sample samples[] = {{{5, 32, 11, 14}, 32, {1, 1}},
+                              {{2, 160, 3, 5}, 160, {1, 2}},
+                              {{1, 32, 19, 11}, 64, {0, 1}},
+                              {{1, 32, 12, 16}, 32, {1, 1}}};
     for (const Sample& sample : samples) {
         const Layer layer = [&](const Tensors& in) { return conv2d(in[0], in[1], in[2], {.padding = sample.padding}); };
         Tensors inputs{whole(sample.image), whole({sample.outputs, sample.image[1], 3, 3}), whole(sample.outputs)};

@@ -57,8 +57,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PanelProduct& product, Run& r
     do {
         const float *a = run.a, *b = run.b;
         Tile<rows, vectors> tile;
-        std::int64_t left = product.depth;
-        do {
+        for (std::int64_t left = product.depth; left > 0; left -= turn_depth) {
             if (product.lookahead != nullptr) product.lookahead->advance();
             const float* const turn_end = b + std::min(left, turn_depth) * b_step;
             do {
@@ -69,7 +68,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PanelProduct& product, Run& r
                 a += a_step;
                 b += b_step;
             } while (b != turn_end);
-        } while ((left -= turn_depth) > 0);
+        }
         TileTarget& target = run.target;
         store_tile(tile, {target.c, target.c_step, target.columns, target.accumulates, {target.ending.bias}});
         if (run.goes_down) {
