@@ -59,6 +59,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const PackedProduct& product, std::i
 template <int vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_row(const PackedProduct& product) {
     constexpr int ways = vectors > 2 ? 2 : 4;
+    constexpr std::uintptr_t turn_bytes = lanes * ways * vectors * sizeof(float);
     Tile<1, vectors> tiles[ways];
     const float* panel = product.panel;
     for (const Stretch stretch : product.stretches) {
@@ -71,7 +72,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_row(const PackedProduct& product) {
         };
         while (end - a >= ways) {
             // The processor's own prefetching stops at the end of a page, and a few lines start it on the next.
-            for (std::uintptr_t at = 0; at < sizeof tiles; at += 4 * line_bytes)
+            for (std::uintptr_t at = 0; at < turn_bytes; at += 4 * line_bytes)
                 __builtin_prefetch(
                     reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(panel) + 2 * page_bytes + at), 0, 2);
 #pragma GCC unroll 4
