@@ -38,7 +38,9 @@ private:
 };
 
 TEST_F(CpuOnednnLayers, Linear) {
-    for (const Shape& sizes : {Shape{70, 90, 130}, Shape{64, 512, 10}, Shape{130, 512, 10}, Shape{1, 300, 900}}) {
+    // Threads share the depth of the last.
+    for (const Shape& sizes :
+         {Shape{70, 90, 130}, Shape{64, 512, 10}, Shape{130, 512, 10}, Shape{1, 300, 900}, Shape{9, 9000, 21}}) {
         expect_matches({whole({sizes[0], sizes[1]}), whole({sizes[2], sizes[1]}), whole(sizes[2])},
                        [](const Tensors& in) { return linear(in[0], in[1], in[2]); }, {"matmul_bias"});
     }
@@ -139,8 +141,11 @@ TEST_F(CpuOnednnLayers, PreferredWinograd) {
         std::int64_t outputs;
         Axes padding;
     };
-    const Sample samples[] = {
-        {{5, 32, 11, 14}, 32, {1, 1}}, {{2, 160, 3, 5}, 160, {1, 2}}, {{1, 32, 19, 11}, 64, {0, 1}}};
+    // The last leaves a thread without tiles.
+    const Sample samples[] = {{{5, 32, 11, 14}, 32, {1, 1}},
+                              {{2, 160, 3, 5}, 160, {1, 2}},
+                              {{1, 32, 19, 11}, 64, {0, 1}},
+                              {{1, 32, 12, 16}, 32, {1, 1}}};
     for (const Sample& sample : samples) {
         const Layer layer = [&](const Tensors& in) { return conv2d(in[0], in[1], in[2], {.padding = sample.padding}); };
         Tensors inputs{whole(sample.image), whole({sample.outputs, sample.image[1], 3, 3}), whole(sample.outputs)};
@@ -257,13 +262,23 @@ TEST_F(CpuOnednnLayers, ConvolutionRunsInsideTheProgramsParallelRegion) {
 }
 
 TEST_F(CpuOnednnLayers, BatchNorm) {
-    for (const Shape& shape : {Shape{9, 32, 13, 11}, Shape{7, 3, 41, 40}, Shape{150, 301}, Shape{2, 5, 3}}) {
+    for (const Shape& shape :
+         {Shape{9, 32, 13, 11}, Shape{7, 3, 41, 40}, Shape{150, 301}, Shape{2, 5, 3}, Shape{900, 1030}}) {
         const Layer layer = [](const Tensors& in) {
             return batch_norm(in[0], {}, {}, {.weight = in[1], .bias = in[2], .training = true});
         };
         expect_matches({whole(shape, 50), whole(shape[1]), whole(shape[1])}, layer,
                        {"batch_norm", "batch_norm_backward"}, 2e-6);
     }
+}
+
+TEST_F(CpuOnednnLayers, BatchNormInBf16RoundsOnlyWhatItStores) {
+    const Layer layer = [](const Tensors& in) {
+        const Tensor x = in[0].dtype() == DType::f32 ? in[0].to(DType::bf16) : in[0];
+        return batch_norm(x, {}, {}, {.weight = in[1], .bias = in[2], .training = true}).to(in[0].dtype());
+    };
+    expect_matches({whole({7, 21, 19, 20}, 50), whole(21), whole(21)}, layer, {"batch_norm", "batch_norm_backward"},
+                   0x1p-8);
 }
 
 TEST_F(CpuOnednnLayers, BatchNormKeepsItsAccuracyUnderALargeMean) {

@@ -27,6 +27,9 @@ struct WorkloadOptions {
 
     /// By default `cpu` on the CPU, and `gpu` on any other device.
     std::optional<Sizes> sizes;
+
+    /// Gives any workload that autocast, and one that only predicts, weights in bf16.
+    bool in_bf16 = false;
 };
 
 /// In f32, or in the workload's own precision.
