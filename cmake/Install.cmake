@@ -8,7 +8,7 @@ install(DIRECTORY api/include/ core/include/ TYPE INCLUDE)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 # Their code is compiled in, and their licences ask for the notice.
-foreach(library kissfft protozero)
+foreach(library kissfft protozero xbyak)
   install(FILES /usr/share/doc/lib${library}-dev/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses/${library} OPTIONAL)
 endforeach()
 

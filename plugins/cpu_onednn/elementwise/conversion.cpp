@@ -83,17 +83,35 @@ void fill_tile(void* result, const void* a, const void*, const void*, const void
 }
 
 template <class T>
+void interleave_tiles(void* result, const void* a, const void* b, const void*, const void*, std::int64_t count) {
+#pragma omp simd
+    for (std::int64_t at = 0; at < count; ++at) {
+        static_cast<T*>(result)[2 * at] = static_cast<const T*>(a)[at];
+        static_cast<T*>(result)[2 * at + 1] = static_cast<const T*>(b)[at];
+    }
+}
+
+template <class Find>
+TileFunction by_size(DType dtype, Find find) {
+    switch (size_of(dtype)) {
+        case 1: return find(std::uint8_t{});
+        case 2: return find(std::uint16_t{});
+        case 4: return find(std::uint32_t{});
+        default: return find(std::uint64_t{});
+    }
+}
+
+template <class T>
 TileFunction bit_copy(bool fills) {
     return fills ? fill_tile<T> : lanewise([](T a) { return a; });
 }
 
 TileFunction find_bit_copy(DType dtype, bool fills) {
-    switch (size_of(dtype)) {
-        case 1: return bit_copy<std::uint8_t>(fills);
-        case 2: return bit_copy<std::uint16_t>(fills);
-        case 4: return bit_copy<std::uint32_t>(fills);
-        default: return bit_copy<std::uint64_t>(fills);
-    }
+    return by_size(dtype, [fills]<class T>(T) { return bit_copy<T>(fills); });
+}
+
+TileFunction find_interleaving(DType dtype) {
+    return by_size(dtype, []<class T>(T) -> TileFunction { return interleave_tiles<T>; });
 }
 
 TileFunction find_conversion(DType to, DType from) {
@@ -117,9 +135,14 @@ namespace tenon::onednn {
 
 HWY_EXPORT(find_conversion);
 HWY_EXPORT(find_bit_copy);
+HWY_EXPORT(find_interleaving);
 
 TileFunction conversion_function(DType to, DType from) {
     return HWY_DYNAMIC_DISPATCH(find_conversion)(to, from);
+}
+
+TileFunction interleaving_function(DType dtype) {
+    return HWY_DYNAMIC_DISPATCH(find_interleaving)(dtype);
 }
 
 TileFunction fill_function(DType dtype) {

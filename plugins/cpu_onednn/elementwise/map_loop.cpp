@@ -132,7 +132,7 @@ void MapLoop::choose_tile(bool transposes) {
     std::size_t element_bytes = program_.bytes_per_element();
     for (const Access& access : accesses_) element_bytes += access.element_size;
     std::int64_t limit = is_copy_ ? copy_tile : transposes ? transposing_tile : program_tile;
-    if (limit == program_tile && program_.step_count() == 1) limit = one_step_tile;
+    if (limit == program_tile && program_.pass_count() == 1) limit = one_step_tile;
     while (!is_copy_ && limit > TileProgram::capacity_multiple &&
            limit * element_bytes + program_.memory_size(0) > stack_bytes) {
         limit /= 2;
@@ -164,6 +164,9 @@ void MapLoop::choose_staging(std::span<const MapOperand> outputs) {
         access.copy = streams ? streaming_block_copier(access.element_size) : block_copier(access.element_size);
         access.staging = staging_size_;
         staging_size_ += capacity_ * access.element_size;
+        if (at > input_count_ && access.steps.column == 2 && accesses_[at - 1].steps.column == 2 &&
+            accesses_[at - 1].element_size == access.element_size)
+            accesses_[at - 1].interleave = interleaving_function(output->dtype);
     }
 }
 
@@ -230,6 +233,12 @@ void MapLoop::evaluate_tiles(const Launch& launch, Range tiles) const {
         for (int at = input_count_; at < access_count; ++at) {
             const Access& access = accesses_[at];
             if (access.copy == nullptr) continue;
+            if (access.interleave != nullptr && rows == 1 && addresses[at + 1] == addresses[at] + access.element_size) {
+                access.interleave(addresses[at], slots[access.slot], slots[accesses_[at + 1].slot], nullptr, nullptr,
+                                  columns);
+                ++at;
+                continue;
+            }
             access.copy(addresses[at], access.steps, slots[access.slot], {columns, 1}, rows, columns);
         }
         if (++index == tiles.size()) return;

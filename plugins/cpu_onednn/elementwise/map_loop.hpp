@@ -43,6 +43,8 @@ private:
         /// Null if the program uses the operand's own memory. Else the tile is staged at this offset in the stack.
         CopyBlock copy = nullptr;
         std::size_t staging = 0;
+        /// Stores this output and the next at once, if they turn out to be the two parts of complex numbers.
+        TileFunction interleave = nullptr;
     };
 
     struct Uniform {

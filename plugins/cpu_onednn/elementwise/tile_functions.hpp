@@ -51,6 +51,9 @@ TileFunction conversion_function(DType to, DType from);
 /// Repeats the single element at `a`.
 TileFunction fill_function(DType dtype);
 
+/// Writes `2 * count` elements, from `a` and `b` in turns.
+TileFunction interleaving_function(DType dtype);
+
 /// INDEX: `a` is a TilePositions.
 TileFunction index_function();
 

@@ -46,7 +46,9 @@ TileGraph::TileGraph(const plugin::Program& program, std::span<const TileOperand
         values.push_back(translate(instruction, values));
     for (std::size_t output = 0; output < outputs.size(); ++output) {
         const DType dtype = outputs[output].dtype;
-        int result = broadcast(converted(values[program.results[output]], dtype));
+        int result = converted(values[program.results[output]], dtype);
+        if (nodes_[result].is_uniform)
+            result = add({.dtype = dtype, .function = fill_function(dtype), .arguments = {result, -1, -1, -1}});
         // Another output may overwrite this input before it is stored.
         if (nodes_[result].kind == Kind::input && outputs.size() > 1) {
             result = call(TENON_OP_CAST, dtype, conversion_function(dtype, dtype), {result});

@@ -100,6 +100,7 @@ private:
         }
         if (slots_[node] < 0) slots_[node] = take_register(each.dtype);
         step.result = slots_[node];
+        if (each.dtype == DType::f32 && can_fuse(each.opcode)) step.opcode = each.opcode;
         if (each.kind == Kind::broadcast) return program_.broadcast_steps_.push_back(step);
         (each.is_uniform ? program_.scalar_steps_ : program_.tile_steps_).push_back(step);
     }
@@ -120,6 +121,54 @@ TileProgram::TileProgram(const plugin::Program& program, std::span<const TileOpe
     : operand_count_(static_cast<int>(inputs.size() + outputs.size())) {
     const TileGraph graph(program, inputs, outputs);
     const Allocator allocator(*this, graph, outputs);
+    step_count_ = tile_steps_.size();
+    fuse_steps();
+}
+
+FusedSteps TileProgram::fused_form(std::size_t first, std::size_t end) const {
+    FusedSteps fused;
+    const auto value_of = [&](int slot, bool is_read) {
+        const auto known = std::ranges::find(fused.values, slot, &FusedSteps::Value::slot);
+        if (known != fused.values.end()) return static_cast<int>(known - fused.values.begin());
+        fused.values.push_back({slot, is_read, std::ranges::count(broadcast_steps_, slot, &Step::result) > 0});
+        return static_cast<int>(fused.values.size()) - 1;
+    };
+    const auto is_needed_later = [&](int slot) {
+        for (const Step& later : std::span(tile_steps_).subspan(end)) {
+            if (std::ranges::count(later.arguments, slot) > 0) return true;
+            if (later.result == slot) return false;
+        }
+        return false;
+    };
+    for (const Step& step : std::span(tile_steps_).subspan(first, end - first)) {
+        FusedSteps::Step& own = fused.steps.emplace_back(FusedSteps::Step{step.opcode.value_or(0), 0, {}});
+        std::ranges::transform(step.arguments, own.arguments.begin(), [&](int slot) { return value_of(slot, true); });
+        own.result = value_of(step.result, false);
+        const bool is_output = step.result < operand_count_;
+        fused.values[own.result].is_stored = is_output || is_needed_later(step.result);
+    }
+    return fused;
+}
+
+/// Each run of steps grows for as long as the registers last.
+void TileProgram::fuse_steps() {
+    constexpr std::size_t longest_run = 64;
+    std::vector<Step> passes;
+    for (std::size_t first = 0; first < tile_steps_.size();) {
+        FusedSteps best;
+        for (std::size_t last = first; last < std::min(first + longest_run, tile_steps_.size()); ++last) {
+            if (!tile_steps_[last].opcode) break;
+            FusedSteps longer = fused_form(first, last + 1);
+            if (longer.values.size() > FusedSteps::most_values ||
+                std::ranges::count_if(longer.values, &FusedSteps::Value::is_in_memory) > FusedSteps::most_in_memory)
+                break;
+            best = std::move(longer);
+        }
+        passes.push_back(tile_steps_[first]);
+        if (best.steps.size() > 1) passes.back().fused.emplace(best);
+        first += std::max<std::size_t>(best.steps.size(), 1);
+    }
+    tile_steps_ = std::move(passes);
 }
 
 std::size_t TileProgram::bytes_per_element() const {

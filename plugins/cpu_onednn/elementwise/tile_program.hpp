@@ -1,6 +1,9 @@
 // Evaluates a `map` program on one dense tile at a time. It knows nothing of shapes, strides or threads.
 #pragma once
 
+#include <optional>
+
+#include "fused_steps.hpp"
 #include "tile_graph.hpp"
 
 namespace tenon::onednn {
@@ -19,8 +22,9 @@ public:
 
     std::size_t slot_count() const { return operand_count_ + 1 + scalars_.size() + register_sizes_.size(); }
 
-    /// The calls that `evaluate` makes.
-    std::size_t step_count() const { return tile_steps_.size(); }
+    /// The operations on each element, and the passes over a tile in which `evaluate` does them.
+    std::size_t step_count() const { return step_count_; }
+    std::size_t pass_count() const { return tile_steps_.size(); }
 
     /// The bytes of registers for each element of a tile, and in all for a tile of `capacity` elements.
     std::size_t bytes_per_element() const;
@@ -36,13 +40,21 @@ private:
         TileFunction function;
         int result;
         std::array<int, 4> arguments;
+        /// If it can be fused with its neighbours.
+        std::optional<int> opcode = {};
+        /// Runs in place of the function.
+        std::optional<FusedLoop> fused = {};
     };
 
     class Allocator;
 
+    FusedSteps fused_form(std::size_t first, std::size_t end) const;
+    void fuse_steps();
+
     static void perform(const std::vector<Step>& steps, void* const* slots, std::int64_t count) {
-        for (const auto& [function, result, from] : steps) {
-            function(slots[result], slots[from[0]], slots[from[1]], slots[from[2]], slots[from[3]], count);
+        for (const auto& [function, result, from, opcode, fused] : steps) {
+            fused ? (*fused)(slots, count)
+                  : function(slots[result], slots[from[0]], slots[from[1]], slots[from[2]], slots[from[3]], count);
         }
     }
 
@@ -53,6 +65,7 @@ private:
     std::vector<Step> scalar_steps_;
     std::vector<Step> broadcast_steps_;
     std::vector<Step> tile_steps_;
+    std::size_t step_count_;
 };
 
 }  // namespace tenon::onednn
