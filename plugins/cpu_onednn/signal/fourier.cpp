@@ -1,8 +1,7 @@
-// `fft`, bound by KissFFT's butterflies. Neighbouring lines are copied into the lanes of a vector and transformed
+// `fft`, bound by its butterflies. Neighbouring lines are copied into the lanes of a vector and transformed
 // together, unless they are few or long. A real signal of even length counts as a complex one of half that.
 #include <list>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "runtime/cursor.hpp"
@@ -16,6 +15,10 @@ namespace {
 
 /// From this working size on, a line in each lane no longer fits the second-level cache.
 constexpr std::int64_t long_line = 1 << 14;
+
+/// A short line costs less than the calls around it, so several vectors of them go at once if there are many.
+constexpr std::int64_t short_line = 16;
+constexpr std::int64_t many_lines = 8;
 
 /// What the transforms of one length need.
 template <class T, class Value>
@@ -77,6 +80,13 @@ struct Lines {
         Dims axes(std::max(from.rank(), to.rank()) - 1);
         std::iota(axes.begin(), axes.end(), 0);
         others = Loop{from.shape, {from.strides, to.strides}}.over(axes).without({problem.integer("axis")}).coalesced();
+        // Lanes go along the innermost axis, unless that would leave many of them empty.
+        if (const auto longest = std::ranges::max_element(others.shape); others.shape.back() < many_lines) {
+            Dims order(others.rank());
+            std::iota(order.begin(), order.end(), 0);
+            std::swap(order[longest - others.shape.begin()], order.back());
+            others = others.over(order);
+        }
         input.across = others.strides[0].back();
         output.across = others.strides[1].back();
     }
@@ -99,7 +109,7 @@ public:
     FourierPlan(const Lines& lines, int available_threads)
         : lines_(lines), groups_(lines.others), room_(round_up(working_size(lines.complex_size) + 1, 8)) {
         tile_axis(groups_, groups_.rank() - 1, width);
-        const double bytes = 8.0 * sizeof(Complex) * static_cast<double>(room_ * groups_.count());
+        const double bytes = 16.0 * sizeof(Complex) * static_cast<double>(room_ * groups_.count());
         threads_ = groups_.count() > 1 ? threads_for(bytes, available_threads) : 1;
     }
 
@@ -109,7 +119,6 @@ public:
         const auto shared = Tables<T, Value>::of(lines_.complex_size, lines_.is_packed);
         parallel(threads_, [&](int part) {
             if (part >= busy_threads()) return;
-            const auto own = shared->transform.may_be_shared() ? std::nullopt : std::optional(*shared);
             Complex* const buffer = launch.workspace<Complex>() + 2 * room_ * part;
             const Range range = share(groups_.count(), part, busy_threads());
             Cursor<2> cursor(groups_, range.begin);
@@ -122,7 +131,7 @@ public:
                                [&](T* block, Steps steps, std::int64_t offset, Steps own_steps, std::int64_t rows) {
                                    copy_(block, steps, from + offset, own_steps, rows, count);
                                });
-                Complex* const result = transform(own ? *own : *shared, buffer, buffer + room_);
+                Complex* const result = transform(*shared, buffer, buffer + room_);
                 T* to = launch.output<T>(0) + cursor.offset(1);
                 for_each_block(lines_.output, result,
                                [&](T* block, Steps steps, std::int64_t offset, Steps own_steps, std::int64_t rows) {
@@ -134,7 +143,7 @@ public:
 
 private:
     using Complex = std::complex<Value>;
-    static constexpr std::int64_t width = Lanes<T>::count / ComplexTransform<T, Value>::spread;
+    static constexpr std::int64_t width = sizeof(Value) / sizeof(T);
 
     std::int64_t busy_threads() const { return std::min<std::int64_t>(threads_, groups_.count()); }
 
@@ -211,6 +220,8 @@ template <class T>
 std::unique_ptr<Plan> prepare_in(const Problem& problem) {
     const Lines lines(problem);
     const std::int64_t working = working_size(lines.complex_size);
+    if (working <= short_line && lines.others.shape.back() >= many_lines)
+        return std::make_unique<FourierPlan<T, Lanes<T, 4>>>(lines, problem.thread_count());
     const bool is_alone = working >= long_line || lines.others.shape.back() < Lanes<T>::count;
     if (is_alone && working % Lanes<T>::count == 0)
         return std::make_unique<FourierPlan<T, T>>(lines, problem.thread_count());

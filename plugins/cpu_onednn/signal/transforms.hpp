@@ -1,43 +1,17 @@
-// Forward transforms of complex signals of any length, on KissFFT. A `Value` is Lanes<T>, for a signal in each lane, or
-// T itself, for one signal that is spread over the lanes.
+// Forward transforms of complex signals of any length. A `Value` is some Lanes of T, for a signal in each lane, or T
+// itself, for one signal that is spread over the lanes.
 #pragma once
 
-#include <kissfft/kissfft.hh>
-
-#include <cstdint>
-#include <numbers>
-
-#include "lanes.hpp"
+#include "mixed_radix.hpp"
 
 namespace tenon::onednn {
 
-/// The point that lies `step` of `steps` round the unit circle, clockwise.
-template <class T>
-std::complex<T> root_of_unity(std::int64_t step, std::int64_t steps) {
-    return std::complex<T>(
-        std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(step) / static_cast<double>(steps)));
-}
-
-/// Without the standard operator's search for infinities.
-template <class Value, class T>
-std::complex<Value> times(std::complex<Value> a, std::complex<T> b) {
-    const Value real = b.real(), imag = b.imag();
-    return {a.real() * real - a.imag() * imag, a.real() * imag + a.imag() * real};
-}
-
-inline bool has_no_factor_above(std::int64_t largest, std::int64_t size) {
-    for (std::int64_t factor = 2; factor <= largest; ++factor) {
-        while (size % factor == 0) size /= factor;
-    }
-    return size == 1;
-}
-
-/// The length of the transforms that KissFFT does for one of `size`. Its time grows with a length's prime factors, so
-/// beyond small ones the transform becomes a convolution (Bluestein's method).
+/// The length of the MixedRadix transforms that one of `size` takes. With a large prime factor it becomes a convolution
+/// (Bluestein's method).
 inline std::int64_t working_size(std::int64_t size) {
-    if (has_no_factor_above(13, size)) return size;
+    if (without_factors_up_to(largest_radix, size) == 1) return size;
     std::int64_t quarter = (size + 1) / 2;
-    while (!has_no_factor_above(5, quarter)) ++quarter;
+    while (without_factors_up_to(5, quarter) != 1) ++quarter;
     return 4 * quarter;
 }
 
@@ -50,13 +24,13 @@ public:
     static constexpr int spread = std::is_same_v<T, Value> ? Lanes<T>::count : 1;
 
     explicit ComplexTransform(std::int64_t size)
-        : size_(size), working_(working_size(size)), library_(working_ / spread, false) {
+        : size_(size), working_(working_size(size)), radix_(working_ / spread) {
         for (std::int64_t at = 0; spread > 1 && at < working_ / spread; ++at) {
             Lanes<T> real, imag;
             for (int lane = 0; lane < spread; ++lane) {
                 const std::complex<T> root = root_of_unity<T>(lane * at, working_);
-                real.vector[lane] = root.real();
-                imag.vector[lane] = root.imag();
+                real.parts[0][lane] = root.real();
+                imag.parts[0][lane] = root.imag();
             }
             joining_.emplace_back(real, imag);
         }
@@ -64,9 +38,6 @@ public:
     }
 
     std::int64_t size() const { return size_; }
-
-    /// KissFFT keeps scratch memory in itself for the lengths that it has no special code for.
-    bool may_be_shared() const { return working_ > spread && has_no_factor_above(5, working_); }
 
     /// Both arrays have room for the working size, and `from` is overwritten.
     void operator()(Complex* from, Complex* to) const {
@@ -95,13 +66,13 @@ private:
 
     void transform(Complex* from, Complex* to) const {
         if constexpr (spread == 1) {
-            library_.transform(from, to);
+            radix_(from, to);
         } else {
             // Lane l takes the samples l, l + spread and so on, and one more butterfly joins the lanes' transforms.
             Wide *dealt = reinterpret_cast<Wide*>(to), *parts = reinterpret_cast<Wide*>(from);
             const std::int64_t length = working_ / spread;
             for (std::int64_t at = 0; at < length; ++at) dealt[at] = deal(from + at * spread);
-            library_.transform(dealt, parts);
+            radix_(dealt, parts);
             for (std::int64_t at = 0; at < length; ++at) join(parts[at] * joining_[at], to + at, length);
         }
     }
@@ -117,7 +88,7 @@ private:
     }
 
     static void join(Wide parts, std::complex<T>* to, std::int64_t step) {
-        const auto lane = [&](int at) { return std::complex<T>(parts.real().vector[at], parts.imag().vector[at]); };
+        const auto lane = [&](int at) { return std::complex<T>(parts.real().parts[0][at], parts.imag().parts[0][at]); };
         if constexpr (Lanes<T>::count == 2) {
             to[0] = lane(0) + lane(1);
             to[step] = lane(0) - lane(1);
@@ -133,7 +104,7 @@ private:
 
     std::int64_t size_;
     std::int64_t working_;
-    kissfft<Lanes<T>> library_;
+    MixedRadix<T, std::conditional_t<spread == 1, Value, Lanes<T>>> radix_;
     std::vector<Wide> joining_;
     std::vector<std::complex<T>> chirp_;
     std::vector<std::complex<T>> filter_;

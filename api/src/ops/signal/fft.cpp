@@ -108,6 +108,8 @@ Tensor transform(const char* name, const Tensor& input, const Transform& kind, c
         std::vector<Transform> steps =
             steps_of(kind.takes_complex() ? complex_shape(x.shape()) : x.shape(), kind, options, usual_count);
         if (!kind.is_inverse) std::ranges::reverse(steps);
+        // What a later step would cut off need not be transformed.
+        for (const Transform& t : steps) x = resized(x, t.axis, std::min(t.input_size(), x.size(t.axis)));
         for (const Transform& t : steps) x = run(resized(x, t.axis, t.input_size()), t);
         return x;
     });
@@ -229,8 +231,13 @@ Tensor rfftfreq(std::int64_t n, double d, const TensorOptions& options) {
 Tensor complex(const Tensor& real, const Operand& imag) {
     return named("fft::complex", [&] {
         const Tensor x = real.to(floating_result_type({real, imag})), y = internal::scalar_like(imag, x);
-        const Shape shape = broadcast_shapes(x.shape(), y.shape());
-        return stack({x.expand(shape), y.expand(shape)}, -1);
+        Shape shape = broadcast_shapes(x.shape(), y.shape());
+        shape.push_back(2);
+        const Tensor result = empty(shape, {promote_types(x.dtype(), y.dtype()), x.device()});
+        const Tensors parts = unbind(result, -1);
+        map_elements(result.dtype(), {x, y}, [](Value a, Value b) { return Values{a, b}; }, {parts[0], parts[1]});
+        return record(result, {.name = "fft::complex", .inputs = {x, y}},
+                      [](const Saved&, const Tensor& grad) { return Grads{grad.select(-1, 0), grad.select(-1, 1)}; });
     });
 }
 
