@@ -77,6 +77,22 @@ TEST_P(Autograd, FunctionalGradTouchesNoLeaf) {
     EXPECT_ERROR(arange(3).requires_grad_(), "i64");
 }
 
+TEST_P(Autograd, FunctionalGradSharesOnlyWhatPyTorchHandsBack) {
+    const Tensor a = leaf({1, 2}), b = leaf({3, 4});
+    // Doubles both gradients in place, and gives the first and the one that they started from.
+    const auto doubled = [&](const Tensor& y) {
+        const Tensor given = ones(y.shape());
+        const Tensors grads = grad({y}, {a, b}, {.grad_outputs = {given}});
+        for (const Tensor& each : grads) each *= 2;
+        return cat({grads[0], given.flatten().slice(0, 0, 1)});
+    };
+    EXPECT_CLOSE(doubled(stack({a, b})), {2, 2, 2});
+    EXPECT_CLOSE(doubled((a + b) * 3), {6, 6, 1});
+    EXPECT_CLOSE(doubled(sum(a + b)), {2, 2, 1});
+    EXPECT_CLOSE(doubled(pad(a + b, {1, 0})), {2, 2, 1});
+    EXPECT_CLOSE(doubled(scatter_add(a + b, 0, tensor({0}), ones(1))), {2, 2, 1});
+}
+
 TEST_P(Autograd, GivesSecondDerivativesOrSaysItCannot) {
     const Tensor x = leaf(0.5);
     const Tensor first = grad(x * tanh(x), x, {.create_graph = true});

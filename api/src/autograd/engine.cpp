@@ -29,6 +29,12 @@ bool is_private(const Tensor& tensor) {
            tensor.array().layout().is_dense() && !tensor.requires_grad();
 }
 
+/// The ops whose gradient is the one that they were given, or a view of it, in PyTorch as here.
+bool hands_gradient_on(const Node& node) {
+    constexpr std::string_view names[] = {"add", "cat", "clone", "expand", "fft::complex", "permute", "reshape", "sub"};
+    return std::ranges::count(names, node.name) > 0;
+}
+
 Tensor conform(Tensor grad, const Node::Output& target) {
     if (grad.shape() != target.layout->shape()) grad = sum_to(grad, target.layout->shape());
     if (grad.dtype() != target.layout->dtype()) grad = grad.to(target.layout->dtype());
@@ -120,6 +126,9 @@ public:
             listener_ = listen(leaves(), options);
     }
 
+    /// Notes a gradient that the caller has given, and so may get back.
+    void allow_sharing(const Tensor& given) { shareable_.push_back(given.array().storage().get()); }
+
     /// Hands over the gradient that flows along `edge`, which may be undefined.
     void deliver(const Edge& edge, Tensor grad) {
         Task& task = tasks_.at(edge.node.get());
@@ -150,6 +159,12 @@ public:
     Tensor result(const Edge& target) const {
         const auto found = tasks_.find(target.node.get());
         return found != tasks_.end() ? found->second.grads[target.output] : Tensor();
+    }
+
+    /// Whether a result is such a gradient or a view of one, and has come through no op where PyTorch would copy it.
+    bool may_be_shared(const Tensor& result) const {
+        return std::ranges::count(shareable_, result.array().storage().get()) > 0 &&
+               !result.array().layout().may_overlap() && !result.requires_grad();
     }
 
 private:
@@ -217,6 +232,10 @@ private:
         for (const Edge& edge : node.inputs) needed.push_back(is_wanted(edge));
         Grads results = apply_rule(node, task.is_target ? task.grads : std::exchange(task.grads, {}), needed);
         results.resize(node.inputs.size());
+        for (std::size_t at = 0; at < results.size() && !shareable_.empty(); ++at) {
+            if (results[at].defined() && !hands_gradient_on(node))
+                std::erase(shareable_, results[at].array().storage().get());
+        }
         if (!options_.retain_graph && !options_.create_graph && !node.saved.empty()) {
             node.saved.clear();
             node.saved_were_freed = true;
@@ -231,6 +250,7 @@ private:
     std::unordered_map<const Node*, Task> tasks_;
     std::vector<Node*> order_;
     std::unique_ptr<LeafListener> listener_;
+    std::vector<const Storage*> shareable_;
 };
 
 Tensor initial_gradient(const Tensor& output, const Tensor& given) {
@@ -260,12 +280,25 @@ Tensors differentiate(const char* name, const Tensors& outputs, const Tensors& g
     if (internal::Recorder* recorder = internal::Recorder::active()) recorder->note_backward();
     const GradMode mode(options.create_graph);
     const Autocast as_in_forward(std::nullopt);
-    BackwardPass pass(roots, targets, options);
-    for (std::size_t at = 0; at < roots.size(); ++at) pass.deliver(roots[at], std::move(seeds[at]));
-    pass.run();
     Tensors results;
-    for (std::size_t at = 0; targets != nullptr && at < targets->size(); ++at)
-        results.push_back(pass.result((*targets)[at]));
+    std::vector<bool> may_be_shared;
+    {
+        BackwardPass pass(roots, targets, options);
+        for (const Tensor& each : given) {
+            if (each.defined() && targets != nullptr) pass.allow_sharing(each);
+        }
+        for (std::size_t at = 0; at < roots.size(); ++at) pass.deliver(roots[at], std::move(seeds[at]));
+        pass.run();
+        for (std::size_t at = 0; targets != nullptr && at < targets->size(); ++at) {
+            results.push_back(pass.result((*targets)[at]));
+            may_be_shared.push_back(results[at].defined() && pass.may_be_shared(results[at]));
+        }
+    }
+    // Rules pass gradients on unchanged or broadcast, but the caller may well write to what it gets.
+    for (std::size_t at = 0; at < results.size(); ++at) {
+        if (results[at].defined() && !is_private(results[at]))
+            results[at] = may_be_shared[at] ? results[at].detach() : results[at].clone();
+    }
     return results;
 }
 
@@ -287,14 +320,9 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
     }
     Tensors results = differentiate("grad", outputs, options.grad_outputs, &targets,
                                     {.retain_graph = options.retain_graph, .create_graph = options.create_graph});
-    const GradMode mode(options.create_graph);
-    for (std::size_t at = 0; at < results.size(); ++at) {
-        if (results[at].defined()) {
-            // Rules pass gradients on unchanged or broadcast, but the caller may well write to what it gets.
-            if (!is_private(results[at])) results[at] = results[at].clone();
-        } else if (!options.allow_unused) {
+    for (std::size_t at = 0; at < results.size() && !options.allow_unused; ++at) {
+        if (!results[at].defined())
             fail("grad: the outputs do not depend on input ", at, "; {.allow_unused = true} accepts that");
-        }
     }
     return results;
 }
