@@ -96,13 +96,34 @@ private:
         const std::int64_t count = operands[1].columns;
         T* x = sides_.in(scratch);
         operands[1].load(x, {count, 1});
-        if (count == 1) {
+        if (rows_ <= small_side) {
+            substitute(a, is_transposed ? Steps{1, leading} : Steps{leading, 1}, x, count);
+        } else if (count == 1) {
             lapack::trsv<T>(CblasRowMajor, triangle, order, diagonal_, rows_, a, leading, x, 1);
         } else {
             lapack::trsm<T>(CblasRowMajor, CblasLeft, triangle, order, diagonal_, rows_, count, 1, a, leading, x,
                             count);
         }
         operands[2].store(x, {count, 1});
+    }
+
+    /// Up to here a call of OpenBLAS, which takes a lock that all threads share, costs more than the arithmetic.
+    static constexpr Int small_side = 8;
+
+    void substitute(const T* a, Steps steps, T* x, std::int64_t count) const {
+        for (Int done = 0; done < rows_; ++done) {
+            const Int row = is_upper_ ? rows_ - 1 - done : done, first = is_upper_ ? row + 1 : 0;
+            T* const own = x + row * count;
+            for (Int known = first; known < first + done; ++known) {
+                const T factor = a[row * steps.row + known * steps.column];
+#pragma omp simd
+                for (std::int64_t at = 0; at < count; ++at) own[at] -= factor * x[known * count + at];
+            }
+            if (diagonal_ == CblasUnit) continue;
+            const T pivot = a[row * (steps.row + steps.column)];
+#pragma omp simd
+            for (std::int64_t at = 0; at < count; ++at) own[at] /= pivot;
+        }
     }
 
     bool is_upper_;
