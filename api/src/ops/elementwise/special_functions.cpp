@@ -6,11 +6,13 @@
 #include <cmath>
 #include <numbers>
 
+#include "polynomial.hpp"
 #include "tensor/promotion.hpp"
 
 namespace tenon {
 namespace {
 
+using internal::polynomial;
 using std::numbers::pi;
 
 /// The Bernoulli numbers B2, B4... from which the asymptotic series are made.
@@ -113,12 +115,6 @@ T trigamma(const T& x) {
     for (int k = series_start(x) - 1; k >= 0; --k) total = total + 1 / ((a + k) * (a + k));
     const T cosecant = pi / sin(pi * where(x < 0, x - round(x), 0.5));
     return where(x < 0, cosecant * cosecant - total, total);
-}
-
-Value polynomial(std::span<const double> coefficients, Value t) {
-    Value total = coefficients[0];
-    for (const double coefficient : coefficients.subspan(1)) total = total * t + coefficient;
-    return total;
 }
 
 Value inverse_erf_ratio(Value logarithm) {

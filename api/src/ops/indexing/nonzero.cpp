@@ -1,5 +1,6 @@
 #include <tenon/ops.hpp>
 
+#include "ops/along_axis.hpp"
 #include "ops/composite.hpp"
 
 namespace tenon {
@@ -15,8 +16,7 @@ Layouts nonzero_layouts(const Signature& signature) {
 
 void decompose_nonzero(const Call& call) {
     const Tensor flags = internal::input(call, 0), coordinates = internal::output(call, 0);
-    const Tensor ranks = arange(coordinates.size(0), {.device = flags.device()});
-    Tensor places = searchsorted(cumsum(flags.flatten(), 0), ranks, {.right = true});
+    Tensor places = internal::bounds_passed(cumsum(flags.flatten(), 0), coordinates.size(0));
     for (std::int64_t axis = flags.dim() - 1; axis > 0; --axis) {
         coordinates.select(1, axis).copy_(remainder(places, flags.size(axis)));
         places = floor_divide(places, flags.size(axis));

@@ -42,9 +42,12 @@ const Op& topk_op = define_op({
     .decompose =
         [](const Call& call) {
             const std::int64_t axis = call.attributes.integer("axis");
-            const Tensor order =
-                sort(internal::input(call, 0), axis, call.attributes.integer("descending") != 0).indices;
-            internal::output(call, 0).copy_(order.slice(axis, 0, call.attributes.integer("k")));
+            const bool is_whole = call.outputs[0]->shape() == call.inputs[0]->shape();
+            const Arrays sorted =
+                apply(sort_op, call.inputs, {{"axis", axis}, {"descending", call.attributes.integer("descending")}},
+                      {{}, is_whole ? call.outputs[0] : ArrayRef()});
+            if (!is_whole)
+                internal::output(call, 0).copy_(Tensor(sorted[1]).slice(axis, 0, call.attributes.integer("k")));
         },
 });
 
@@ -72,8 +75,8 @@ ValuesAndIndices sort(const Tensor& input, Axis dim, Flag descending) {
 }
 
 Tensor argsort(const Tensor& input, Axis dim, Flag descending) {
-    if (!input.device().is_cpu() || input.dim() == 0) return sort(input.detach(), dim, descending).indices;
-    // The CPU sorts positions, and would have to fetch the values from all over the line.
+    if (input.dim() == 0) return sort(input.detach(), dim, descending).indices;
+    // Unlike `sort`, this spares a kernel the values, which it may have to fetch from all over the line.
     const std::int64_t axis = internal::wrap_axis("argsort", dim, input.shape());
     return internal::run(topk_op, {input}, {{"axis", axis}, {"k", input.size(axis)}, {"descending", bool{descending}}});
 }

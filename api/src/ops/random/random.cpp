@@ -10,6 +10,7 @@
 #include "autograd/recomputation.hpp"
 #include "generator_scope.hpp"
 #include "ops/composite.hpp"
+#include "ops/elementwise/polynomial.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
 #include "traced_draws.hpp"
@@ -56,9 +57,8 @@ Value sine_of_half_turns(Value x) {
     const Value angle = x * std::numbers::pi;
     if (working_type() != DType::f32) return expression::sin(angle);
     const Value square = angle * angle;
-    Value series = square * (-1 / 39916800.0) + 1 / 362880.0;
-    for (const double coefficient : {-1 / 5040.0, 1 / 120.0, -1 / 6.0}) series = series * square + coefficient;
-    return angle + angle * square * series;
+    constexpr double series[] = {-1 / 39916800.0, 1 / 362880.0, -1 / 5040.0, 1 / 120.0, -1 / 6.0};
+    return angle + angle * square * internal::polynomial(series, square);
 }
 
 constexpr auto is_probability = [](Value p) { return (p >= 0) & (p <= 1); };
