@@ -46,10 +46,12 @@ HWY_FLATTEN void apply_limits(void* result, const void* a, const void* b, const 
                               std::int64_t count) {
     const float low = *static_cast<const float*>(b), high = *static_cast<const float*>(c);
     if (std::isunordered(low, high)) return static_cast<void>(std::fill_n(static_cast<float*>(result), count, NAN));
-    const auto limited = [low, high](Floats x) HWY_ATTR {
-        return hn::IfThenElse(hn::IsNaN(x), x, hn::Min(hn::Max(x, splat(low)), splat(high)));
-    };
-    transform(static_cast<float*>(result), count, limited, static_cast<const float*>(a));
+    // Each choice is one instruction, and passes a NaN on.
+#pragma omp simd
+    for (std::int64_t at = 0; at < count; ++at) {
+        const float x = static_cast<const float*>(a)[at], raised = low > x ? low : x;
+        static_cast<float*>(result)[at] = high < raised ? high : raised;
+    }
 }
 
 TileFunction vector_math_function(int opcode) {

@@ -4,7 +4,8 @@
 
 #include <hwy/targets.h>
 
-#define XBYAK_NO_OP_NAMES
+// Other processors compile this too, and never run it.
+#define XBYAK64
 #include <xbyak/xbyak.h>
 
 #include <algorithm>
@@ -92,7 +93,7 @@ private:
         L(done);
     }
 
-    /// `to` may be any of the others, but not the bounds of `limit`.
+    /// `to` may be any of the others.
     template <class Vector>
     void emit(int opcode, Vector to, Vector a, Vector b, Vector c, Vector d) {
         constexpr int to_nearest = 8, down = 9, up = 10;
@@ -118,7 +119,11 @@ private:
                 opcode == TENON_OP_MIN ? vminps(spare, a, b) : vmaxps(spare, a, b);
                 vcmpunordps(mask, a, a);
                 return vblendvps(to, spare, a, mask);
-            case limit: emit(TENON_OP_MAX, to, a, b, c, d); return emit(TENON_OP_MIN, to, to, c, c, d);
+            case limit:
+                vcmpunordps(mask, b, c);
+                vmaxps(spare, b, a);
+                vminps(spare, c, spare);
+                return vorps(to, spare, mask);
             case multiply_add:
             case multiply_subtract:
                 vmovaps(spare, c);
