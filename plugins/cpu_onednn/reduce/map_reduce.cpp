@@ -7,6 +7,7 @@
 
 #include "elementwise/block_map.hpp"
 #include "map_reduce_stages.hpp"
+#include "product_sum.hpp"
 #include "runtime/cursor.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/threads.hpp"
@@ -323,6 +324,7 @@ std::unique_ptr<Plan> prepare_map_reduce(const Problem& problem) {
     for (std::size_t output = 0; output < whole.reduced.size(); ++output) {
         if (whole.reduced[output] != 0 && !whole.schedules[whole.program.results[output]].is_uniform) return nullptr;
     }
+    if (auto plan = prepare_product_sum(problem, whole)) return plan;
     const std::vector<TensorInfo> operands = problem.operands();
     Blocks blocks(whole, operands);
     if (!is_worth_fusing(whole, blocks)) return nullptr;
