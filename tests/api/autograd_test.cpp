@@ -93,6 +93,16 @@ TEST_P(Autograd, FunctionalGradSharesOnlyWhatPyTorchHandsBack) {
     EXPECT_CLOSE(doubled(scatter_add(a + b, 0, tensor({0}), ones(1))), {2, 2, 1});
 }
 
+TEST_P(Autograd, SumsInPlaceReachTheViewsTakenBefore) {
+    const Tensor a = leaf({1, 2}), b = leaf({3, 4});
+    const Tensor total = a * 1, last = total[1];
+    total -= b;
+    total += last;
+    const Tensors grads = grad({last * 10 + total[0]}, {a, b});
+    EXPECT_CLOSE(total, {-4, -4});
+    EXPECT_CLOSE(stack(grads), {{1, 21}, {-1, -21}});
+}
+
 TEST_P(Autograd, GivesSecondDerivativesOrSaysItCannot) {
     const Tensor x = leaf(0.5);
     const Tensor first = grad(x * tanh(x), x, {.create_graph = true});

@@ -1,4 +1,5 @@
-// In-place writes. Without gradients each is one kernel; with them, it is the ordinary op and a recorded assignment.
+// In-place writes. Without gradients each is one kernel; with them, all but a sum are the ordinary op and a recorded
+// assignment.
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/math.hpp>
 #include <tenon/pointwise.hpp>
@@ -40,19 +41,35 @@ Tensor snapshot(const Tensor& operand, const Tensor& target) {
                : operand;
 }
 
-/// `target = operation(target, other)`, where `operation` is a generic lambda. `saves` says whether its rule reads
-/// them.
+/// Whether it owns its memory, and may be written.
+bool can_record_sum_in(const Tensor& target) {
+    return !internal::impl_of(target).base.defined() && !(target.requires_grad() && target.is_leaf());
+}
+
+/// Gives `target` the history of the sum or difference that has been written to it.
+void record_sum_in(const Tensor& target, const Tensor& other, bool is_difference) {
+    internal::attach({&target, 1}, {.name = is_difference ? "sub" : "add", .inputs = {target, other}},
+                     [is_difference](const Saved& saved, List<Tensor> grads) {
+                         return Grads{grads[0], is_difference && saved.needs(1) ? -grads[0] : grads[0]};
+                     });
+    ++internal::impl_of(target).generation;
+}
+
+/// `target = operation(target, other)`, where `operation` is a generic lambda. For a sum, `sign` is that of `other` in
+/// it. Else it is 0, and the gradient's rule reads both.
 template <class Operation>
-const Tensor& update(const char* name, const Tensor& target, const Tensor& other, DType dtype, bool saves,
+const Tensor& update(const char* name, const Tensor& target, const Tensor& other, DType dtype, int sign,
                      Operation operation) {
     named(name, [&] {
         require_fit(target, dtype);
         const bool is_elsewhere = !other.array().is_immediate() && other.device() != target.device();
-        if (!is_elsewhere && !internal::write_needs_recording(target, other)) {
+        const bool is_recorded = internal::write_needs_recording(target, other);
+        if (!is_elsewhere && (!is_recorded || (sign != 0 && can_record_sum_in(target)))) {
             map_elements(dtype, {target, other}, operation, {target});
+            if (is_recorded) record_sum_in(target, other, sign < 0);
         } else {
             assign(name, target,
-                   saves ? operation(snapshot(target, target), snapshot(other, target)) : operation(target, other));
+                   sign == 0 ? operation(snapshot(target, target), snapshot(other, target)) : operation(target, other));
         }
     });
     return target;
@@ -72,23 +89,20 @@ const Tensor& Tensor::fill_(Scalar value) const {
 }
 
 const Tensor& Tensor::add_(const Operand& other) const {
-    return update("add_", *this, other.tensor(), result_type({*this, other}), false,
-                  [](auto a, auto b) { return a + b; });
+    return update("add_", *this, other.tensor(), result_type({*this, other}), 1, [](auto a, auto b) { return a + b; });
 }
 
 const Tensor& Tensor::sub_(const Operand& other) const {
     internal::reject_bool("sub_", {*this, other});
-    return update("sub_", *this, other.tensor(), result_type({*this, other}), false,
-                  [](auto a, auto b) { return a - b; });
+    return update("sub_", *this, other.tensor(), result_type({*this, other}), -1, [](auto a, auto b) { return a - b; });
 }
 
 const Tensor& Tensor::mul_(const Operand& other) const {
-    return update("mul_", *this, other.tensor(), result_type({*this, other}), true,
-                  [](auto a, auto b) { return a * b; });
+    return update("mul_", *this, other.tensor(), result_type({*this, other}), 0, [](auto a, auto b) { return a * b; });
 }
 
 const Tensor& Tensor::div_(const Operand& other) const {
-    return update("div_", *this, other.tensor(), floating_result_type({*this, other}), true,
+    return update("div_", *this, other.tensor(), floating_result_type({*this, other}), 0,
                   [](auto a, auto b) { return a / b; });
 }
 
