@@ -27,6 +27,7 @@ Tensor checked_lengths(const char* role, const Tensor& given, std::int64_t count
         for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
             if (length < 0 || length > most) fail("the ", role, " must be in [0, ", most, "], but one is ", length);
         }
+        return lengths.to(device);
     }
     // Where reading the values would wait for them, looking each one up reports a bad one when it runs.
     return index_select(arange(most + 1, {.device = device}), 0, lengths.to(device));
@@ -40,6 +41,21 @@ Tensor in_rows(const Tensor& targets, const Tensor& lengths) {
     const Tensor places = (cumsum(lengths, 0) - lengths).unsqueeze(1) + arange(sizes[1], {.device = targets.device()});
     return targets[minimum(places, sizes[0] - 1)];
 }
+
+/// The slices of a tensor along axis 0. They share one layout, which makes them cheap to take and to look plans up by.
+class Rows {
+public:
+    explicit Rows(const Tensor& all)
+        : first_(all.select(0, 0).array()), step_(all.strides()[0] * size_of(all.dtype())) {}
+
+    Array operator[](std::int64_t row) const {
+        return {first_.storage(), first_.layout_ptr(), first_.offset() + row * step_};
+    }
+
+private:
+    Array first_;
+    std::size_t step_;
+};
 
 /// The log-probabilities of the paths from the state `origin` to each state, `[T + 1, N, margin + states + margin]`.
 /// Forwards, row t + 1 has those that end in step t. Backwards, row t has those that begin in it. A sample stands still
@@ -59,14 +75,15 @@ Tensor paths(const Tensor& emissions, const Tensor& may_skip, const Tensor& has_
         const Value others = exp(minimum(stay, move) - top) + exp(minimum(larger, skip) - top);
         return where(is_live.as(DType::boolean), where(top == -INFINITY, top, top + log1p(others)) + emission, stay);
     };
+    const Rows stays(own), moves(near), jumps(far), emitted(emissions), is_live(has_step);
     std::int64_t row = is_forwards ? 0 : steps;
-    own.select(0, row).masked_fill_(arange(states, {.device = table.device()}) == origin, 0);
+    map_elements(DType::i64, {arange(states, {.device = table.device()}), origin.tensor()},
+                 [](Value state, Value first) { return where(state == first, 0, Value(-INFINITY).as(DType::f32)); },
+                 {stays[row]});
     for (std::int64_t count = 0; count < steps; ++count, row += way) {
         const std::int64_t step = is_forwards ? row : row - 1;
-        map_elements(table.dtype(),
-                     {own.select(0, row), near.select(0, row), far.select(0, row), skips, emissions.select(0, step),
-                      has_step.select(0, step)},
-                     advance, {own.select(0, row + way)});
+        map_elements(table.dtype(), {stays[row], moves[row], jumps[row], skips, emitted[step], is_live[step]}, advance,
+                     {stays[row + way]});
     }
     return table;
 }
@@ -75,7 +92,7 @@ Tensor paths(const Tensor& emissions, const Tensor& may_skip, const Tensor& has_
 Tensor path_losses(const Tensor& emissions, const Tensor& may_skip, const Tensor& has_step, const Tensor& last,
                    bool zero_infinity) {
     const Tensor alpha = paths(emissions, may_skip, has_step, 0, true), ends = alpha.select(0, -1);
-    const Tensor totals = logaddexp(gather(ends, 1, last + margin), gather(ends, 1, last + (margin - 1)));
+    const Tensor totals = logaddexp(gather(ends.slice(1, margin), 1, last), gather(ends.slice(1, margin - 1), 1, last));
     const Tensor losses = zero_infinity ? where(totals == -INFINITY, 0, -totals) : -totals;
     const auto rule = [zero_infinity](const Saved& saved, const Tensor& grad) {
         const Tensor emitted = saved[0], total = saved[5];
@@ -113,10 +130,13 @@ Tensor batch_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& 
     if (rows.dim() == 1) rows = in_rows(rows, lengths);
 
     const std::int64_t states = 2 * rows.size(1) + 1;
-    const Tensor labels = full({count, states}, blank, {.device = device});
-    labels.slice(1, 1, states, 2)
-        .copy_(where(arange(rows.size(1), {.device = device}) < lengths.unsqueeze(1), rows, blank));
-    const Tensor may_skip = pad(labels, {0, margin}) != pad(labels, {margin, 0});
+    const Tensor padded = full({count, states + 2 * margin}, blank, {.device = device});
+    const Tensor labels = padded.narrow(1, margin, states);
+    map_elements(DType::i64,
+                 {arange(rows.size(1), {.device = device}), lengths.unsqueeze(1), rows, Array::immediate(blank)},
+                 [](Value place, Value length, Value label, Value none) { return where(place < length, label, none); },
+                 {labels.slice(1, 1, states, 2)});
+    const Tensor may_skip = padded.slice(1, margin) != padded.slice(1, 0, -margin);
     const Tensor has_step = (arange(steps, {.device = device}).unsqueeze(1) < durations).unsqueeze(2);
     const Tensor emissions = widened(take_along(log_probs, labels.expand({steps, count, states}), {2}));
 
