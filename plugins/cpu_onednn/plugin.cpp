@@ -10,6 +10,7 @@
 #include "quantized/quantized_linear.hpp"
 #include "runtime/kernels.hpp"
 #include "runtime/neighbours.hpp"
+#include "signal/complex_product.hpp"
 
 namespace tenon::onednn {
 namespace {
@@ -58,6 +59,7 @@ constexpr Entry entries[] = {
     {"scatter_add", "simd", prepare_scatter, all_dtypes},
     {"scatter_add", "rows", prepare_add_rows, f32_only, specialised},
     {"gather_add", "rows", prepare_add_rows},
+    {"runs", "stretches", prepare_runs, all_dtypes},
     {"embedding_bag", "rows", prepare_bags},
     {"nll_loss", "rows", prepare_likelihood},
     {"grid_sample", "taps", prepare_grid_sample},
@@ -114,7 +116,7 @@ constexpr Entry entries[] = {
     {"interpolate", "simd", prepare_interpolate},
     {"interpolate_backward", "simd", prepare_interpolate},
     {"max_pool", "simd", prepare_pooling},
-    {"max_pool_indices", "simd", prepare_pooling},
+    {"max_pool_indices", "simd", prepare_pooling, dtype_mask({DType::f32, DType::i32, DType::i64})},
     {"max_pool_backward", "simd", prepare_pooling},
     {"avg_pool", "simd", prepare_pooling},
     {"avg_pool_backward", "simd", prepare_pooling},
@@ -142,6 +144,7 @@ constexpr Entry entries[] = {
     {"qr", "lapack", prepare_orthogonal, f32_or_f64},
     {"eigh", "lapack", prepare_orthogonal, f32_or_f64},
     {"svd", "lapack", prepare_orthogonal, f32_or_f64},
+    {"complex_product", "simd", prepare_complex_product},
     {"fft", "kissfft", prepare_fourier, f32_or_f64},
 };
 

@@ -41,13 +41,18 @@ struct IndexedAxis {
 class Runs {
 public:
     Runs(const Loop& loop, std::int64_t longest) : grid_(loop.ordered_by(list_operand).coalesced()) {
-        constexpr std::int64_t tiny = 8, strided_run = 128;
+        constexpr std::int64_t tiny = 8, strided_run = 128, short_row = 128, rows_at_once = 32;
         int axis = grid_.rank() - 1;
         for (std::int64_t inside = 1; axis > 0 && grid_.shape[axis] < tiny && inside * grid_.shape[axis] <= 4 * tiny;)
             inside *= grid_.shape[axis--];
+        // Short rows that share their indices go column by column, so that each index is checked once for many.
+        const Dims& index = grid_.strides[index_operand];
+        const bool goes_down = axis > 0 && axis == grid_.rank() - 1 && index[axis] != 0 && index[axis - 1] == 0 &&
+                               grid_.shape[axis] <= short_row && grid_.shape[axis - 1] >= rows_at_once;
+        if (goes_down) --axis;
         level_ = grid_.rank() - 1 - axis;
         length_ = grid_.shape[axis];
-        run_ = std::min(length_, level_ == 0 ? longest : strided_run);
+        run_ = std::min(length_, level_ == 0 ? longest : goes_down ? rows_at_once : strided_run);
         for (int operand = 0; operand < 3; ++operand) steps_[operand] = grid_.strides[operand][axis];
         tile_axis(grid_, axis, run_);
     }
@@ -192,6 +197,13 @@ private:
                 if (opcode == assigns) return copy_(row, {}, list, {}, 1, length);
                 return combine_(row, row, list, nullptr, nullptr, length);
             }
+            if (slice.runs.selects_rows()) {
+                T* const line = table + axis.offset(*index);
+#pragma GCC unroll 4
+                for (std::int64_t at = 0; at < length; ++at)
+                    line[at * table_step] = combined<opcode>(line[at * table_step], list[at * list_step]);
+                return;
+            }
             in_batches(
                 {0, length}, [=](std::int64_t at) { return at * table_step + axis.offset(index[at * index_step]); },
                 [table](std::int64_t place) { return table + place; },
@@ -211,17 +223,6 @@ private:
 
 template <class T>
 using AssigningPlan = ScatterPlan<T, assigns>;
-
-/// For a plan that only moves elements.
-template <template <class> class MovingPlan>
-std::unique_ptr<Plan> prepare_by_size(const Problem& problem) {
-    switch (size_of(problem.output(0).dtype)) {
-        case 1: return prepare_as<MovingPlan<std::uint8_t>>(problem);
-        case 2: return prepare_as<MovingPlan<std::uint16_t>>(problem);
-        case 4: return prepare_as<MovingPlan<std::uint32_t>>(problem);
-        default: return prepare_as<MovingPlan<std::uint64_t>>(problem);
-    }
-}
 
 }  // namespace
 

@@ -35,29 +35,36 @@ struct MaxWindow {
     void finish(const PoolLine& line, std::int64_t at, float) { hn::StoreU(best, D(), line.y + at); }
 };
 
+/// The images hold floats, or integers in their place.
 template <class D>
 struct IndexingWindow {
+    using T = hn::TFromD<D>;
     using Pixels = hn::RebindToSigned<D>;
 
-    MaxWindow<D> maximum;
+    hn::Vec<D> best;
     hn::Vec<Pixels> where;
+    bool is_first;
 
-    void start(const PoolLine& line, std::int64_t at, float divisor) {
-        maximum.start(line, at, divisor);
+    void start(const PoolLine&, std::int64_t, float) {
+        using Limits = std::numeric_limits<T>;
+        best = hn::Set(D(), Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
         where = hn::Set(Pixels(), -1);
+        is_first = true;
     }
 
     void tap(const PoolLine& line, std::int64_t at, std::int64_t pixel) {
-        const auto value = hn::LoadU(D(), line.x + at);
-        const auto stays = hn::Or(value <= maximum.best, hn::IsNaN(maximum.best));
-        const auto keeps_place = hn::And(hn::RebindMask(Pixels(), stays), where > hn::Set(Pixels(), -1));
-        maximum.best = hn::IfThenElse(stays, maximum.best, value);
-        where = hn::IfThenElse(keeps_place, where, hn::Set(Pixels(), static_cast<std::int32_t>(pixel)));
+        const auto value = hn::LoadU(D(), reinterpret_cast<const T*>(line.x) + at);
+        const auto here = hn::Set(Pixels(), static_cast<hn::TFromD<Pixels>>(pixel));
+        auto wins = value > best;
+        if constexpr (std::is_floating_point_v<T>) wins = hn::Or(wins, hn::AndNot(hn::IsNaN(best), hn::IsNaN(value)));
+        best = is_first ? value : hn::IfThenElse(wins, value, best);
+        where = is_first ? here : hn::IfThenElse(hn::RebindMask(Pixels(), wins), here, where);
+        is_first = false;
     }
 
-    void finish(const PoolLine& line, std::int64_t at, float divisor) {
-        maximum.finish(line, at, divisor);
-        std::int32_t pixels[hn::MaxLanes(D())];
+    void finish(const PoolLine& line, std::int64_t at, float) {
+        hn::StoreU(best, D(), reinterpret_cast<T*>(line.y) + at);
+        hn::TFromD<Pixels> pixels[hn::MaxLanes(D())];
         hn::StoreU(where, Pixels(), pixels);
 #pragma omp simd
         for (std::size_t lane = 0; lane < hn::MaxLanes(D()); ++lane) line.indices[at + lane] = pixels[lane];
@@ -145,15 +152,15 @@ HWY_INLINE std::int64_t pool_channels(const PoolLine& line, std::int64_t pixel, 
     return channel;
 }
 
-template <template <class> class Window>
+template <template <class> class Window, class T = float>
 HWY_FLATTEN void pool_line(const PoolLine& shared) {
     const PoolLine line = shared;  // a copy that no store can alias
     for (std::int64_t pixel = 0; pixel < static_cast<std::int64_t>(line.widths.size()); ++pixel) {
-        std::int64_t channel = pool_channels<Window, hn::ScalableTag<float>, 4>(line, pixel, 0);
+        std::int64_t channel = pool_channels<Window, hn::ScalableTag<T>, 4>(line, pixel, 0);
         if (channel == line.channels) continue;
-        channel = pool_channels<Window, hn::CappedTag<float, 8>, 1>(line, pixel, channel);
-        channel = pool_channels<Window, hn::CappedTag<float, 1>, 3>(line, pixel, channel);
-        pool_channels<Window, hn::CappedTag<float, 1>, 1>(line, pixel, channel);
+        channel = pool_channels<Window, hn::CappedTag<T, 8>, 1>(line, pixel, channel);
+        channel = pool_channels<Window, hn::CappedTag<T, 1>, 3>(line, pixel, channel);
+        pool_channels<Window, hn::CappedTag<T, 1>, 1>(line, pixel, channel);
     }
 }
 
@@ -163,8 +170,9 @@ PoolFunction find_pool_function(bool averages, bool is_backward, bool accumulate
     return averages ? pool_line<Backward<false>::AverageWindow> : pool_line<Backward<false>::MaxWindow>;
 }
 
-PoolFunction find_indexing_function() {
-    return pool_line<IndexingWindow>;
+PoolFunction find_indexing_function(DType dtype) {
+    if (dtype == DType::f32) return pool_line<IndexingWindow>;
+    return dtype == DType::i32 ? pool_line<IndexingWindow, std::int32_t> : pool_line<IndexingWindow, std::int64_t>;
 }
 
 }  // namespace
@@ -177,8 +185,8 @@ namespace tenon::onednn {
 HWY_EXPORT(find_pool_function);
 HWY_EXPORT(find_indexing_function);
 
-PoolFunction indexing_pool_function() {
-    return HWY_DYNAMIC_DISPATCH(find_indexing_function)();
+PoolFunction indexing_pool_function(DType dtype) {
+    return HWY_DYNAMIC_DISPATCH(find_indexing_function)(dtype);
 }
 
 PoolFunction pool_function(bool averages, bool is_backward, bool accumulates) {

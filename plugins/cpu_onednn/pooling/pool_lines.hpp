@@ -1,6 +1,8 @@
 // Pooling of channels-last f32 images, one line of output pixels at a time.
 #pragma once
 
+#include <tenon/plugin/dtype.hpp>
+
 #include <cstdint>
 #include <span>
 
@@ -38,7 +40,7 @@ using PoolFunction = void (*)(const PoolLine& line);
 /// A backward function adds to `x_grad` if it `accumulates`, and else overwrites the windows' taps.
 PoolFunction pool_function(bool averages, bool is_backward, bool accumulates);
 
-/// Max pooling that also gives `indices`, for images of fewer than 2^31 pixels.
-PoolFunction indexing_pool_function();
+/// Max pooling that also gives `indices`, for images of fewer than 2^31 pixels. Its `x` and `y` are f32, i32 or i64.
+PoolFunction indexing_pool_function(DType dtype);
 
 }  // namespace tenon::onednn

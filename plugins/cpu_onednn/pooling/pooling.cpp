@@ -49,13 +49,11 @@ PoolAxis axis_of(const Problem& problem, int spatial, std::int64_t size, bool av
 }  // namespace
 
 bool PoolingPlan::takes(const Problem& problem) {
-    std::vector<TensorInfo> images = problem.operands();
-    if (problem.op() == "max_pool_indices") {
-        if (!images.back().is_channels_last() || images[0].numel() > INT32_MAX) return false;
-        images.pop_back();
-    }
-    return std::ranges::all_of(
-        images, [](const TensorInfo& operand) { return operand.dtype == DType::f32 && operand.is_channels_last(); });
+    const bool has_indices = problem.op() == "max_pool_indices";
+    if (has_indices && problem.input(0).numel() > INT32_MAX) return false;
+    return std::ranges::all_of(problem.operands(), [&](const TensorInfo& operand) {
+        return (has_indices || operand.dtype == DType::f32) && operand.is_channels_last();
+    });
 }
 
 PoolingPlan::PoolingPlan(const Problem& problem)
@@ -68,6 +66,7 @@ PoolingPlan::PoolingPlan(const Problem& problem)
     images_ = image.shape[0];
     channels_ = image.shape[1];
     is_volume_ = image.rank() == 5;
+    floats_per_element_ = static_cast<std::int64_t>(size_of(image.dtype) / sizeof(float));
     double taps = 1;
     for (int slot = 2, spatial = image.rank() - 3; slot >= 0; --slot, --spatial) {
         const PoolAxis axis = spatial < 0 ? PoolAxis{} : axis_of(problem, spatial, image.shape[2 + spatial], averages_);
@@ -85,8 +84,10 @@ PoolingPlan::PoolingPlan(const Problem& problem)
         accumulates_ = accumulates_ || (is_backward_ && !axis.is_tiled_by(outputs));
         taps *= static_cast<double>(axis.window);
     }
-    function_ = has_indices_ ? indexing_pool_function() : pool_function(averages_, is_backward_, accumulates_);
-    threads_ = threads_for(static_cast<double>(pooled.numel() * sizeof(float)) * (taps + 1), problem.thread_count());
+    function_ =
+        has_indices_ ? indexing_pool_function(image.dtype) : pool_function(averages_, is_backward_, accumulates_);
+    threads_ =
+        threads_for(static_cast<double>(pooled.numel() * size_of(image.dtype)) * (taps + 1), problem.thread_count());
 }
 
 void PoolingPlan::run(const Launch& launch) const {
@@ -128,8 +129,8 @@ void PoolingPlan::run_band(const Launch& launch, std::int64_t band) const {
         }
         if (!is_backward_ || !averages_) {
             const int x_operand = is_backward_ ? 1 : 0;  // y is the operand after it
-            line.x = launch.operand<float>(x_operand) + image_offset;
-            line.y = launch.operand<float>(x_operand + 1) + line_offset;
+            line.x = launch.operand<float>(x_operand) + image_offset * floats_per_element_;
+            line.y = launch.operand<float>(x_operand + 1) + line_offset * floats_per_element_;
         }
         if (has_indices_) line.indices = launch.output<std::int64_t>(1) + line_offset;
         function_(line);

@@ -37,6 +37,7 @@ private:
     bool accumulates_ = false;
     std::int64_t images_;
     std::int64_t channels_;
+    std::int64_t floats_per_element_;
     std::int64_t image_pixels_ = 1;
     /// For each output position along depth, height and width.
     std::vector<Taps> taps_[3];

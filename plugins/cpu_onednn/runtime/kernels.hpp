@@ -24,6 +24,17 @@ std::unique_ptr<Plan> visit_computed(DType dtype, const Prepare& prepare) {
     }
 }
 
+/// For a plan that only moves elements.
+template <template <class> class MovingPlan>
+std::unique_ptr<Plan> prepare_by_size(const Problem& problem) {
+    switch (size_of(problem.output(0).dtype)) {
+        case 1: return prepare_as<MovingPlan<std::uint8_t>>(problem);
+        case 2: return prepare_as<MovingPlan<std::uint16_t>>(problem);
+        case 4: return prepare_as<MovingPlan<std::uint32_t>>(problem);
+        default: return prepare_as<MovingPlan<std::uint64_t>>(problem);
+    }
+}
+
 std::unique_ptr<Plan> prepare_map(const Problem& problem);
 std::unique_ptr<Plan> prepare_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_map_reduce(const Problem& problem);
@@ -41,6 +52,7 @@ std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather_columns(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_add_rows(const Problem& problem);
+std::unique_ptr<Plan> prepare_runs(const Problem& problem);
 std::unique_ptr<Plan> prepare_bags(const Problem& problem);
 std::unique_ptr<Plan> prepare_likelihood(const Problem& problem);
 std::unique_ptr<Plan> prepare_grid_sample(const Problem& problem);

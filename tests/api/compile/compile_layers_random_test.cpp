@@ -127,7 +127,8 @@ Layer (*const makers[])(Stack&) = {
             const Tensor a = matmul(w, w.t()) + diag(floats({1, 2, 4}));
             const Tensor factors = linalg::solve(a, linalg::cholesky(a)) + linalg::qr(a).Q;
             const Tensor gain = mean(factors) + linalg::det(a / 2) - linalg::eigvalsh(a)[0] / linalg::svdvals(a)[1];
-            return fft::irfft(fft::rfft(x) * gain, {.n = x.size(3)});
+            return fft::irfft(fft::multiply(fft::rfft(x), fft::complex(gain.expand(x.size(3) / 2 + 1), 0.25)),
+                              {.n = x.size(3)});
         };
     },
     [](Stack& s) {
@@ -147,7 +148,7 @@ Layer (*const makers[])(Stack&) = {
         return on_sequence([weight = quantize(randn({s.channels, s.channels}) / 8, Quantization::int8),
                             is_chosen = remainder(arange(s.length()), 3) == 0](const Tensor& x) {
             const Tensor chosen = index_select(x, 1, nonzero(is_chosen).flatten()).mean(1, true);
-            return x * quantized_linear(chosen, weight);
+            return x * quantized_linear(chosen, weight) + mean(unique_consecutive(is_chosen).to(DType::f32));
         });
     },
     [](Stack& s) -> Layer {

@@ -23,13 +23,23 @@ Attributes attributes_of(IndexedAxis along) {
     return {{"axis", along.axis}, {"wrap", along.wrap}};
 }
 
-/// Where several elements were written to one place, only the last has an effect and so a gradient.
-Tensor survivors(const Tensor& index, const Shape& shape, IndexedAxis along) {
+/// The gradients of `put_along`. Where several elements were written to one place, only the last has an effect.
+Grads gradients_of_put(const Saved& saved, const Tensor& grad, IndexedAxis along) {
+    const Tensor index = saved[0];
+    if (!saved.needs(1)) return {put_along(grad, index, scalar_like(0, grad).expand(index.shape()), along), Tensor()};
+    // Lines that share their indices have the same writers.
+    Tensor distinct = index;
+    for (std::int64_t axis = 0; axis < index.dim(); ++axis) {
+        if (axis != along.axis && index.strides()[axis] == 0) distinct = distinct.slice(axis, 0, 1);
+    }
     const std::int64_t count = index.size(along.axis);
     const Tensor numbers = arange(count, {count <= INT32_MAX ? DType::i32 : DType::i64, index.device()});
-    const Tensor order = slice_index(numbers, index.shape(), along.axis);
-    const Tensor writers = put_along(scalar_like(0, order).expand(shape), index, order, along);
-    return take_along(writers, index, along) == order;
+    const Tensor order = slice_index(numbers, distinct.shape(), along.axis);
+    Shape shape = distinct.shape();
+    shape[along.axis] = grad.size(along.axis);
+    const Tensor writers = put_along(scalar_like(-1, order).expand(shape), distinct, order, along);
+    return {saved.needs(0) ? where(writers < 0, grad, 0) : Tensor(),
+            where(take_along(writers, distinct, along) == order, take_along(grad, index, along), 0)};
 }
 
 }  // namespace
@@ -62,15 +72,7 @@ Tensor add_along(const Tensor& base, const Tensor& index, const Tensor& source, 
 Tensor put_along(const Tensor& base, const Tensor& index, const Tensor& source, IndexedAxis along) {
     return record(Tensor(apply(scatter_op, {base, index, source}, attributes_of(along))[0]),
                   {.name = "scatter", .inputs = {base, source}, .saved = {index}},
-                  [along](const Saved& saved, const Tensor& grad) {
-                      const Tensor places = saved[0];
-                      Grads grads{Tensor(), Tensor()};
-                      if (saved.needs(0))
-                          grads[0] = put_along(grad, places, scalar_like(0, grad).expand(places.shape()), along);
-                      if (saved.needs(1))
-                          grads[1] = where(survivors(places, grad.shape(), along), take_along(grad, places, along), 0);
-                      return grads;
-                  });
+                  [along](const Saved& saved, const Tensor& grad) { return gradients_of_put(saved, grad, along); });
 }
 
 void write_along(const Tensor& target, const Tensor& index, const Tensor& source, IndexedAxis along, bool accumulate) {

@@ -45,26 +45,54 @@ void decompose_search(const Call& call) {
 
 const Op& search_op = define_op({.name = "searchsorted", .shape_rule = search_layouts, .decompose = decompose_search});
 
+Layouts run_layouts(const Signature& signature) {
+    const Layout& row = signature.input(0);
+    const std::int64_t count = signature.attributes.integer("count");
+    expect_input(signature, 1, "starts", DType::boolean, row.shape());
+    if (row.rank() != 1 || count < 0 || count > row.shape()[0]) fail("it cannot find ", count, " runs in ", row);
+    const auto if_wanted = [&](const char* name, const Shape& shape) {
+        return signature.attributes.integer(name) != 0 ? Layout::contiguous(DType::i64, shape) : nullptr;
+    };
+    return {Layout::contiguous(row.dtype(), count), if_wanted("inverse", row.shape()), if_wanted("lengths", count)};
+}
+
+void decompose_runs(const Call& call) {
+    const Tensor row = input(call, 0), is_start = input(call, 1);
+    const Tensor starts = flat(run(*find_op("nonzero"), {is_start}, {{"count", call.attributes.integer("count")}}));
+    output(call, 0).copy_(index_select(row, 0, starts));
+    if (call.outputs[1]) output(call, 1).copy_(cumsum(is_start, 0) - 1);
+    if (call.outputs[2]) output(call, 2).copy_(pad(starts, {0, 1}, {.value = row.numel()}).slice(0, 1) - starts);
+}
+
+const Op& runs_op = define_op({.name = "runs", .shape_rule = run_layouts, .decompose = decompose_runs});
+
 /// Of a vector. The inverse indices are by its positions.
 UniqueValues find_runs(const Tensor& row, const UniqueOptions& options) {
     const Tensor first =
         ones(std::min<std::int64_t>(row.numel(), 1), {.dtype = DType::boolean, .device = row.device()});
     const Tensor is_start = cat({first, row.slice(0, 1) != row.slice(0, 0, -1)});
-    const Tensor starts = flat(nonzero(is_start));
-    UniqueValues runs{index_select(row, 0, starts)};
-    if (options.return_inverse) runs.inverse_indices = cumsum(is_start, 0).sub_(1);
-    if (options.return_counts) runs.counts = pad(starts, {0, 1}, {.value = row.numel()}).slice(0, 1) - starts;
-    return runs;
+    const Arrays found = apply(runs_op, {row, is_start},
+                               {{"count", sum(is_start).item<std::int64_t>()},
+                                {"inverse", options.return_inverse},
+                                {"lengths", options.return_counts}});
+    return {Tensor(found[0]), options.return_inverse ? Tensor(found[1]) : Tensor(),
+            options.return_counts ? Tensor(found[2]) : Tensor()};
+}
+
+/// The axis along which elements are ranked, which must have some.
+std::int64_t ranked_axis(const char* name, const Tensor& input, std::int64_t dim) {
+    const std::int64_t axis = wrap_axis(name, dim, input.shape());
+    if (input.dim() > 0 && input.size(axis) == 0) fail(name, ": axis ", dim, " of ", input.shape(), " is empty");
+    return axis;
 }
 
 /// A tensor that is sorted along one axis, from which elements are taken by their rank.
 class Ranked {
 public:
     Ranked(const char* name, const Tensor& input, std::int64_t dim)
-        : input_(input.dim() == 0 ? input.reshape(1) : input), axis_(wrap_axis(name, dim, input.shape())) {
-        if (size() == 0) fail(name, ": axis ", dim, " of ", input.shape(), " is empty");
-        order_ = argsort(input_.detach(), axis_);
-    }
+        : input_(input.dim() == 0 ? input.reshape(1) : input),
+          axis_(ranked_axis(name, input, dim)),
+          order_(argsort(input_.detach(), axis_)) {}
 
     std::int64_t axis() const { return axis_; }
     std::int64_t size() const { return input_.size(axis_); }
@@ -209,8 +237,7 @@ Tensor unique_consecutive(const Tensor& input) {
 }
 
 ValuesAndIndices kthvalue(const Tensor& input, std::int64_t k, Axis dim, Flag keepdim) {
-    const std::int64_t axis = wrap_axis("kthvalue", dim, input.shape()), size = input.dim() == 0 ? 1 : input.size(axis);
-    if (size == 0) fail("kthvalue: axis ", std::int64_t{dim}, " of ", input.shape(), " is empty");
+    const std::int64_t axis = ranked_axis("kthvalue", input, dim), size = input.dim() == 0 ? 1 : input.size(axis);
     if (k < 1 || k > size) fail("kthvalue: k is ", k, " for an axis of size ", size);
     if (input.dim() == 0) return sort(input);
     const Tensor position = topk(input.detach(), k, axis, false).indices.slice(axis, k - 1).clone();

@@ -143,18 +143,33 @@ Tensor frequencies(const char* name, std::int64_t n, double d, std::int64_t coun
     return (cycles / (static_cast<double>(n) * d)).to(dtype).requires_grad_(options.requires_grad);
 }
 
-/// `a` times `b` or its conjugate, in one pass.
-Tensor complex_product(const Tensor& a, const Tensor& b, bool conjugates) {
-    const DType dtype = result_type({a, b});
-    const Tensor result = empty(broadcast_shapes(a.shape(), b.shape()), {dtype, a.device()});
-    const Tensors x = unbind(a.detach(), -1), y = unbind(b.detach(), -1), z = unbind(result, -1);
-    const Array sign = Array::immediate(std::int64_t{conjugates ? -1 : 1});
-    map_elements(dtype, {x[0], x[1], y[0], y[1], sign},
+Layouts product_layouts(const Signature& signature) {
+    const Layout &a = signature.input(0), &b = signature.input(1);
+    if (a.dtype() != b.dtype()) fail(a, " and ", b, " differ in dtype");
+    Shape shape = broadcast_shapes(complex_shape(a.shape()), complex_shape(b.shape()));
+    shape.push_back(2);
+    return {Layout::contiguous(a.dtype(), shape)};
+}
+
+void decompose_product(const Call& call) {
+    const Tensors x = unbind(internal::input(call, 0), -1), y = unbind(internal::input(call, 1), -1),
+                  z = unbind(internal::output(call, 0), -1);
+    const Array sign = Array::immediate(std::int64_t{call.attributes.integer("conjugate") != 0 ? -1 : 1});
+    map_elements(z[0].dtype(), {x[0], x[1], y[0], y[1], sign},
                  [](Value p, Value q, Value r, Value s, Value turn) {
                      return Values{p * r - q * (turn * s), p * (turn * s) + q * r};
                  },
                  {z[0], z[1]});
-    return record(result, {.name = "fft::multiply", .inputs = {a, b}, .saved = {a, b}},
+}
+
+const Op& product_op =
+    define_op({.name = "complex_product", .shape_rule = product_layouts, .decompose = decompose_product});
+
+/// `a` times `b` or its conjugate.
+Tensor complex_product(const Tensor& a, const Tensor& b, bool conjugates) {
+    const DType dtype = result_type({a, b});
+    return record(internal::run(product_op, {a.detach().to(dtype), b.detach().to(dtype)}, {{"conjugate", conjugates}}),
+                  {.name = "fft::multiply", .inputs = {a, b}, .saved = {a, b}},
                   [conjugates](const Saved& saved, const Tensor& grad) {
                       const auto [first, second] = conjugates ? std::pair(saved[0], grad) : std::pair(grad, saved[0]);
                       return Grads{saved.needs(0) ? complex_product(grad, saved[1], !conjugates) : Tensor(),
@@ -242,10 +257,7 @@ Tensor complex(const Tensor& real, const Operand& imag) {
 }
 
 Tensor multiply(const Tensor& a, const Tensor& b) {
-    return named("fft::multiply", [&] {
-        broadcast_shapes(complex_shape(a.shape()), complex_shape(b.shape()));
-        return complex_product(a, b, false);
-    });
+    return named("fft::multiply", [&] { return complex_product(a, b, false); });
 }
 
 }  // namespace tenon::fft
