@@ -49,7 +49,7 @@ public:
     template <int width>
     [[gnu::always_inline]] AxisTaps<width> taps(float coordinate) const {
         const Place place = width == 4 ? place_of(coordinate) : folded(place_of(coordinate));
-        const float whole = std::floor(place.x), part = place.x - whole;
+        const float whole = width == 4 ? std::floor(place.x) : near_floor(place.x), part = place.x - whole;
         if constexpr (width == 1) {
             return {{pixel_at(std::rint(place.x))}, {1}, {0}};
         } else if constexpr (width == 2) {
@@ -70,6 +70,12 @@ public:
     }
 
 private:
+    /// For a place within reach of the image. Without SSE4, `floor` is several times as long.
+    static float near_floor(float x) {
+        const auto whole = static_cast<float>(static_cast<std::int32_t>(x));
+        return whole > x ? whole - 1 : whole;
+    }
+
     Place place_of(float coordinate) const {
         const float scale = span_ / 2, scaled = (coordinate + 1) * scale;
         const bool reflects = padding_ == Padding::reflection;
@@ -201,7 +207,8 @@ private:
 
     /// Hands `use` the taps in an image of these strides, some points at a time.
     template <class Use>
-    void find_taps(const Launch& launch, Range range, const Dims& image_strides, const Use& use) const {
+    [[gnu::flatten]] void find_taps(const Launch& launch, Range range, const Dims& image_strides,
+                                    const Use& use) const {
         std::int64_t strides[axes + 2];
         std::ranges::copy(image_strides, strides);
         PointTaps taps(strides[1], result_step_);
@@ -217,13 +224,37 @@ private:
         use(taps);
     }
 
+    /// With few channels, listing the taps would cost more than reading them.
+    template <int channels>
+    [[gnu::flatten]] void sample_directly(const Launch& launch, Range range) const {
+        std::int64_t strides[axes + 2];
+        std::ranges::copy(image_.strides, strides);
+        const float* const pixels = launch.input<float>(image_in);
+        float* const result = launch.output<float>(0);
+        const std::int64_t step = result_step_;
+        for_each_point(launch, range, strides[0], [&](const Point& point, std::int64_t image, std::int64_t place) {
+            float sums[channels] = {};
+            for_each_tap(point, strides, [&](std::int64_t offset, const Choice& choice, bool is_inside) {
+                if (!is_inside) return;
+                const float weight = weight_of(point, choice);
+#pragma GCC unroll 3
+                for (int at = 0; at < channels; ++at) sums[at] += pixels[image + offset + at * strides[1]] * weight;
+            });
+#pragma GCC unroll 3
+            for (int at = 0; at < channels; ++at) result[place + at * step] = sums[at];
+        });
+    }
+
     void sample(const Launch& launch, Range range) const {
+        if (image_.shape[1] == 1) return sample_directly<1>(launch, range);
+        if (image_.shape[1] == 2) return sample_directly<2>(launch, range);
+        if (image_.shape[1] == 3) return sample_directly<3>(launch, range);
         find_taps(launch, range, image_.strides, [&](PointTaps& taps) {
             taps.read(launch.input<float>(image_in), launch.output<float>(0), image_.shape[1]);
         });
     }
 
-    void find_grid_grad(const Launch& launch, Range range) const {
+    [[gnu::flatten]] void find_grid_grad(const Launch& launch, Range range) const {
         float* next = launch.output<float>(1) + range.begin * axes;
         if (width == 1) return static_cast<void>(std::fill_n(next, range.size() * axes, 0.0F));
         const float *const pixels = launch.input<float>(image_in), *const grad = launch.input<float>(grad_in);
