@@ -100,8 +100,15 @@ void decompose_carry_back(const Call& call) {
 
 const Op& running_product_op =
     define_op({.name = "running_product", .shape_rule = recurrence_layouts, .decompose = decompose_running_product});
-const Op& carry_back_op =
-    define_op({.name = "carry_back", .shape_rule = recurrence_layouts, .decompose = decompose_carry_back});
+const Op& carry_back_op = define_op({
+    .name = "carry_back",
+    .shape_rule =
+        [](const Signature& signature) {
+            signature.input(1);
+            return recurrence_layouts(signature);
+        },
+    .decompose = decompose_carry_back,
+});
 
 /// The solution of h[i] = terms[i] + factors[i] * h[i + 1], which is how a gradient runs back through a scan.
 Tensor carried_back(const Tensor& terms, const Tensor& factors, std::int64_t axis) {
