@@ -3,6 +3,7 @@
 #include <tenon/core/error.hpp>
 #include <tenon/core/observer.hpp>
 #include "kernel_choice.hpp"
+#include "lacked/lacked.hpp"
 #include "ops/core_ops.hpp"
 #include "ops/lowering.hpp"
 
@@ -47,6 +48,11 @@ Array with_gaps_on_host(const Array& array) {
     return result;
 }
 
+bool is_plain_copy(const Op& op, const Call& call) {
+    return &op == &base::map_op && call.attributes.integers("program").size() == TENON_INSTRUCTION_WORDS &&
+           call.inputs.size() == 1 && call.inputs[0]->storage() && call.inputs[0]->dtype() == call.outputs[0]->dtype();
+}
+
 void run_on_host(const Op& op, const Call& call) {
     std::vector<Array> inputs;
     for (const ArrayRef input : call.inputs) {
@@ -71,10 +77,18 @@ void run_on_host(const Op& op, const Call& call) {
         if (output.layout().is_dense()) {
             output.upload(outputs[at].own_address());
         } else {
-            if (&op == &base::map_op) fail("no kernel on ", output.device(), " can write a strided output");
+            if (is_plain_copy(op, call))
+                fail("no kernel on ", output.device(), " takes a copy to ", output.layout(), " with strides ",
+                     output.strides(), ", and the host cannot write between its gaps");
             base::copy(transfer(outputs[at], output.device()), output);
         }
     }
+}
+
+void avoid_lacked_dtypes(const Op& op, Device device, const Call& call) {
+    if (internal::run_without_lacked_dtypes(op, call)) return;
+    internal::warn_of_host_fallback(op, device, "needs 64-bit arithmetic that is lacking");
+    run_on_host(op, call);
 }
 
 }  // namespace
@@ -111,6 +125,8 @@ void internal::execute(const Op& op, const Plan& plan, const Call& call, const A
         case Plan::Action::empty_rule: return run_rule(op.empty_rule, call);
         case Plan::Action::decompose: return run_rule(op.decompose, call);
         case Plan::Action::lower: return run_rule([&](const Call& given) { lower(op, given); }, call);
+        case Plan::Action::avoid_lacked:
+            return run_rule([&](const Call& given) { avoid_lacked_dtypes(op, plan.device(), given); }, call);
         case Plan::Action::run_on_host: return run_on_host(op, call);
     }
 }

@@ -7,6 +7,7 @@
 
 #include "collectives.hpp"
 #include "dispatch/tuning/selection.hpp"
+#include "lacked/lacked.hpp"
 #include "ops/lowering.hpp"
 #include "process/log.hpp"
 
@@ -15,16 +16,22 @@ namespace {
 
 thread_local const Dispatch* imposed_dispatch = nullptr;
 
-void warn_of_host_fallback(const Op& op, Device device) {
+/// A u32 or u64 first becomes the i64 that it is held as.
+bool has_only_signed_words(const Signature& signature, const Layouts& outputs) {
+    const auto dtypes = dtypes_in(signature, outputs);
+    return !dtypes.contains(DType::u32) && !dtypes.contains(DType::u64);
+}
+
+}  // namespace
+
+void warn_of_host_fallback(const Op& op, Device device, std::string_view reason) {
     static auto* const mutex = new std::mutex;
     static auto* const warned = new std::set<std::pair<const Op*, std::string>>;
     const std::lock_guard lock(*mutex);
     if (warned->emplace(&op, device.kind()).second) {
-        log(TENON_LOG_WARNING, text_of(op.name, " has no kernel on ", device, ", so it runs on the CPU"));
+        log(TENON_LOG_WARNING, text_of(op.name, " ", reason, " on ", device, ", so it runs on the CPU"));
     }
 }
-
-}  // namespace
 
 DispatchScope::DispatchScope(const Dispatch& dispatch) : dispatch_(dispatch), outer_(imposed_dispatch) {
     if (&Backend::on(dispatch.backend->device()) != dispatch.backend) backend_.emplace(dispatch.backend->selection());
@@ -70,19 +77,23 @@ Plan::Plan(const Request& request)
     }
 
     const bool may_need_lowering = can_lower(op) && minor_version_of(request.signature, outputs_) > 0;
+    const bool is_lacked = can_avoid_lacked_dtypes(op) && needs_lacked_dtype(device_, request.signature, outputs_);
+    const bool can_wait = request.dispatch.is_provisional && !may_need_lowering && !is_lacked;
     if (!has_work) {
         action_ = Action::nothing;
     } else if (has_empty && op.empty_rule != nullptr) {
         action_ = Action::empty_rule;
-    } else if (!has_empty && ((request.dispatch.is_provisional && !may_need_lowering) || choose_kernel(request))) {
+    } else if (!has_empty && (can_wait || choose_kernel(request))) {
         action_ = Action::kernel;
     } else if (op.decompose != nullptr) {
         action_ = Action::decompose;
+    } else if (!has_empty && is_lacked && has_only_signed_words(request.signature, outputs_)) {
+        action_ = Action::avoid_lacked;
     } else if (!has_empty && may_need_lowering) {
         action_ = Action::lower;
     } else if (!has_empty && !device_.is_cpu()) {
         action_ = Action::run_on_host;
-        warn_of_host_fallback(op, device_);
+        warn_of_host_fallback(op, device_, "has no kernel");
     } else {
         fail("no kernel on ", device_, " takes ", describe(inputs));
     }

@@ -7,7 +7,7 @@ namespace tenon::internal {
 
 class Plan : public std::enable_shared_from_this<Plan> {
 public:
-    enum class Action { nothing, kernel, empty_rule, decompose, lower, run_on_host };
+    enum class Action { nothing, kernel, empty_rule, decompose, lower, avoid_lacked, run_on_host };
 
     /// Applies the shape rule, and chooses among the backend's kernels.
     explicit Plan(const Request& request);
@@ -44,6 +44,9 @@ private:
 
 /// The plan for `request`, from a bounded cache that all threads share.
 std::shared_ptr<const Plan> find_plan(const Request& request);
+
+/// Says once for each op and kind of device that it runs on the host, and why.
+void warn_of_host_fallback(const Op& op, Device device, std::string_view reason);
 
 /// "f32[2, 3], i64[2]".
 std::string describe(List<ArrayRef> operands);

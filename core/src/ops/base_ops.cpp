@@ -13,11 +13,14 @@ DType reduced_dtype(const Signature& signature) {
     const std::string& kind = signature.attributes.text("kind");
     const DType dtype = signature.input(0).dtype();
     if (kind == "max" || kind == "min") return dtype;
-    if (kind == "argmax" || kind == "argmin") return DType::i64;
-    if (kind != "sum" && kind != "prod") fail("'", kind, "' is not a kind of reduction");
-    if (!is_floating(dtype)) return DType::i64;
+    const bool gives_position = kind == "argmax" || kind == "argmin";
+    if (!gives_position && kind != "sum" && kind != "prod") fail("'", kind, "' is not a kind of reduction");
+    const bool is_whole = gives_position || !is_floating(dtype);
+    // An i32 is for a device that lacks i64.
+    const DType other = is_whole ? DType::i32 : compute_type(dtype);
     const bool has_destination = !signature.destinations.empty() && signature.destinations[0];
-    return has_destination && signature.destinations[0]->dtype() == compute_type(dtype) ? compute_type(dtype) : dtype;
+    if (has_destination && signature.destinations[0]->dtype() == other) return other;
+    return is_whole ? DType::i64 : dtype;
 }
 
 Layouts reduce_layouts(const Signature& signature) {
@@ -58,7 +61,7 @@ void check_index(const Signature& signature) {
     const Layout& indexed = signature.input(0);
     const Layout& index = signature.input(1);
     const std::int64_t axis = checked_axis(signature);
-    if (index.dtype() != DType::i64) fail("the index must be i64, not ", index.dtype());
+    if (index.dtype() != DType::i64 && index.dtype() != DType::i32) fail("the index must be i64, not ", index.dtype());
     Shape expected = indexed.shape();
     if (index.rank() == indexed.rank()) expected[axis] = index.shape()[axis];
     if (expected != index.shape())

@@ -2,6 +2,7 @@
 
 #include <tenon/core/base_ops.hpp>
 
+#include "lacked/lacked.hpp"
 #include "lowered_program.hpp"
 #include "program_words.hpp"
 
@@ -10,6 +11,17 @@ namespace {
 
 bool is_named(const Op& op, std::string_view name) {
     return op.name == name;
+}
+
+/// Calls `visit` with the words of each instruction of each program among the attributes.
+template <class Visit>
+void for_each_instruction(const Attributes& attributes, Visit&& visit) {
+    for (const Attribute& attribute : attributes.all()) {
+        if (attribute.name != "program" && !attribute.name.ends_with(".program")) continue;
+        for (std::size_t at = 0; at + TENON_INSTRUCTION_WORDS <= attribute.integers.size();
+             at += TENON_INSTRUCTION_WORDS)
+            visit(attribute.integers.data() + at);
+    }
 }
 
 /// `gather` and `scatter` only move elements, so each plane can go by itself.
@@ -44,11 +56,13 @@ void run_widened(const Op& op, const Call& call) {
 
 }  // namespace
 
-int minor_version_of(const Signature& signature, const Layouts& outputs) {
-    int version = 0;
-    const auto note = [&](DType dtype) { version = std::max(version, traits_of(dtype).since); };
+SmallVector<DType, 8> dtypes_in(const Signature& signature, const Layouts& outputs) {
+    SmallVector<DType, 8> dtypes;
+    const auto note = [&](DType dtype) {
+        if (!dtypes.contains(dtype)) dtypes.push_back(dtype);
+    };
     for (const ArrayRef input : signature.inputs) {
-        if (input) note(input->dtype());
+        if (input && !input->is_immediate()) note(input->dtype());
     }
     for (const LayoutPtr& output : outputs) {
         if (output) note(output->dtype());
@@ -57,18 +71,29 @@ int minor_version_of(const Signature& signature, const Layouts& outputs) {
         const Shape& words = attribute.integers;
         if (attribute.name.starts_with("layout.") && !words.empty() && is_dtype(words[0]))
             note(static_cast<DType>(words[0]));
-        if (attribute.name != "program" && !attribute.name.ends_with(".program")) continue;
-        for (std::size_t at = 0; at + TENON_INSTRUCTION_WORDS <= words.size(); at += TENON_INSTRUCTION_WORDS) {
-            if (is_dtype(words[at + 1])) note(static_cast<DType>(words[at + 1]));
-            if (plugin::Instruction{static_cast<int>(words[at])}.is_bitwise()) version = std::max(version, 1);
-        }
     }
+    for_each_instruction(signature.attributes, [&](const std::int64_t* words) {
+        if (is_dtype(words[1])) note(static_cast<DType>(words[1]));
+    });
+    return dtypes;
+}
+
+int minor_version_of(const Signature& signature, const Layouts& outputs) {
+    int version = 0;
+    for (const DType dtype : dtypes_in(signature, outputs)) version = std::max(version, traits_of(dtype).since);
+    for_each_instruction(signature.attributes, [&](const std::int64_t* words) {
+        if (plugin::Instruction{static_cast<int>(words[0])}.is_bitwise()) version = std::max(version, 1);
+    });
     return version;
 }
 
-bool may_be_shown(const KernelInfo& kernel, Device /*device*/, const Op& /*op*/, const Signature& signature,
+bool may_be_shown(const KernelInfo& kernel, Device device, const Op& op, const Signature& signature,
                   const Layouts& outputs) {
-    return minor_version_of(signature, outputs) <= kernel.knows_minor;
+    // The reference has to follow what a device without i64 does.
+    const bool takes_narrow_indices = device.lacks(DType::i64) || kernel.plugin == "cpu_reference";
+    return minor_version_of(signature, outputs) <= kernel.knows_minor &&
+           !needs_lacked_dtype(device, signature, outputs) &&
+           (takes_narrow_indices || !has_narrow_indices(op, signature, outputs));
 }
 
 bool can_lower(const Op& op) {

@@ -6,10 +6,13 @@
 
 namespace tenon::internal {
 
+/// Those of a problem's buffers and programs, a region's included.
+SmallVector<DType, 8> dtypes_in(const Signature& signature, const Layouts& outputs);
+
 /// The earliest minor version of the ABI that has every dtype and opcode of a problem, those inside a region included.
 int minor_version_of(const Signature& signature, const Layouts& outputs);
 
-/// Whether the problem holds only dtypes and opcodes that the kernel knows.
+/// Whether the problem holds only dtypes and opcodes that the kernel knows and its device has.
 bool may_be_shown(const KernelInfo& kernel, Device device, const Op& op, const Signature& signature,
                   const Layouts& outputs);
 

@@ -1,6 +1,7 @@
 #include "program_words.hpp"
 
 #include <tenon/core/error.hpp>
+#include <tenon/plugin/element.hpp>
 
 namespace tenon::internal {
 namespace {
@@ -23,7 +24,7 @@ bool is_well_typed(const std::vector<Instruction>& steps) {
     switch (step.opcode) {
         case TENON_OP_INPUT:
         case TENON_OP_CONSTANT: return true;
-        case TENON_OP_INDEX: return step.dtype == DType::i64;
+        case TENON_OP_INDEX: return step.dtype == DType::i64 || step.dtype == DType::i32;
         case TENON_OP_RANDOM:
             return type(step.a) == DType::i64 && type(step.b) == DType::i64 &&
                    (is_floating(step.dtype) || step.dtype == DType::i64);
@@ -93,6 +94,18 @@ Shape encode_program(const std::vector<Instruction>& steps, Shape& results, Axes
     }
     for (std::int64_t& result : results) result = renumbered[result];
     return words;
+}
+
+Instruction constant_for(const Array& immediate, DType dtype) {
+    std::byte converted[sizeof(double)];
+    if (is_floating(immediate.dtype())) {
+        store_element(dtype, converted, 0, load_element<double>(immediate.dtype(), immediate.own_address()));
+    } else {
+        store_element(dtype, converted, 0, load_element<std::int64_t>(immediate.dtype(), immediate.own_address()));
+    }
+    return {TENON_OP_CONSTANT, dtype,
+            is_floating(dtype) ? std::bit_cast<std::int64_t>(load_element<double>(dtype, converted))
+                               : load_element<std::int64_t>(dtype, converted)};
 }
 
 std::int64_t append_instruction(std::vector<Instruction>& steps, const Instruction& step) {

@@ -1,7 +1,6 @@
 #include "portable_graph.hpp"
 
 #include <tenon/core/base_ops.hpp>
-#include <tenon/plugin/element.hpp>
 
 #include "array/view_strides.hpp"
 #include "ops/program_words.hpp"
@@ -18,25 +17,13 @@ bool may_meet(const Array& a, const Array& b) {
     return a.offset() < b.offset() + b.layout().extent_bytes() && b.offset() < a.offset() + a.layout().extent_bytes();
 }
 
-/// The argument of the CONSTANT that an INPUT of `dtype` makes of an immediate.
-std::int64_t constant_word(const Array& immediate, DType dtype) {
-    std::byte converted[sizeof(double)];
-    if (is_floating(immediate.dtype())) {
-        store_element(dtype, converted, 0, load_element<double>(immediate.dtype(), immediate.own_address()));
-    } else {
-        store_element(dtype, converted, 0, load_element<std::int64_t>(immediate.dtype(), immediate.own_address()));
-    }
-    return is_floating(dtype) ? std::bit_cast<std::int64_t>(load_element<double>(dtype, converted))
-                              : load_element<std::int64_t>(dtype, converted);
-}
-
 /// Numbers that change from run to run are tensors by now, so a map's immediates can be part of its program.
 GraphNode without_immediates(const GraphNode& node) {
     if (std::ranges::none_of(node.inputs, &Array::is_immediate)) return node;
     std::vector<plugin::Instruction> steps = decode_program(node.attributes.integers("program"));
     for (plugin::Instruction& step : steps) {
         if (step.opcode == TENON_OP_INPUT && node.inputs[step.a].is_immediate())
-            step = {TENON_OP_CONSTANT, step.dtype, constant_word(node.inputs[step.a], step.dtype)};
+            step = constant_for(node.inputs[step.a], step.dtype);
     }
     Shape results = node.attributes.integers("results");
     Axes used;
