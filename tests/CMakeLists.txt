@@ -54,6 +54,9 @@ target_compile_definitions(text_tests PRIVATE TENON_SAMPLES="${CMAKE_CURRENT_SOU
 
 tenon_add_tests(tools)
 target_link_libraries(tools_tests PRIVATE tenon_fetch tenon_workloads nlohmann_json::nlohmann_json)
+target_link_libraries(tools_tests PRIVATE tenon_contracts)
+set_source_files_properties(tools/contracts_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS TENON_KERNELS_PAGE="${PROJECT_SOURCE_DIR}/docs/kernels.md")
 foreach(program global_tensor resumable sample)
   add_executable(${program} tools/${program}.cpp)
   target_link_libraries(${program} PRIVATE tenon::tenon)

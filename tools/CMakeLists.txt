@@ -1,5 +1,6 @@
 find_package(nlohmann_json 3.9 REQUIRED)
 add_subdirectory(check)
+add_subdirectory(contracts)
 
 # The network stays out of libtenon.so.
 find_package(CURL REQUIRED)
@@ -26,3 +27,4 @@ set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
 set_source_files_properties(main.cpp backends.cpp bench.cpp bench_ops.cpp language_commands.cpp onnx_commands.cpp
                             text_commands.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(tenon_command PRIVATE tenon_check tenon_fetch tenon_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tenon_command PRIVATE tenon_contracts)

@@ -10,6 +10,7 @@
 #include "bench_ops.hpp"
 #include "check/command.hpp"
 #include "check/onnx_cases.hpp"
+#include "contracts/ops_command.hpp"
 #include "fetch.hpp"
 #include "inspect.hpp"
 #include "language_commands.hpp"
@@ -27,6 +28,11 @@ int main(int argc, char** argv) try {
     bool as_json = false;
     CLI::App* backends = app.add_subcommand("backends", "List devices, plugins, their kernels, and rejected files");
     backends->add_flag("--json", as_json, "Print JSON");
+
+    std::string op_name;
+    CLI::App* contracts = app.add_subcommand("ops", "Print the ops that kernels implement, with their operands");
+    contracts->add_option("name", op_name, "Only this op, with an example of its decomposition");
+    contracts->add_flag("--json", as_json, "Print JSON");
 
     check::CheckArguments testing;
     CLI::App* check = app.add_subcommand("check", "Test the backend against cpu_reference, or replay case files");
@@ -113,6 +119,7 @@ int main(int argc, char** argv) try {
     CLI11_PARSE(app, argc, argv);
     if (*run) return tools::run_model(file, inputs, outputs), 0;
     if (*inspect && check::is_onnx_path(file) && !shows_metadata) return tools::describe_model(file), 0;
+    if (*contracts) return tools::print_contracts(op_name, as_json), 0;
     if (*fetch) return tools::run_fetch(fetching);
     if (*inspect) return tools::inspect(file, shows_metadata);
     if (*backends) return tools::list_backends(as_json);
