@@ -37,8 +37,7 @@ TEST_F(GraphExtension, GetsEachConnectedPartWithItsViewsAsOps) {
     const std::tuple<Function, const char*, const char*> cases[] = {
         {[](const Tensor& x) { return relu(matmul(x, x)) * 2; }, "", "compiles matmul map map."},
         {[](const Tensor& x) { return exp(softmax(sin(x), 1)); }, "", "compiles map. compiles map."},
-        {[](const Tensor& x) { return softmax(sin(x), 1) + cos(x) * x; }, "",
-         "compiles map. compiles map map map."},
+        {[](const Tensor& x) { return softmax(sin(x), 1) + cos(x) * x; }, "", "compiles map. compiles map map map."},
         {[](const Tensor& x) { return matmul(sin(x).t(), x); }, "", "compiles map permute matmul."},
         {[](const Tensor& x) { return matmul(sin(x).t(), x); }, "permute", "compiles map. compiles matmul."},
         {[](const Tensor& x) { return exp(x.t()); }, "", "compiles permute map permute."},

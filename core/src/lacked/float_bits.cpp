@@ -46,7 +46,8 @@ Unpacked unpack_f64(Value low, Value high) {
 Value pack(const Unpacked& x, DType dtype) {
     const int width = 8 * static_cast<int>(size_of(dtype)), fraction = traits_of(dtype).digits - 1;
     const int top_field = (1 << (width - 1 - fraction)) - 1, infinity = top_field << fraction;
-    const Value field = x.exponent + top_field / 2;
+    const int bias = top_field / 2;
+    const Value field = x.exponent + bias;
     const Value dropped = 29 - fraction + maximum(1 - field, 0);
     const Value unit = pow(2, minimum(dropped, 30));
     const Value kept = x.significand / unit, twice_rest = 2 * fmod(x.significand, unit);
