@@ -22,16 +22,14 @@ std::vector<cl_device_id> find_devices() {
     const auto platforms = list_of<cl_platform_id>("clGetPlatformIDs", CL_PLATFORM_NOT_FOUND_KHR, clGetPlatformIDs);
     if (platforms.empty()) throw std::runtime_error("no OpenCL platform is installed");
 
-    std::vector<cl_device_id> usable;
+    std::vector<cl_device_id> devices;
     for (cl_platform_id platform : platforms) {
-        for (cl_device_id device : list_of<cl_device_id>("clGetDeviceIDs", CL_DEVICE_NOT_FOUND, clGetDeviceIDs,
-                                                         platform, CL_DEVICE_TYPE_ALL)) {
-            const std::string extensions = text_of(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS);
-            if (extensions.find("cl_khr_fp64") != std::string::npos) usable.push_back(device);
-        }
+        const auto own =
+            list_of<cl_device_id>("clGetDeviceIDs", CL_DEVICE_NOT_FOUND, clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL);
+        devices.insert(devices.end(), own.begin(), own.end());
     }
-    if (usable.empty()) throw std::runtime_error("no OpenCL platform has a device with double precision");
-    return usable;
+    if (devices.empty()) throw std::runtime_error("no OpenCL platform has a device");
+    return devices;
 }
 
 }  // namespace opencl

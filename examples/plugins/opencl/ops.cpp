@@ -19,9 +19,12 @@ std::unique_ptr<Plan> prepare_map(const Problem& problem) {
     if (!program.uses_position()) loop = loop.ordered_by(problem.input_count());
 
     Dims settings{problem.input_count(), problem.output_count(), std::ssize(program.instructions)};
-    for (const Dims& part : {problem.integers("program"), program.results}) {
-        settings.insert(settings.end(), part.begin(), part.end());
+    for (const Instruction& step : program.instructions) {
+        const bool is_real = step.opcode == TENON_OP_CONSTANT && is_floating(step.dtype);
+        const std::int64_t a = is_real ? float_bits(step.real()) : step.a;
+        settings.insert(settings.end(), {step.opcode, static_cast<int>(step.dtype), a, step.b, step.c});
     }
+    settings.insert(settings.end(), program.results.begin(), program.results.end());
 
     // compile() fuses maps up to these sizes, so they all share one kernel. A larger formula gets its own.
     const std::size_t operand_room = std::max<std::size_t>(operands.size(), 16);

@@ -1,6 +1,7 @@
 #include "plan.hpp"
 
 #include <array>
+#include <bit>
 
 #include "device.hpp"
 #include "sources.hpp"
@@ -46,7 +47,8 @@ public:
             // Only an immediate, a number in host memory, has an address. Its bits travel in place of an offset.
             Argument& argument = arguments[2 + at];
             if (operands_[at].is_immediate) {
-                std::memcpy(&argument.number, launch.input(at), sizeof argument.number);
+                const bool is_real = is_floating(operands_[at].dtype);
+                argument.number = is_real ? float_bits(*launch.input<double>(at)) : *launch.input<std::int64_t>(at);
             } else {
                 argument = {static_cast<cl_mem>(raw.buffers[at]), static_cast<cl_long>(raw.offsets[at])};
             }
@@ -62,6 +64,10 @@ private:
 };
 
 }  // namespace
+
+std::int64_t float_bits(double number) {
+    return std::bit_cast<std::int64_t>(std::array{static_cast<float>(number), 0.0F});
+}
 
 std::unique_ptr<Plan> plan_loop(const Problem& problem, const Loop& loop, const Dims& settings,
                                 const std::string& source, std::size_t operand_room) {

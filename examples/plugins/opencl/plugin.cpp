@@ -11,6 +11,7 @@ using namespace opencl;
 TENON_PLUGIN("opencl", "1.0", plugin) {
     DeviceKind kind;
     kind.name = "opencl";
+    kind.lacked_dtypes = dtype_mask({tenon::DType::f64});  // which OpenCL does not promise
     for (cl_device_id id : find_devices()) kind.devices.push_back(text_of(clGetDeviceInfo, id, CL_DEVICE_NAME));
     kind.open = [](int index) -> std::unique_ptr<Device> {
         return std::make_unique<OpenClDevice>(find_devices().at(index));

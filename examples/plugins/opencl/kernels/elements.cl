@@ -1,9 +1,8 @@
-// Reading, converting and writing elements of any dtype.
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+// Reading, converting and writing elements of any dtype but f64, which the device says that it lacks.
 
 /// A floating value of any dtype is held in `real`, and an integer or a bool in `integer`.
 typedef union {
-    double real;
+    float real;
     long integer;
 } Value;
 
@@ -15,7 +14,7 @@ typedef struct {
     int dtype;
 } Operand;
 
-Value real(double number) {
+Value real(float number) {
     return (Value){.real = number};
 }
 
@@ -47,9 +46,8 @@ float rounded_to_f16(float number) {
 Value converted(Value value, int from, int to) {
     const bool floating = is_floating(from);
     if (to == TENON_BOOL) return integer(floating ? value.real != 0 : value.integer != 0);
-    if (to == TENON_F64) return floating ? value : real(value.integer);
     if (is_floating(to)) {
-        const float single = floating ? (float)value.real : (float)value.integer;
+        const float single = floating ? value.real : (float)value.integer;
         return real(to == TENON_F32 ? single : to == TENON_F16 ? rounded_to_f16(single) : from_bf16(to_bf16(single)));
     }
     const long whole = floating ? convert_long_sat(value.real) : value.integer;
@@ -63,7 +61,6 @@ Value load(Operand operand, long step) {
     const long at = operand.first + step;
     switch (operand.dtype) {
         case TENON_F32: return real(((global const float*)data)[at]);
-        case TENON_F64: return real(((global const double*)data)[at]);
         case TENON_BF16: return real(from_bf16(((global const ushort*)data)[at]));
         case TENON_F16: return real(vload_half(at, (global const half*)data));
         case TENON_I64: return integer(((global const long*)data)[at]);
@@ -78,9 +75,8 @@ void store(Operand operand, long step, Value value) {
     const long at = operand.first + step;
     switch (operand.dtype) {
         case TENON_F32: ((global float*)data)[at] = value.real; break;
-        case TENON_F64: ((global double*)data)[at] = value.real; break;
         case TENON_BF16: ((global ushort*)data)[at] = to_bf16(value.real); break;
-        case TENON_F16: vstore_half_rte((float)value.real, at, (global half*)data); break;
+        case TENON_F16: vstore_half_rte(value.real, at, (global half*)data); break;
         case TENON_I64: ((global long*)data)[at] = value.integer; break;
         case TENON_I32: ((global int*)data)[at] = value.integer; break;
         default: ((global uchar*)data)[at] = value.integer;

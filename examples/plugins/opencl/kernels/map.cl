@@ -1,5 +1,4 @@
 // `map`, as an interpreter. Generated source would run faster, but every new formula would wait for the compiler.
-// Floats are computed in double, and rounded to their dtype after each step.
 
 typedef struct {
     long opcode, dtype, a, b, c;
@@ -10,7 +9,7 @@ typedef struct {
     long input_count, output_count, instruction_count;
 } Settings;
 
-double real_arithmetic(int opcode, double a, double b) {
+float real_arithmetic(int opcode, float a, float b) {
     switch (opcode) {
         case TENON_OP_NEG: return -a;
         case TENON_OP_ABS: return fabs(a);
@@ -28,7 +27,7 @@ double real_arithmetic(int opcode, double a, double b) {
         case TENON_OP_ATAN: return atan(a);
         case TENON_OP_SINH: return sinh(a);
         case TENON_OP_COSH: return cosh(a);
-        case TENON_OP_TANH: return tanh(a);
+        case TENON_OP_TANH: return fabs(a) > 10 ? sign(a) : tanh(a);  // PoCL's never quite reaches 1
         case TENON_OP_ERF: return erf(a);
         case TENON_OP_FLOOR: return floor(a);
         case TENON_OP_CEIL: return ceil(a);

@@ -18,9 +18,8 @@ Value any_product(Operand left, Operand right, Settings line) {
 Value f32_product(Operand left, Operand right, Settings line) {
     global const float* row = (global const float*)(left.buffer + left.offset) + left.first;
     global const float* column = (global const float*)(right.buffer + right.offset) + right.first;
-    double total = 0;
-    for (long at = 0; at < line.depth; ++at)
-        total += (double)row[at * line.left_stride] * column[at * line.right_stride];
+    float total = 0;
+    for (long at = 0; at < line.depth; ++at) total += row[at * line.left_stride] * column[at * line.right_stride];
     return real(total);
 }
 

@@ -11,12 +11,11 @@ uint4 philox(ulong seed, ulong counter, ulong block) {
     return words;
 }
 
-/// An f32 takes one word of a block, and an i64 or f64 takes two.
+/// An f32 takes one word of a block, and an i64 takes two.
 Value draw(int dtype, ulong seed, ulong counter, ulong position) {
     const ulong word = dtype == TENON_F32 ? position : 2 * position;
     const uint4 block = philox(seed, counter, word / 4);
     const uint words[] = {block.x, block.y, block.z, block.w};
-    if (dtype == TENON_F32) return real((words[word % 4] >> 8) * 0x1p-24);
-    const long bits = upsample(words[word % 4 + 1], words[word % 4]) >> 1;
-    return dtype == TENON_I64 ? integer(bits) : real((bits >> 10) * 0x1p-53);
+    if (dtype == TENON_F32) return real((words[word % 4] >> 8) * 0x1p-24f);
+    return integer(upsample(words[word % 4 + 1], words[word % 4]) >> 1);
 }

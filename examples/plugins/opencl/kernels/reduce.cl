@@ -1,4 +1,4 @@
-// `reduce`: one output from its `count` inputs, in row-major order. Summing in double keeps a long sum accurate.
+// `reduce`: one output from its `count` inputs, in row-major order.
 
 /// The size and stride of each reduced axis follow it, the innermost first.
 typedef struct {
@@ -22,15 +22,23 @@ bool beats(int opcode, bool floating, Value value, Value best) {
     return isnan(value.real) || (opcode == TENON_OP_MAX ? value.real > best.real : value.real < best.real);
 }
 
+/// Kahan's sum, whose error does not grow with its length: `excess` is what rounding has added to the total so far.
+float add_carefully(float total, float term, float* excess) {
+    const float corrected = term - *excess, sum = total + corrected;
+    *excess = isfinite(sum) ? sum - total - corrected : 0;
+    return sum;
+}
+
 void compute(const Operand* operands, global const Settings* settings, long position, global long* error_record) {
     const Operand input = operands[0];
     const bool floating = is_floating(input.dtype);
     Value result = load(input, 0);
     long winner = 0;
+    float excess = 0;
     for (long at = 1; at < settings->count; ++at) {
         const Value value = load(input, step_to(at, settings));
         if (settings->opcode == TENON_OP_ADD) {
-            result = plus(floating, result, value);
+            result = floating ? real(add_carefully(result.real, value.real, &excess)) : plus(false, result, value);
         } else if (settings->opcode == TENON_OP_MUL) {
             result = times(floating, result, value);
         } else if (beats(settings->opcode, floating, value, result)) {
