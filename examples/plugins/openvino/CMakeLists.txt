@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(tenon_openvino LANGUAGES CXX)
+
+find_package(tenon 1 REQUIRED)
+find_package(OpenVINO REQUIRED COMPONENTS Runtime)
+
+tenon_add_plugin(openvino plugin.cpp model.cpp ops.cpp map.cpp)
+set_target_properties(tenon_openvino PROPERTIES LIBRARY_OUTPUT_DIRECTORY plugins)
+target_link_libraries(tenon_openvino PRIVATE openvino::runtime)
+
+option(BUILD_TESTING "Build the tests" ON)
+if(BUILD_TESTING)
+  enable_testing()
+  add_executable(compare tests/compare.cpp)
+  target_link_libraries(compare PRIVATE tenon::tenon)
+  add_executable(timing tests/timing.cpp)
+  target_link_libraries(timing PRIVATE tenon::tenon openvino::runtime)
+  add_test(NAME openvino.compare COMMAND compare)
+  set_tests_properties(openvino.compare PROPERTIES ENVIRONMENT TENON_PLUGIN_PATH=$<TARGET_FILE_DIR:tenon_openvino>)
+endif()
