@@ -20,7 +20,6 @@ std::unique_ptr<Plan> prepare_or_decline(const Problem& problem) {
 constexpr int first_choice = 200;
 constexpr int second_choice = 50;
 
-/// ABI 1.1 says which problems are tentative. Its opcodes, which only a region could hold, are not known here.
 template <Prepare Function>
 Kernel kernel(const char* op, const char* variant, int priority = first_choice) {
     return {.op = op,
@@ -28,8 +27,7 @@ Kernel kernel(const char* op, const char* variant, int priority = first_choice) 
             .device_kind = "cuda",
             .dtypes = floating_dtypes,
             .priority = priority,
-            .prepare = prepare_or_decline<Function>,
-            .knows_minor = std::string_view(op) == "region" ? 0 : 1};
+            .prepare = prepare_or_decline<Function>};
 }
 
 }  // namespace

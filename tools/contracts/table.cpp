@@ -231,7 +231,7 @@ Rows sequences() {
 std::vector<Contract> contracts() {
     Rows all;
     for (const auto family :
-         {base_and_fused, indexing, matrices, collectives, losses_and_norms, convolutions, pooling, sequences})
+         {base_and_fused, indexing, matrices, collectives, losses_and_norms, convolutions, vision, pooling, sequences})
         std::ranges::move(family(), std::back_inserter(all));
     return all;
 }

@@ -29,7 +29,7 @@ public:
                 .op = request.op.name,
                 .device = device.handle(),
                 .device_index = device.index(),
-                .flags = request.dispatch.flags & (kernel.info.knows_minor >= 1 ? ~0U : ~unsigned{TENON_IS_TENTATIVE}),
+                .flags = request.dispatch.flags,
                 .thread_count = request.dispatch.thread_count,
                 .input_count = static_cast<std::int32_t>(signature.inputs.size()),
                 .output_count = static_cast<std::int32_t>(outputs.size()),

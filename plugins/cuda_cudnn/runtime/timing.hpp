@@ -21,7 +21,7 @@ using Propose = std::function<Candidates(int count, int first)>;
 /// Tells whether a candidate computes what it should. An empty one trusts them all.
 using Judge = std::function<bool(const Candidate&)>;
 
-/// How many candidates are worth building: one if the problem is small or must be deterministic.
+/// How many candidates are worth building: one if the problem is small or tentative, or must be deterministic.
 int candidate_limit(const Problem& problem, double multiply_adds);
 
 /// Of the first `limit` candidates that include a right one, the right one that takes the least device time on scratch

@@ -59,9 +59,8 @@ Tensor spread_along(const Tensor& grad, const Tensor& index, const Shape& shape,
 
 Tensor add_along(const Tensor& base, const Tensor& index, const Tensor& source, IndexedAxis along) {
     const DType wide = base.dtype() == DType::boolean ? DType::i32 : compute_type(base.dtype());
-    if (wide != base.dtype() && source.dtype() == base.dtype()) {
-        return add_along(base.to(wide), index, source.to(wide), along).to(base.dtype());
-    }
+    if (source.dtype() != base.dtype()) fail("the source is ", source.dtype(), ", but the input is ", base.dtype());
+    if (wide != base.dtype()) return add_along(base.to(wide), index, source.to(wide), along).to(base.dtype());
     return record(Tensor(apply(base::scatter_add_op, {base, index, source}, attributes_of(along))[0]),
                   {.name = "scatter_add", .inputs = {base, source}, .saved = {index}},
                   [along](const Saved& saved, const Tensor& grad) {
