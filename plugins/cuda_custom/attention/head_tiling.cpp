@@ -32,18 +32,9 @@ i64 HeadTiling::row_bytes(i64 size) const {
 }
 
 HeadTiling tiling_on_hopper(HeadPass pass, i64 key_size, i64 value_size, bool has_biases) {
-    if (const char* text = std::getenv(pass == HeadPass::forward   ? "ATT0"
-                                       : pass == HeadPass::queries ? "ATT1"
-                                                                   : "ATT2")) {  // TUNE
-        HeadTiling t;                                                            // TUNE
-        std::sscanf(text, "%lld,%lld,%lld,%lld,%lld", (long long*)&t.block_warps, (long long*)&t.resident_blocks,
-                    (long long*)&t.step, (long long*)&t.columns, (long long*)&t.stages);  // TUNE
-        return t;                                                                         // TUNE
-    }  // TUNE
     const i64 lines = lines_of(key_size) + lines_of(value_size);
-    return (has_biases ? on_hopper_with_biases : on_hopper)[static_cast<int>(pass)][lines <= 2   ? 0
-                                                                                    : lines <= 4 ? 1
-                                                                                                 : 2];
+    const int column = lines <= 2 ? 0 : lines <= 4 ? 1 : 2;
+    return (has_biases ? on_hopper_with_biases : on_hopper)[static_cast<int>(pass)][column];
 }
 
 HeadTiling tiling_for_warps(HeadPass pass, i64 sizes, bool is_tall) {

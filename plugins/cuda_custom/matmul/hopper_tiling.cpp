@@ -112,20 +112,15 @@ HopperTiling choose_tiling(const HopperWork& work, const Gpu& gpu) {
     HopperTiling best;
     double least = std::numeric_limits<double>::infinity();
     for (HopperTiling tiling : shapes) {
-        if (const char* t = std::getenv("HOP"); t && has_epilogue(work.map) && work.product.left.size > 8000 &&
-                                                std::to_string(tiling.strips) + std::to_string(tiling.columns) +
-                                                        std::to_string(tiling.teams) +
-                                                        std::to_string(tiling.consumers) !=
-                                                    t)
-            // No split, or as many as give each multiprocessor a whole number of tiles.
-            for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
-                const i64 splits = turns * gpu.multiprocessors / stack_count(work, tiling);
-                tiling.chunk = ceil_divide(slices, std::max<i64>(splits, 1));
-                if (const double cycles = cycles_of(work, tiling, gpu); cycles < least) {
-                    least = cycles;
-                    best = tiling;
-                }
+        // No split, or as many as give each multiprocessor a whole number of tiles.
+        for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
+            const i64 splits = turns * gpu.multiprocessors / stack_count(work, tiling);
+            tiling.chunk = ceil_divide(slices, std::max<i64>(splits, 1));
+            if (const double cycles = cycles_of(work, tiling, gpu); cycles < least) {
+                least = cycles;
+                best = tiling;
             }
+        }
     }
     // Sharing a factor saves traffic, but a padded stack or a further turn would cost more than that gains.
     HopperTiling paired = best;

@@ -150,67 +150,63 @@ private:
 
     /// The weights are asked for all at once, as far as registers go, by enough threads to fill the GPU.
     Tiling streaming_tiling() const {
-        Tiling tiling{
-            .rows = product_.left.size, .columns = 2, .step_depth = full_width(product_.dtype), .team_size = 32};
-        tiling.steps_in_flight = 2;
-        if (const char* t = std::getenv("THIN")) {
-            tiling.columns = t[0] - '0';
-            tiling.steps_in_flight = t[1] - '0';
-            while (tiling.team_size < block_size && round_count(tiling) > 1) tiling.team_size *= 2;
-            if (const char* t = std::getenv("THIN"); t && t[2])
-                while (tiling.steps_in_flight > 1 && tiling.team_size < block_size &&
-                       block_count(tiling) < 2 * gpu_.multiprocessors) {
-                    tiling.steps_in_flight /= 2;
-                    tiling.team_size *= 2;
-                }
-            return tiling;
+        Tiling tiling{.rows = product_.left.size,
+                      .columns = 2,
+                      .step_depth = full_width(product_.dtype),
+                      .team_size = 32,
+                      .steps_in_flight = 2};
+        while (tiling.team_size < block_size && round_count(tiling) > 1) tiling.team_size *= 2;
+        if (tiling.team_size < block_size && block_count(tiling) < 2 * gpu_.multiprocessors) {
+            tiling.steps_in_flight = 1;
+            tiling.team_size *= 2;
         }
+        return tiling;
+    }
 
-        /// A tile spans the short side, and a team shares the depth so that a warp reads whole sectors of the long
-        /// factor.
-        Tiling narrow_tiling() const {
-            const bool is_tall = product_.right.is_patches || product_.right.size <= product_.left.size;
-            const ProductFactor& longer = is_tall ? product_.left : product_.right;
-            const bool is_along = longer.size == 1 || longer.depth_stride <= longer.outer_stride;
-            Tiling tiling{.rows = is_along && longer.size < 4096 ? 1 : std::min(longer.size, pack_),
-                          .columns = even_part((is_tall ? product_.right : product_.left).size, thin_size),
-                          .step_depth = pack_};
-            if (!is_tall) std::swap(tiling.rows, tiling.columns);
+    /// A tile spans the short side, and a team shares the depth so that a warp reads whole sectors of the long
+    /// factor.
+    Tiling narrow_tiling() const {
+        const bool is_tall = product_.right.is_patches || product_.right.size <= product_.left.size;
+        const ProductFactor& longer = is_tall ? product_.left : product_.right;
+        const bool is_along = longer.size == 1 || longer.depth_stride <= longer.outer_stride;
+        Tiling tiling{.rows = is_along && longer.size < 4096 ? 1 : std::min(longer.size, pack_),
+                      .columns = even_part((is_tall ? product_.right : product_.left).size, thin_size),
+                      .step_depth = pack_};
+        if (!is_tall) std::swap(tiling.rows, tiling.columns);
 
-            const i64 tiles = tile_count(tiling);
-            if (is_along) {
-                const auto has_room = [&] {
-                    return tiling.team_size < 32 || tiles * tiling.team_size < gpu_.threads() / 4;
-                };
-                while (tiling.team_size < block_size && round_count(tiling) > 2 && has_room()) tiling.team_size *= 2;
-                return tiling;
-            }
-            const auto with_teams = [&](i64 teams) {
-                return Tiling{tiling.rows, tiling.columns, tiling.step_depth, block_size / teams, teams};
+        const i64 tiles = tile_count(tiling);
+        if (is_along) {
+            const auto has_room = [&] {
+                return tiling.team_size < 32 || tiles * tiling.team_size < gpu_.threads() / 4;
             };
-            tiling = with_teams(std::min<i64>(static_cast<i64>(std::bit_ceil(static_cast<u64>(tiles))), 8));
-            // Few blocks: narrow them, down to one sector of each row, if that saves splitting the depth.
-            if (round_count(with_teams(2)) > most_unsplit_rounds) return tiling;
-            while (tiling.member_stride > 2 && round_count(tiling) > 2 &&
-                   2 * block_count(tiling) <= gpu_.multiprocessors)
-                tiling = with_teams(tiling.member_stride / 2);
+            while (tiling.team_size < block_size && round_count(tiling) > 2 && has_room()) tiling.team_size *= 2;
             return tiling;
         }
+        const auto with_teams = [&](i64 teams) {
+            return Tiling{tiling.rows, tiling.columns, tiling.step_depth, block_size / teams, teams};
+        };
+        tiling = with_teams(std::min<i64>(static_cast<i64>(std::bit_ceil(static_cast<u64>(tiles))), 8));
+        // Few blocks: narrow them, down to one sector of each row, if that saves splitting the depth.
+        if (round_count(with_teams(2)) > most_unsplit_rounds) return tiling;
+        while (tiling.member_stride > 2 && round_count(tiling) > 2 && 2 * block_count(tiling) <= gpu_.multiprocessors)
+            tiling = with_teams(tiling.member_stride / 2);
+        return tiling;
+    }
 
-        /// Launches `blocks` for each `chunk` of the depth.
-        Recipe launch(const Source& source, const FusedMap& map, i64 tile_columns, i64 blocks, i64 chunk) const {
-            Recipe recipe;
-            const i64 splits = ceil_divide(product_.depth, chunk);
-            launch_product(recipe, source, product_, map,
-                           {blocks * splits, blocks, chunk, std::gcd(pack_, tile_columns)}, gpu_);
-            return recipe;
-        }
+    /// Launches `blocks` for each `chunk` of the depth.
+    Recipe launch(const Source& source, const FusedMap& map, i64 tile_columns, i64 blocks, i64 chunk) const {
+        Recipe recipe;
+        const i64 splits = ceil_divide(product_.depth, chunk);
+        launch_product(recipe, source, product_, map, {blocks * splits, blocks, chunk, std::gcd(pack_, tile_columns)},
+                       gpu_);
+        return recipe;
+    }
 
-        const ProductView& product_;
-        Gpu gpu_;
-        /// The elements in a usual load.
-        i64 pack_;
-    };
+    const ProductView& product_;
+    Gpu gpu_;
+    /// The elements in a usual load.
+    i64 pack_;
+};
 
 }  // namespace
 
