@@ -143,7 +143,7 @@ public:
 
 private:
     using Complex = std::complex<Value>;
-    static constexpr std::int64_t width = sizeof(Value) / sizeof(T);
+    static constexpr std::int64_t width = sizeof(Complex) / (2 * sizeof(T));
 
     std::int64_t busy_threads() const { return std::min<std::int64_t>(threads_, groups_.count()); }
 
