@@ -2,8 +2,6 @@
 // All loads come before the steps and all stores after them, so a short formula is bound by memory as one step is.
 #include "fused_steps.hpp"
 
-#include <hwy/targets.h>
-
 // Other processors compile this too, and never run it.
 #define XBYAK64
 #include <xbyak/xbyak.h>
@@ -11,17 +9,37 @@
 #include <algorithm>
 #include <mutex>
 
+#include "simd/targets.hpp"
 #include "tile_functions.hpp"
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "elementwise/fused_steps.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+namespace tenon::onednn::HWY_NAMESPACE {
+namespace {
+
+/// By dispatch, since `hwy::SupportedTargets` would undo the cap of TENON_MAX_SIMD for all other kernels.
+bool has_avx2() {
+    return HWY_TARGET <= HWY_AVX2;
+}
+
+}  // namespace
+}  // namespace tenon::onednn::HWY_NAMESPACE
+
+#if HWY_ONCE
 namespace tenon::onednn {
+
+HWY_EXPORT(has_avx2);
 
 bool can_fuse(int opcode) {
     static constexpr int known[] = {TENON_OP_NEG,  TENON_OP_ABS,   TENON_OP_SQRT,     TENON_OP_RSQRT, TENON_OP_FLOOR,
                                     TENON_OP_CEIL, TENON_OP_ROUND, TENON_OP_ADD,      TENON_OP_SUB,   TENON_OP_MUL,
                                     TENON_OP_DIV,  TENON_OP_MIN,   TENON_OP_MAX,      multiply_add,   multiply_subtract,
                                     select_less,   select_equal,   select_less_equal, limit};
-    static const bool has_avx2 = (hwy::SupportedTargets() & HWY_AVX2) != 0;
-    return has_avx2 && std::ranges::count(known, opcode) > 0;
+    return HWY_DYNAMIC_DISPATCH(has_avx2)() && std::ranges::count(known, opcode) > 0;
 }
 
 class FusedLoop::Code : public Xbyak::CodeGenerator {
@@ -164,3 +182,4 @@ FusedLoop::FusedLoop(const FusedSteps& steps) {
 }
 
 }  // namespace tenon::onednn
+#endif
