@@ -239,6 +239,13 @@ TEST_F(CpuOnednnLayers, ConvolutionAvoidsTheShapesThatOnednnGetsWrong) {
     };
     expect_matches({whole({1, 8, 24, 1}), whole({40, 8, 2, 1})}, padded, {});
 
+    for (const auto& [image, filter] :
+         {std::pair{Shape{2, 64, 28, 3}, Shape{24, 64, 4, 2}}, {{1, 32, 67, 7}, {48, 32, 1, 2}}}) {
+        const Tensor pixels = whole(image), weights = whole(filter);
+        EXPECT_CLOSE(conv2d(pixels.to(DType::bf16), weights.to(DType::bf16), {}, {.stride = 3}),
+                     conv2d(pixels, weights, {}, {.stride = 3}).to(DType::bf16), {0, 0});
+    }
+
     const Tensor x = whole({5, 2, 24, 20}), weight = whole({8, 2, 1, 1}).requires_grad_();
     differential::MemoryGuard guard;
     const ObserverScope scope(&guard);

@@ -196,11 +196,15 @@ bool every_window_meets_the_image(const Problem& problem, const Operands& all) {
     return true;
 }
 
+bool is_narrow_and_strided(const Problem& problem, const Operands& all) {
+    return all.result.shape.back() == 1 && problem.integers("stride").back() > 1;
+}
+
 bool is_usable(std::string_view implementation, const Problem& problem, const Operands& all) {
     if (implementation.find("ref") != std::string_view::npos) return false;
     // In oneDNN 3.12 these give wrong numbers for a single channel with a stride along a result that is one pixel wide.
-    const bool is_narrow = all.result.shape.back() == 1 && problem.integers("stride").back() > 1;
-    if (implementation.starts_with("brg") && is_narrow && all.weight.shape[1] == 1) return false;
+    if (implementation.starts_with("brg") && is_narrow_and_strided(problem, all) && all.weight.shape[1] == 1)
+        return false;
     // In oneDNN 3.12 this kernel overruns its scratchpad when it gathers strided pixels whose channels end mid-vector.
     const bool gathers = implementation.starts_with("jit_1x1") && std::ranges::max(problem.integers("stride")) > 1;
     return !gathers || all.weight.shape[1] % 16 == 0;
@@ -266,12 +270,19 @@ private:
     int threads_;
 };
 
+/// With AMX, oneDNN 3.12 gives wrong numbers for a stride along a result that is one pixel wide, and can for one that
+/// steps over rows.
+bool has_safe_strides(const Problem& problem, const Operands& all) {
+    const Dims stride = problem.integers("stride");
+    return !is_narrow_and_strided(problem, all) && stride[0] <= all.weight.shape[2];
+}
+
 /// oneDNN 3.12 multiplies bf16 in pairs, and fills them up with what may be NaN: channels that are odd, volumes, and
 /// the pixels of a weight's gradient. Those problems are widened to f32.
 bool suits_bf16(const Problem& problem, const Operands& all) {
     return all.image.dtype == DType::bf16 && has_native_bf16() && all.direction != Operands::backward_weight &&
            all.image.rank() == 4 && problem.integer("groups") == 1 && all.weight.shape[0] % 8 == 0 &&
-           all.weight.shape[1] % 8 == 0;
+           all.weight.shape[1] % 8 == 0 && has_safe_strides(problem, all);
 }
 
 bool suits_onednn(const Problem& problem, const Operands& all) {
