@@ -22,7 +22,7 @@ struct Sites {
     /// If not 0, each site stands for `streams` pixels this far apart, which share the loading of their constants.
     std::int64_t apart = 0;
 
-    static constexpr int streams = 4;
+    static constexpr int streams = 2;
 };
 
 /// `y = relu((x - mean) * scale + shift + residual)`, but at most `top` unless that is NaN. The residual and each
