@@ -64,14 +64,19 @@ TEST_F(Backlog, AFailedLoadIsReportedByTheNextSynchronisation) {
 }
 
 TEST_F(Backlog, OnlyAProblemThatRecursIsAutotuned) {
-    const auto autotunes = [] {
+    const auto count_trials = [](int rows, int uses) {
         testing::internal::CaptureStderr();
         set_log_level("debug");
-        EXPECT_CLOSE(product(slow, 40), full({40, 1}, slow));
+        for (int use = 0; use < uses; ++use) EXPECT_CLOSE(product(slow, rows), full({rows, 1}, slow));
         set_log_level("warning");
-        return testing::internal::GetCapturedStderr().find("timed matmul") != std::string::npos;
+        const std::string log = testing::internal::GetCapturedStderr();
+        const std::size_t first = log.find("timed matmul");
+        return first == std::string::npos ? 0 : first == log.rfind("timed matmul") ? 1 : 2;
     };
-    for (int use = 1; use <= 7; ++use) EXPECT_EQ(autotunes(), use == 6) << "use " << use;
+    // As the layers of a model use each new length.
+    for (int rows = 33; rows < 40; ++rows) EXPECT_EQ(count_trials(rows, 12), 0) << rows;
+    EXPECT_EQ(count_trials(40, 600), 1);
+    EXPECT_EQ(count_trials(40, 10), 0);
 }
 
 }  // namespace

@@ -88,9 +88,12 @@ public:
             if (uses.size() < 3 || uses[0].node == uses[1].node || uses[1].node != uses[2].node) continue;
             GraphNode &writer = graph_.nodes[uses[0].node], &updater = graph_.nodes[uses[1].node];
             const Array view = uses[0].view;
+            const auto has_view = [&](const std::vector<Array>& operands) {
+                return find_view(operands, view) < operands.size();
+            };
             const bool is_update = writer.op == &base::map_op && updater.op == &base::map_op &&
-                                   holds(writer.outputs, view) && holds(updater.inputs, view) &&
-                                   holds(updater.outputs, view) && (uses.size() == 3 || uses[3].node != uses[2].node);
+                                   has_view(writer.outputs) && has_view(updater.inputs) && has_view(updater.outputs) &&
+                                   (uses.size() == 3 || uses[3].node != uses[2].node);
             if (!is_update) continue;
             const Array own =
                 graph_.add_temporary(Layout::ordered_like(view.dtype(), view.shape(), view.layout()), view.device());
