@@ -18,6 +18,22 @@ TEST_P(DerivedFunctions, EqualFindsADifferenceAnywhereInALargeTensor) {
     }
 }
 
+TEST_P(DerivedFunctions, ActivationsIn16BitsAreRightAtEveryMagnitude) {
+    const Tensor sizes = exp(linspace(-9, 11, 2000));
+    const auto exact_gelu = [](const Tensor& x) { return gelu(x); };
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+        for (const auto activation : std::initializer_list<Tensor (*)(const Tensor&)>{exact_gelu, silu}) {
+            const Tensor x = cat({sizes, -sizes}).to(dtype).requires_grad_();
+            const Tensor wide = x.detach().to(DType::f64).requires_grad_();
+            const Tensor y = activation(x), expected = activation(wide);
+            const double rounding = dtype == DType::bf16 ? 0x1p-7 : 0x1p-10;
+            EXPECT_CLOSE(y.to(DType::f64), expected, {.relative = rounding, .absolute = 2e-6});
+            EXPECT_CLOSE(grad({y}, {x}, {.grad_outputs = {ones_like(y)}})[0].to(DType::f64),
+                         grad({sum(expected)}, {wide})[0], {.relative = rounding, .absolute = 1e-5});
+        }
+    }
+}
+
 TEST_P(DerivedFunctions, LogarithmsOfTheBasesPowersAreWhole) {
     for (const DType dtype : {DType::f32, DType::f64}) {
         std::vector<double> twos, tens;

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "attention_parameters.hpp"
 #include "head_tiling.hpp"
@@ -73,8 +74,13 @@ public:
         packed.insert(packed.end(), {query_, problem_.input(key_in), value_});
         const i64 mask_stride = problem_.has_input(mask_in) ? problem_.input(mask_in).strides[3] : 1;
         const bool is_countable = std::max({heads_, queries_, keys_ * std::max<i64>(mask_stride, 1)}) < i64{1} << 30;
-        return gpu_.architecture >= 80 && is_countable && std::ranges::all_of(packed, has_packed_rows) &&
-               std::ranges::all_of(dense, &TensorInfo::is_contiguous);
+        if (gpu_.architecture < 80 || !is_countable || !std::ranges::all_of(packed, has_packed_rows)) return false;
+        const auto has_room = [&](HeadPass pass) {
+            return std::cmp_less_equal(shared_bytes(pass, tiling_of(pass)), gpu_.shared_bytes);
+        };
+        return std::ranges::all_of(dense, &TensorInfo::is_contiguous) &&
+               (is_backward() ? has_room(HeadPass::queries) && has_room(HeadPass::keys_and_values)
+                              : has_room(HeadPass::forward));
     }
 
     Recipe forward() const {
@@ -163,7 +169,8 @@ private:
 
     i64 shared_bytes(HeadPass pass, const HeadTiling& tiling) const {
         const i64 query = tiling.row_bytes(query_.shape[3]), both = query + tiling.row_bytes(value_.shape[3]);
-        const i64 streamed = tiling.stages * tiling.step, signals = tiling.stages * 2 * sizeof(u64);
+        const i64 streamed = tiling.stages * tiling.step,
+                  signals = tiling.is_on_hopper ? tiling.stages * 2 * sizeof(u64) : 0;
         if (pass == HeadPass::forward) return query * tiling.rows() + both * streamed + signals;
         const i64 statistics = (pass == HeadPass::queries ? tiling.step : streamed) * 2 * sizeof(float);
         return both * (tiling.rows() + streamed) + statistics + signals;

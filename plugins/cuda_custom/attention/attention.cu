@@ -16,10 +16,9 @@ struct Shared {
     Rows<block_rows, key_size> queries;
     Rows<step, key_size> keys[stages];
     Rows<step, value_size> values[stages];
-    Signals signals;
 };
 
-static_assert(sizeof(Shared) <= shared_bytes);
+static_assert(sizeof(Shared) + signal_bytes <= shared_bytes);
 
 inline f32 result_factor(f32 total, const Attention& problem) {
     return total == 0 ? 0 : problem.dropout_factor / total;
@@ -85,7 +84,7 @@ attention(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTANT Maps ma
     const Share share(problem, false);
     const u32 begin = share.split * problem.chunk;
     const u32 end = min(min(begin + problem.chunk, problem.keys), is_causal ? share.first_row + block_rows : ~0U);
-    Stream stream(shared.signals, buffers, maps, problem, share, (end - begin + step - 1) / step);
+    Stream stream(&shared + 1, false, buffers, maps, problem, share, (end - begin + step - 1) / step);
     const auto load = [&](u32 stage, u32 number) {
         stream.copy(shared.keys[stage], key_rows, begin + number * step);
         stream.copy(shared.values[stage], value_rows, begin + number * step);

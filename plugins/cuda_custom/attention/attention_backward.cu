@@ -34,10 +34,9 @@ struct Shared {
     Side<block_rows> own;
     Side<step> streamed[stages];
     alignas(16) Statistics statistics[has_keys ? stages : 1][step];
-    Signals signals;
 };
 
-static_assert(sizeof(Shared) <= shared_bytes);
+static_assert(sizeof(Shared) + signal_bytes <= shared_bytes);
 
 /// The mean of a query's derivatives under its probabilities equals the gradient times the result. Rows beyond the
 /// last get zeros, which the second launch reads with the rest of a step.
@@ -156,7 +155,7 @@ attention_backward(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTAN
     const u32 end = has_keys ? problem.queries : min(problem.keys, skips ? share.first_row + block_rows : ~0U);
     const u32 steps = begin >= end || gradients.masks.hide_block() ? 0 : (end - begin + step - 1) / step;
 
-    Stream stream(shared.signals, buffers, maps, problem, share, steps);
+    Stream stream(&shared + 1, has_keys, buffers, maps, problem, share, steps);
     const auto load = [&](u32 stage, u32 number) {
         const u32 first = begin + number * step;
         shared.streamed[stage].load(stream, !has_keys, first);

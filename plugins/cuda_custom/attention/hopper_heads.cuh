@@ -24,11 +24,18 @@ struct Signals {
     Barrier emptied[stages];
 };
 
+constexpr int signal_bytes = sizeof(Signals);
+
 class Stream {
 public:
-    Stream(Signals& signals, const HeadBuffers&, const Maps& maps, const Attention& problem, const Share& share,
-           u32 steps)
-        : signals_(signals), maps_(maps), problem_(problem), share_(share), steps_(steps) {}
+    Stream(void* signals, bool threads_read, const HeadBuffers&, const Maps& maps, const Attention& problem,
+           const Share& share, u32 steps)
+        : signals_(*static_cast<Signals*>(signals)),
+          threads_read_(threads_read),
+          maps_(maps),
+          problem_(problem),
+          share_(share),
+          steps_(steps) {}
 
     /// An operand that is broadcast along an axis has one matrix there.
     template <int Count, int Size>
@@ -51,7 +58,7 @@ public:
     void start(LoadOwn load_own, Load load) {
         if (threadIdx.x < stages) {
             signals_.filled[threadIdx.x].initialize(1);
-            signals_.emptied[threadIdx.x].initialize(block_warps);
+            signals_.emptied[threadIdx.x].initialize(threads_read_ ? attention_threads : block_warps);
         }
         publish_barriers<1>();
         if (threadIdx.x != 0 || steps_ == 0) return;
@@ -70,7 +77,7 @@ public:
             __syncwarp();
             use(stage, number);
             __syncwarp();
-            if (threadIdx.x % 32 == 0) signals_.emptied[stage].arrive();
+            if (threads_read_ || threadIdx.x % 32 == 0) signals_.emptied[stage].arrive();
             const u32 freed = number - lag;
             if (threadIdx.x == 0 && freed < steps_ && freed + stages < steps_) {
                 signals_.emptied[freed % stages].wait(freed / stages % 2);
@@ -91,6 +98,7 @@ private:
     }
 
     Signals& signals_;
+    bool threads_read_;
     const Maps& maps_;
     const Attention& problem_;
     const Share& share_;

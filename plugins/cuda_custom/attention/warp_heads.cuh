@@ -16,12 +16,15 @@ struct alignas(16) Rows {
     Element of[Count][depth + head_padding];
 };
 
-struct Signals {};
+/// What a stream needs in shared memory.
+constexpr int signal_bytes = 0;
 
 /// Fills the ring of stages while earlier ones are used.
 class Stream {
 public:
-    Stream(Signals&, const HeadBuffers& buffers, const Maps&, const Attention& problem, const Share& share, u32 steps)
+    /// `threads_read` says that threads read a stage themselves, besides their products.
+    Stream(void* /*signals*/, bool /*threads_read*/, const HeadBuffers& buffers, const Maps&, const Attention& problem,
+           const Share& share, u32 steps)
         : buffers_(buffers), problem_(problem), share_(share), steps_(steps) {}
 
     /// Starts to copy an operand's rows from `first` on, with zeros beyond its last.

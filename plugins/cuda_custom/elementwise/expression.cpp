@@ -134,10 +134,9 @@ std::optional<std::string> quick_form(const plugin::Program& program, const Inst
     if (step.opcode == TENON_OP_EXP) return "__expf(" + value_name(step.a) + ")";
     if (is_one_plus(step, TENON_OP_ERF)) return "quick_erf_plus_one(" + value_name(at(step.b).a) + ")";
     if (step.opcode != TENON_OP_DIV || !is_one_plus(at(step.b), TENON_OP_EXP)) return std::nullopt;
-    // The reciprocal of a huge number is 0, which only a sigmoid or a SiLU can bear.
     const std::int64_t power = at(at(step.b).b).a;
-    if (!is_one(step.a) && (at(power).opcode != TENON_OP_NEG || at(power).a != step.a)) return std::nullopt;
-    return value_name(step.a) + " * quick_reciprocal(1 + quick_exp(" + value_name(power) + "))";
+    if (is_one(step.a)) return "quick_reciprocal(1 + quick_exp(" + value_name(power) + "))";
+    return "quick_gate(" + value_name(step.a) + ", " + value_name(power) + ")";
 }
 
 }  // namespace

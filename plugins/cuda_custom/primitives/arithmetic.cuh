@@ -73,21 +73,28 @@ inline f32 quick_exp(f32 power) {
     return quick_exp2(power * 1.442695041F);
 }
 
-/// Within 1 ulp for a `value` of 1 or more, without the branch that division has.
+/// Within 1 ulp for a `value` from 2^-126 to 2^126, without the branch that division has.
 inline f32 quick_reciprocal(f32 value) {
     f32 result;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
     return result;
 }
 
-/// `1 + erf(value)` within 1e-6, in a third of the instructions. The polynomial is a fit of log2(erfc).
+/// `1 + erf(value)` within 1e-6, in a third of the instructions. The polynomial is a fit of log2(erfc) that keeps
+/// falling.
 inline f32 quick_erf_plus_one(f32 value) {
-    constexpr f32 terms[] = {2.9900574e-4F, -4.3564322e-3F, 3.2033693e-2F, -0.15050341F, -0.91793418F, -1.6279449F};
-    f32 power = -5.1562502e-6F;
+    constexpr f32 terms[] = {4.1232684e-4F, -4.7784304e-3F, 3.2720624e-2F, -0.15100852F, -0.91778041F, -1.6279591F};
+    f32 power = -1.6e-5F;
 #pragma unroll
     for (const f32 term : terms) power = fmaf(power, fabsf(value), term);
     const f32 tail = quick_exp2(power * fabsf(value));
     return value < 0 ? tail : 2 - tail;
+}
+
+/// `factor / (1 + exp(power))`. The quarters keep the reciprocal from being flushed to 0 while the exponential is
+/// finite.
+inline f32 quick_gate(f32 factor, f32 power) {
+    return 0.25F * factor * quick_reciprocal(fmaf(quick_exp(power), 0.25F, 0.25F));
 }
 
 template <class T>

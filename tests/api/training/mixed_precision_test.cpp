@@ -106,8 +106,9 @@ TENON_SUITE_ON_EACH_BACKEND(CompiledTraining);
 template <class Model>
 void expect_compiled_as_eager() {
     for (const auto& [dtype, error] : {std::pair(DType::f64, 1e-12), {DType::f32, 1e-5}, {DType::bf16, 2e-2}}) {
-        EXPECT_CLOSE(trained<Model>(dtype, true), trained<Model>(dtype, false),
-                     {.relative = error, .absolute = error / 10})
+        // First, so that the eager run finds the same kernels chosen.
+        const Tensor compiled = trained<Model>(dtype, true);
+        EXPECT_CLOSE(compiled, trained<Model>(dtype, false), {.relative = error, .absolute = error / 10})
             << name_of(dtype);
     }
 }

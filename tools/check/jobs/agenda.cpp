@@ -55,6 +55,11 @@ void Agenda::add_samples(const CheckArguments& arguments) {
     std::vector<Row> rows = arguments.ops.empty() ? table() : std::vector<Row>();
     for (const std::string& name : arguments.ops) {
         const auto found = std::ranges::find(table(), name, &Row::name);
+        if (found == table().end() && find_op(name) != nullptr) {
+            fail("--op ", name,
+                 ": that is a kernel's op; name a function that applies it, from `tenon check --list`, or "
+                 "leave --op out");
+        }
         if (found == table().end()) fail("--op ", name, ": there is no such op; `tenon check --list` names them all");
         rows.push_back(*found);
     }
