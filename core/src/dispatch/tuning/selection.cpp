@@ -136,7 +136,8 @@ private:
         if (auto prepared = ask_by_name(known)) return settle_on(std::move(prepared));
 
         std::vector<std::unique_ptr<Prepared>> all = accepting(request_);
-        if (all.size() <= 1) return {all.empty() ? nullptr : std::move(all[0])};
+        if (all.empty()) return {};
+        if (all.size() == 1) return settle_on(std::move(all[0]));
         if (Rehearsal::active != nullptr) return rehearsed(std::move(all));
         const std::optional<std::size_t> winner = autotune(request_, outputs_, all);
         // While the process exits, the times are those of the reference.
