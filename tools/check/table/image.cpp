@@ -365,7 +365,7 @@ constexpr Row rows[] = {
     {"conv_transpose3d", transposed_convolution<conv_transpose3d>, sample_transposed_convolution<3>},
     {"local_share_conv2d", call_local_share, sample_local_share, heavy},
     {"unfold", call_unfold, sample_columns<false>},
-    {"fold", call_fold, sample_columns<true>},
+    {"fold", call_fold, sample_columns<true>, heavy},
     {"max_pool1d", max_pool<max_pool1d>, sample_pool<1, true>},
     {"max_pool2d", max_pool<max_pool2d>, sample_pool<2, true>, layer},
     {"max_pool3d", max_pool<max_pool3d>, sample_pool<3, true>},

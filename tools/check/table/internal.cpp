@@ -173,7 +173,7 @@ constexpr Row rows[] = {
     {"internal.gather", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), false); }},
     {"internal.scatter", apply_internal, [](Sampler& s) { sample_indexing(s, s.any_dtype(), true); }},
     {"internal.scatter_add", apply_internal, [](Sampler& s) { sample_indexing(s, compute_type(s.numeric()), true); }},
-    {"internal.gather_add", apply_internal, sample_gather_add},
+    {"internal.gather_add", apply_internal, sample_gather_add, heavy},
 };
 
 }  // namespace

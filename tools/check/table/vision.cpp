@@ -96,7 +96,7 @@ constexpr Row rows[] = {
      sample_box_iou},
     {"nms", [](Arguments& a) -> Outputs { return nms(a.tensor("boxes"), a.tensor("scores"), a.real("iou_threshold")); },
      sample_nms},
-    {"roi_align", call_roi_align, sample_roi_align, checks_values},
+    {"roi_align", call_roi_align, sample_roi_align, layer | checks_values},
 };
 
 }  // namespace
