@@ -25,3 +25,7 @@ foreach(property INTERFACE_INCLUDE_DIRECTORIES INTERFACE_COMPILE_DEFINITIONS)
   set_property(TARGET tenon_spdlog PROPERTY ${property} $<TARGET_PROPERTY:spdlog::spdlog_header_only,${property}>)
 endforeach()
 target_compile_definitions(tenon_spdlog INTERFACE FMT_HEADER_ONLY)
+
+# Few programs come here, and then wait on a plugin, so these are built for size.
+file(GLOB seldom CONFIGURE_DEPENDS src/lacked/*.cpp src/partition/*.cpp)
+set_source_files_properties(${seldom} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
