@@ -169,6 +169,24 @@ TEST_P(Autograd, WritesThroughViewsHaveTheRightGradients) {
         inputs);
 }
 
+TEST_P(Autograd, PartsOfOneTensorAddUpWhereverTheyLie) {
+    check_twice(
+        [](const Tensors& x) {
+            const Tensors halves = (x[0] * x[0]).chunk(2);
+            const Tensor& y = halves[1];
+            const Tensor overlapping = y.slice(1, 0, 3) * y.slice(1, 1) + y.slice(1, 0, 4, 3).sum();
+            return overlapping * y.select(1, -1).unsqueeze(1) + halves[0][1][2] * y.slice(0, 0, 9).sum() +
+                   y.slice(0, 2, 1).sum() + x[0][3].narrow(0, 1, 3);
+        },
+        {random_leaf({4, 4})});
+
+    const Tensor x = leaf({1, 2, 3}), y = x * 1;
+    Tensor seen;
+    const auto hook = y.register_hook([&](const Tensor& grad) { return seen = grad.clone(); });
+    (y[0] * 2 + y.slice(0, 0, 2).sum() + y.sum()).backward();
+    EXPECT_CLOSE(seen, {4, 2, 1});
+}
+
 TEST_P(Autograd, FreesSavedTensorsAsItGoes) {
     const Tensor x = zeros(1000, {.requires_grad = true});
     const std::size_t before = memory_stats().in_use;

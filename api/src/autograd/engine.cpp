@@ -4,6 +4,7 @@
 #include <tenon/ops/create.hpp>
 #include <tenon/ops/math.hpp>
 #include <tenon/ops/reduce.hpp>
+#include <tenon/ops/shape.hpp>
 
 #include <mutex>
 #include <unordered_map>
@@ -50,6 +51,15 @@ void add_to(Tensor& total, Tensor grad) {
     } else {
         total = total + grad;
     }
+}
+
+/// Adds to a part of `total`, which nothing else can see, and which starts as zeros.
+void add_to_part(Tensor& total, const Shape& shape, const internal::Stretch& part, const Tensor& grad) {
+    const bool is_first = !total.defined();
+    if (is_first) total = zeros(shape, {.dtype = grad.dtype(), .device = grad.device()});
+    const Tensor place = grad.dim() < total.dim() ? select(total, part.axis, part.first)
+                                                  : slice(total, part.axis, part.first, part.stop, part.step);
+    is_first ? place.copy_(grad) : place += grad;
 }
 
 void accumulate_into_leaf(const Node& node, Tensor grad) {
@@ -129,11 +139,20 @@ public:
     /// Notes a gradient that the caller has given, and so may get back.
     void allow_sharing(const Tensor& given) { shareable_.push_back(given.array().storage().get()); }
 
-    /// Hands over the gradient that flows along `edge`, which may be undefined.
-    void deliver(const Edge& edge, Tensor grad) {
+    /// Hands over the gradient that flows along `edge`, which may be undefined, or be that of a part.
+    void deliver(const Edge& edge, Tensor grad, const std::optional<internal::Stretch>& part = {}) {
         Task& task = tasks_.at(edge.node.get());
-        if (grad.defined()) add_to(task.grads[edge.output], conform(std::move(grad), edge.node->outputs[edge.output]));
+        const auto add = [&](std::size_t output, Tensor whole) {
+            if (whole.defined()) add_to(task.grads[output], conform(std::move(whole), edge.node->outputs[output]));
+        };
+        if (part && grad.defined()) {
+            task.sums_of_parts.resize(task.grads.size());
+            add_to_part(task.sums_of_parts[edge.output], edge.node->outputs[edge.output].layout->shape(), *part, grad);
+        } else {
+            add(edge.output, std::move(grad));
+        }
         if (--task.pending > 0) return;
+        for (std::size_t at = 0; at < task.sums_of_parts.size(); ++at) add(at, std::move(task.sums_of_parts[at]));
         run_hooks(*edge.node, task.grads);
         if (edge.node->is_leaf() && targets_ == nullptr) {
             accumulate_into_leaf(*edge.node, std::move(task.grads[0]));
@@ -170,6 +189,7 @@ public:
 private:
     struct Task {
         SmallVector<Tensor, 1> grads;
+        std::vector<Tensor> sums_of_parts;
         std::size_t pending = 0;
         bool runs = true;
         bool is_target = false;
@@ -241,7 +261,7 @@ private:
             node.saved_were_freed = true;
         }
         for (std::size_t at = 0; at < node.inputs.size(); ++at) {
-            if (needed[at]) deliver(node.inputs[at], std::move(results[at]));
+            if (needed[at]) deliver(node.inputs[at], std::move(results[at]), node.part);
         }
     }
 

@@ -51,6 +51,14 @@ private:
     std::shared_ptr<DeferredValue> deferred_;
 };
 
+/// Every `step`th position from `first` up to `stop`, along one axis.
+struct Stretch {
+    std::int64_t axis;
+    std::int64_t first;
+    std::int64_t stop;
+    std::int64_t step;
+};
+
 /// One recorded op, or the end of the graph at a leaf.
 class Node : public std::enable_shared_from_this<Node> {
 public:
@@ -82,6 +90,8 @@ public:
     bool saved_were_freed = false;
     bool once_differentiable = false;
     Backward backward;
+    /// If set, the rule's result is the gradient of only this part of the one input.
+    std::optional<Stretch> part;
     std::weak_ptr<TensorData> leaf;
     /// Each with the output whose gradient it is given.
     std::vector<std::pair<std::size_t, HookSlot<GradientHook>>> hooks;
@@ -110,6 +120,10 @@ Tensor record_view(const char* name, Array array, const Tensor& input, Rule&& ru
     link_view(view, input);
     return view;
 }
+
+/// A view of a part of `input`, which may lack the axis if that has one position. The gradients of all parts of a
+/// tensor are added into one, so a loop over an axis needs time and memory for that tensor only once.
+Tensor record_part(const char* name, Array array, const Tensor& input, const Stretch& part);
 
 /// Whether writing `source`, which may be undefined, into `target` has to be recorded.
 bool write_needs_recording(const Tensor& target, const Tensor& source);

@@ -75,6 +75,12 @@ void link_view(const Tensor& view, const Tensor& input) {
     impl.generation = impl_of(impl.base).generation;
 }
 
+Tensor record_part(const char* name, Array array, const Tensor& input, const Stretch& part) {
+    Tensor view = record_view(name, std::move(array), input, [](const Tensor& grad, const Shape&) { return grad; });
+    if (const auto& node = impl_of(view).edge.node; node && view.shape() != input.shape()) node->part = part;
+    return view;
+}
+
 const Edge& edge_of(const Tensor& tensor) {
     TensorImpl& impl = impl_of(tensor);
     if (!impl.base.defined() || impl.generation == impl_of(impl.base).generation) return impl.edge;

@@ -1,5 +1,4 @@
 // The ops that return views: only shape, strides and offset change.
-#include <tenon/ops/create.hpp>
 #include <tenon/ops/shape.hpp>
 
 #include "array/view_strides.hpp"
@@ -50,10 +49,6 @@ Tensor reshaped_view(const Tensor& input, Shape shape, Strides strides) {
 Tensor reshaped_copy(const Tensor& input, const Shape& shape) {
     const Tensor copy = input.is_contiguous() ? input.clone() : input.contiguous();
     return reshaped_view(copy, shape, Layout::contiguous(input.dtype(), shape)->strides());
-}
-
-Tensor zeros_for(const Tensor& grad, const Shape& shape) {
-    return zeros(shape, {.dtype = grad.dtype(), .device = grad.device()});
 }
 
 }  // namespace
@@ -163,15 +158,11 @@ Tensor select(const Tensor& input, std::int64_t dim, std::int64_t index) {
         fail("select: index ", index, " is out of range for axis ", axis, " of shape ", input.shape());
     Shape shape = input.shape();
     Strides strides = input.strides();
-    const std::int64_t shift = (index < 0 ? index + size : index) * strides[axis];
+    const std::int64_t first = index < 0 ? index + size : index, shift = first * strides[axis];
     shape.erase(axis);
     strides.erase(axis);
-    return record_view("select", input.array().view(std::move(shape), std::move(strides), shift), input,
-                       [axis, index](const Tensor& grad, const Shape& whole) {
-                           Tensor result = zeros_for(grad, whole);
-                           select(result, axis, index).copy_(grad);
-                           return result;
-                       });
+    return internal::record_part("select", input.array().view(std::move(shape), std::move(strides), shift), input,
+                                 {axis, first, first + 1, 1});
 }
 
 Tensor slice(const Tensor& input, std::int64_t dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end,
@@ -183,13 +174,8 @@ Tensor slice(const Tensor& input, std::int64_t dim, std::optional<std::int64_t> 
     const std::int64_t first = place(start.value_or(0));
     const std::int64_t stop = place(end.value_or(size));
     const std::int64_t length = stop > first ? (stop - first - 1) / step + 1 : 0;
-    return record_view("slice", sliced(input.array(), axis, first, length, step), input,
-                       [=](const Tensor& grad, const Shape& whole) {
-                           if (length == size) return grad;
-                           Tensor result = zeros_for(grad, whole);
-                           slice(result, axis, first, stop, step).copy_(grad);
-                           return result;
-                       });
+    return internal::record_part("slice", sliced(input.array(), axis, first, length, step), input,
+                                 {axis, first, stop, step});
 }
 
 Tensor narrow(const Tensor& input, std::int64_t dim, std::int64_t start, std::int64_t length) {
