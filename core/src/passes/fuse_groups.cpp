@@ -6,6 +6,7 @@
 
 #include "footprint.hpp"
 #include "group.hpp"
+#include "lifetimes.hpp"
 #include "node_plan.hpp"
 #include "passes.hpp"
 
@@ -125,11 +126,22 @@ private:
         }
     }
 
+    /// The large inputs that only this map needs, and that no member makes.
+    std::int64_t held_by(const GraphNode& node, const std::vector<std::size_t>& members) const {
+        const auto is_last_read = [&](const Array& input) {
+            return reads_[number_of(input)] == 1 && std::ranges::none_of(members, [&](std::size_t member) {
+                       return share_a_buffer(graph_.nodes[member].outputs, {input});
+                   });
+        };
+        return node.op == &base::map_op ? large_inputs_freed(graph_, node, is_last_read) : 0;
+    }
+
     std::vector<std::size_t> grow(std::size_t first, Kinds kinds) const {
         const std::vector<GraphNode>& nodes = graph_.nodes;
         std::vector<std::size_t> members{first};
         Footprint inside;
         Footprint downstream;
+        std::int64_t waiting = held_by(nodes[first], members);
         inside.add(nodes[first]);
         for (std::size_t at = first + 1; at < std::min(nodes.size(), first + reach) && members.size() < most_members;
              ++at) {
@@ -141,7 +153,10 @@ private:
                                    (kinds == Kinds::all || is_map_or_reduce(node) == is_map_or_reduce(nodes[first]));
             if (is_related && is_wanted && !downstream.conflicts_with(node)) {
                 members.push_back(at);
+                waiting += held_by(node, members);
                 inside.add(node);
+            } else if (waiting > most_waiting_inputs && node.op->fusion != Fusion::anywhere) {
+                break;
             } else if (inside.conflicts_with(node) || downstream.conflicts_with(node)) {
                 downstream.add(node);
             }

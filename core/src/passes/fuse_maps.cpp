@@ -2,6 +2,7 @@
 // element is instead copied into each reader, whatever that one's shape.
 #include <tenon/core/base_ops.hpp>
 
+#include "lifetimes.hpp"
 #include "merged_map.hpp"
 #include "passes.hpp"
 
@@ -21,6 +22,7 @@ public:
     /// Call it for each node in turn.
     void fuse_into(std::size_t reader) {
         const GraphNode& node = graph_.nodes[reader];
+        if (node.op != &base::map_op) last_other_ = reader;
         while (node.op == &base::map_op && absorb_one(reader)) continue;
         for_each_buffer(node.inputs, [&](std::size_t number) { readers_[number].push_back(reader); });
         for_each_buffer(node.outputs, [&](std::size_t number) { writers_[number].push_back(reader); });
@@ -67,6 +69,13 @@ private:
         });
     }
 
+    bool holds_too_much(std::size_t writer) const {
+        const auto is_last_read = [&](const Array& input) { return last_read_[number_of(input)] <= writer; };
+        const GraphNode& map = graph_.nodes[writer];
+        return writer < last_other_ &&
+               large_inputs_freed(graph_, map, is_last_read) >= std::ssize(map.outputs) + most_waiting_inputs;
+    }
+
     bool can_sink(std::size_t writer, std::size_t reader) {
         const GraphNode& producer = graph_.nodes[writer];
         const GraphNode& consumer = graph_.nodes[reader];
@@ -79,7 +88,7 @@ private:
     }
 
     bool sink(std::size_t writer, std::size_t reader) {
-        if (!can_sink(writer, reader)) return false;
+        if (!can_sink(writer, reader) || holds_too_much(writer)) return false;
         GraphNode& producer = graph_.nodes[writer];
         GraphNode& consumer = graph_.nodes[reader];
         MergedMap merged;
@@ -125,6 +134,8 @@ private:
     std::vector<std::size_t> last_read_;
     Users readers_;
     Users writers_;
+    /// The latest node so far that is no map.
+    std::size_t last_other_ = 0;
 };
 
 }  // namespace

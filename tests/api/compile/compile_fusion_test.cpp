@@ -260,6 +260,26 @@ TEST_P(Fusing, AStepNeedsNoMoreMemoryThanAnEagerOne) {
     EXPECT_LE(train<mnist::Cnn>(true, 48).second, train<mnist::Cnn>(false, 48).second);
 }
 
+TEST_P(Fusing, ALoopOverOneTensorKeepsFewOfItsGradients) {
+    constexpr int steps = 24;
+    const Tensor table = randn({steps, 8, 64}, {.requires_grad = true}), rows = arange(steps).unsqueeze(1);
+    const auto expect_at_most = [&](std::size_t copies, const std::function<Tensor(int)>& part) {
+        const auto function = [&] {
+            Tensor state = zeros({1, 8});
+            for (int step = 0; step < steps; ++step) state = tanh(state + part(step).mean(-1));
+            return grad(state.sum(), table);
+        };
+        const auto compiled = compile(function);
+        const std::size_t before = memory_stats().in_use;
+        for (int call = 0; call < 3; ++call) EXPECT_CLOSE(compiled(), function());
+        reset_peak_memory();
+        compiled();
+        EXPECT_LE(memory_stats().peak_in_use - before, copies * table.numel() * sizeof(float)) << compiled.plan();
+    };
+    expect_at_most(3, [&](int step) { return table[step]; });
+    expect_at_most(7, [&](int step) { return index_select(table, 0, rows[step]); });
+}
+
 TEST_P(Fusing, ManySmallMapsOfOneKindShareALaunch) {
     const auto chain = [](const Tensor& weights) {
         Tensors doubled;
