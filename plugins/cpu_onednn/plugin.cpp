@@ -56,6 +56,7 @@ constexpr Entry entries[] = {
     {"nonzero", "stretches", prepare_nonzero, all_dtypes},
     {"gather", "simd", prepare_gather, all_dtypes},
     {"gather", "columns", prepare_gather_columns, all_dtypes, specialised},
+    {"gather", "rows", prepare_gather_rows, all_dtypes, specialised},
     {"scatter", "simd", prepare_scatter, all_dtypes},
     {"scatter_add", "simd", prepare_scatter, all_dtypes},
     {"scatter_add", "rows", prepare_add_rows, f32_only, specialised},

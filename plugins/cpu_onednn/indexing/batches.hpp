@@ -7,8 +7,7 @@
 namespace tenon::onednn {
 
 /// Takes each position through `a = first(at)`, `b = second(a)` and `last(at, a, b)`, each for several in a row.
-/// Many
-/// systems keep a load from passing a store whose address is not yet known, and it then waits only once in a batch.
+/// Many systems keep a load from passing a store whose address is not yet known, and it then waits only once a batch.
 template <class First, class Second, class Last>
 [[gnu::always_inline]] inline void in_batches(Range range, First first, Second second, Last last) {
     constexpr int batch = 8;

@@ -113,9 +113,10 @@ private:
         const std::int64_t list_step = runs_.step(list_operand);
         if (runs_.selects_rows())
             return copy_(list, {0, list_step}, table + axis.offset(*index), {0, table_step}, 1, length);
-        for (std::int64_t at = 0; at < length; ++at) {
-            list[at * list_step] = table[at * table_step + axis.offset(index[at * index_step])];
-        }
+        in_batches(
+            {0, length}, [=](std::int64_t at) { return at * table_step + axis.offset(index[at * index_step]); },
+            [table](std::int64_t place) { return table[place]; },
+            [=](std::int64_t at, std::int64_t, T element) { list[at * list_step] = element; });
     }
 
     IndexedAxis axis_;

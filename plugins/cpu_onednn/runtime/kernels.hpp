@@ -50,6 +50,7 @@ std::unique_ptr<Plan> prepare_bf16_matmul(const Problem& problem);
 std::unique_ptr<Plan> prepare_nonzero(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather(const Problem& problem);
 std::unique_ptr<Plan> prepare_gather_columns(const Problem& problem);
+std::unique_ptr<Plan> prepare_gather_rows(const Problem& problem);
 std::unique_ptr<Plan> prepare_scatter(const Problem& problem);
 std::unique_ptr<Plan> prepare_add_rows(const Problem& problem);
 std::unique_ptr<Plan> prepare_runs(const Problem& problem);

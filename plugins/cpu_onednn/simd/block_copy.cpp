@@ -172,6 +172,18 @@ void copy_block(void* target, Steps to_steps, const void* source, Steps from_ste
     }
 }
 
+/// Bound by the latency of memory, so each row asks for the first lines of one that comes later.
+void collect(void* to, std::int64_t to_step, std::span<const void* const> rows, std::int64_t bytes) {
+    constexpr std::int64_t lines_in_flight = 24;
+    const std::int64_t fetched = std::min(bytes, 8 * cache_line), count = std::ssize(rows);
+    const std::int64_t ahead = lines_in_flight * cache_line / std::max(fetched, cache_line);
+    for (std::int64_t at = -std::min(ahead, count), next = 0; at < count; ++at, ++next) {
+        for (std::int64_t byte = 0; next < count && byte < fetched; byte += cache_line)
+            hwy::Prefetch(static_cast<const std::uint8_t*>(rows[next]) + byte);
+        if (at >= 0) copy_bytes(static_cast<std::uint8_t*>(to) + at * to_step, rows[at], bytes);
+    }
+}
+
 template <class T>
 CopyBlock copier_of(bool streams) {
     return streams ? copy_block<T, true> : copy_block<T, false>;
@@ -193,7 +205,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tenon::onednn {
 
+HWY_EXPORT(collect);
 HWY_EXPORT(find_copier);
+
+void collect_rows(void* to, std::int64_t to_step, std::span<const void* const> rows, std::int64_t bytes) {
+    HWY_DYNAMIC_DISPATCH(collect)(to, to_step, rows, bytes);
+}
 
 CopyBlock block_copier(std::size_t element_size) {
     return HWY_DYNAMIC_DISPATCH(find_copier)(element_size, false);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace tenon::onednn {
 
@@ -19,6 +20,9 @@ using CopyBlock = void (*)(void* to, Steps to_steps, const void* from, Steps fro
                            std::int64_t columns);
 
 CopyBlock block_copier(std::size_t element_size);
+
+/// Copies rows of at least 16 bytes, which lie anywhere, to places that are `to_step` bytes apart.
+void collect_rows(void* to, std::int64_t to_step, std::span<const void* const> rows, std::int64_t bytes);
 
 /// Writes long rows past the cache, which spares reading them first. The thread must then call `finish_streaming`.
 CopyBlock streaming_block_copier(std::size_t element_size);
