@@ -1,6 +1,6 @@
-// Vectors run along the channels. A tile is two vectors of up to 6 pixels, or four of up to 3, and for the weight's
-// gradient one vector of up to 9 taps. With a load for each FMA that is still faster than memory, which is the limit
-// for the usual small windows.
+// Vectors run along the channels. A tile is two vectors of up to 6 pixels, or four of up to 3, which stay in registers
+// while the taps go by. With a load for each FMA that is still faster than memory, which is the limit for the usual
+// small windows.
 #include "depthwise_runs.hpp"
 
 #include <algorithm>
@@ -19,7 +19,6 @@ namespace tenon::onednn::HWY_NAMESPACE {
 namespace {
 
 constexpr int tile_pixels = 6;
-constexpr int tile_taps = 9;
 constexpr std::int64_t line = 16;
 
 /// So many vectors of pixels have been done, from that channel on.
@@ -78,45 +77,46 @@ void convolve(DepthwiseRun run, const float* weights, const float* bias, float* 
     }
 }
 
-template <int count>
-HWY_NOINLINE HWY_FLATTEN void correlate_tile(DepthwiseRun run, const Tap* taps, const float* own, float* sums) {
-    std::int64_t offsets[count];
-    for (int at = 0; at < count; ++at) offsets[at] = taps[at].pixel;
-    for_each_vector(run.channels, [&](std::int64_t channel, auto lanes) HWY_ATTR {
-        Floats totals[count];
-        HWY_UNROLL(9)
-        for (Floats& total : totals) total = splat(0);
-        if (taps == run.taps.data()) advance(run, run.count, channel, 1);
-        const float *from = run.other + channel, *grads = own + channel;
-        for (std::int64_t left = run.count; left > 0; --left, from += run.other_step, grads += run.own_step) {
-            const Floats grad = lanes.load(grads);
-            HWY_UNROLL(9)
-            for (int at = 0; at < count; ++at)
-                totals[at] = hn::MulAdd(lanes.load(from + offsets[at]), grad, totals[at]);
+template <int pixels, int vectors, class Lanes>
+HWY_INLINE void correlate_tile(const DepthwiseRun& run, const float* own, float* sums, std::int64_t channel,
+                               Lanes lanes) {
+    advance(run, pixels, channel, vectors);
+    Floats grads[pixels * vectors];
+    HWY_UNROLL(12)
+    for (int at = 0; at < pixels * vectors; ++at)
+        grads[at] = lanes.load(own + at / vectors * run.own_step + channel + at % vectors * float_lanes);
+    for (const Tap& tap : run.taps) {
+        const float* from = run.other + tap.pixel + channel;
+        float* const sum = sums + tap.weights + channel;
+        Floats totals[vectors];
+        HWY_UNROLL(4)
+        for (int at = 0; at < vectors; ++at) totals[at] = lanes.load(sum + at * float_lanes);
+        HWY_UNROLL(12)
+        for (int at = 0; at < pixels * vectors; ++at) {
+            const Floats met = lanes.load(from + at / vectors * run.other_step + at % vectors * float_lanes);
+            totals[at % vectors] = hn::MulAdd(met, grads[at], totals[at % vectors]);
         }
-        HWY_UNROLL(9)
-        for (int at = 0; at < count; ++at) {
-            float* const sum = sums + taps[at].weights + channel;
-            lanes.store(sum, lanes.load(sum) + totals[at]);
-        }
+        HWY_UNROLL(4)
+        for (int at = 0; at < vectors; ++at) lanes.store(sum + at * float_lanes, totals[at]);
+    }
+}
+
+template <int pixels>
+HWY_NOINLINE HWY_FLATTEN void correlate_pixels(DepthwiseRun run, const float* own, float* sums) {
+    constexpr int vectors = pixels > 3 ? 2 : 4;
+    std::int64_t channel = 0;
+    for (; channel + vectors * float_lanes <= run.channels; channel += vectors * float_lanes)
+        correlate_tile<pixels, vectors>(run, own, sums, channel, AllLanes());
+    for_each_vector(run.channels - channel, [&](std::int64_t at, auto lanes) HWY_ATTR {
+        correlate_tile<pixels, 1>(run, own, sums, channel + at, lanes);
     });
 }
 
 void correlate(DepthwiseRun run, const float* own, float* sums) {
-    constexpr std::int64_t most_pixels = 16;
-    const std::int64_t pieces = (run.count + most_pixels - 1) / most_pixels, taps = std::ssize(run.taps);
-    const std::int64_t groups = (taps + tile_taps - 1) / tile_taps;
-    for (std::int64_t piece = 0; piece < pieces; ++piece) {
-        const Range pixels = share(run.count, piece, pieces);
-        DepthwiseRun part = run;
-        part.count = pixels.size();
-        part.other += pixels.begin * run.other_step;
-        for (std::int64_t group = 0; group < groups; ++group) {
-            const Range some = share(taps, group, groups);
-            with_constant<tile_taps>(some.size(), [&]<int count>() HWY_ATTR {
-                correlate_tile<count>(part, &run.taps[some.begin], own + pixels.begin * run.own_step, sums);
-            });
-        }
+    for (std::int64_t first = 0; first < run.count; first += tile_pixels, run.other += tile_pixels * run.other_step) {
+        with_constant<tile_pixels>(run.count - first, [&]<int pixels>() HWY_ATTR {
+            correlate_pixels<pixels>(run, own + first * run.own_step, sums);
+        });
     }
 }
 
