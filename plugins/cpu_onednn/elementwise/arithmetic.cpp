@@ -27,21 +27,6 @@ HWY_FLATTEN void apply_to_vectors(void* result, const void* a, const void*, cons
     transform(static_cast<float*>(result), count, call, static_cast<const float*>(a));
 }
 
-/// In three short loops. As one chain it is longer than the processor's window, which could not overlap two vectors.
-HWY_FLATTEN void apply_erf(void* result, const void* a, const void*, const void*, const void*, std::int64_t count) {
-    constexpr std::int64_t piece = 512;
-    alignas(64) float rest[piece];
-    for (std::int64_t at = 0; at < count; at += piece) {
-        const std::int64_t length = std::min(piece, count - at);
-        const float* x = static_cast<const float*>(a) + at;
-        transform(rest, length, [](Floats value) HWY_ATTR { return erf_tail(value); }, x);
-        transform(rest, length, [](Floats value) HWY_ATTR { return moderate_exp(value); }, rest);
-        transform(
-            static_cast<float*>(result) + at, length,
-            [](Floats value, Floats own) HWY_ATTR { return erf_with(value, own); }, x, rest);
-    }
-}
-
 HWY_FLATTEN void apply_limits(void* result, const void* a, const void* b, const void* c, const void*,
                               std::int64_t count) {
     const float low = *static_cast<const float*>(b), high = *static_cast<const float*>(c);
@@ -60,7 +45,7 @@ TileFunction vector_math_function(int opcode) {
         case TENON_OP_EXP: return apply_to_vectors<vector_exp>;
         case TENON_OP_LOG: return apply_to_vectors<vector_log>;
         case TENON_OP_TANH: return apply_to_vectors<vector_tanh>;
-        case TENON_OP_ERF: return apply_erf;
+        case TENON_OP_ERF: return apply_to_vectors<vector_erf>;
         default: return nullptr;
     }
 }

@@ -101,9 +101,13 @@ void write_indices(void* result, const void* a, const void*, const void*, const 
     const TilePositions tile = *static_cast<const TilePositions*>(a);
     for (std::int64_t row = 0; row < tile.rows; ++row) {
         auto* to = static_cast<std::int64_t*>(result) + row * tile.columns;
-        const std::int64_t first = tile.first + row * tile.row_step;
-#pragma omp simd
-        for (std::int64_t column = 0; column < tile.columns; ++column) to[column] = first + column * tile.column_step;
+        const std::int64_t step = tile.column_step;
+        std::int64_t next = tile.first + row * tile.row_step;
+#pragma omp simd linear(next : step)
+        for (std::int64_t column = 0; column < tile.columns; ++column) {
+            to[column] = next;
+            next += step;
+        }
     }
 }
 

@@ -47,6 +47,11 @@ HWY_INLINE Floats load_first(const float* from, std::int64_t count, float rest =
 #if !HWY_MEM_OPS_MIGHT_FAULT
     const auto wanted = hn::FirstN(FloatTag(), count);
     return hn::IfThenElse(wanted, hn::MaskedLoad(wanted, FloatTag(), from), splat(rest));
+#elif HWY_TARGET == HWY_AVX2
+    // Highway doubts that the other lanes never fault, but compilers and oneDNN rely on it too.
+    const auto wanted = hn::FirstN(FloatTag(), count);
+    const auto bits = hn::BitCast(IntTag(), hn::VecFromMask(FloatTag(), wanted));
+    return hn::IfThenElse(wanted, Floats{_mm256_maskload_ps(from, bits.raw)}, splat(rest));
 #else
     float lanes[float_lanes];
     store(lanes, splat(rest));
@@ -58,6 +63,15 @@ HWY_INLINE Floats load_first(const float* from, std::int64_t count, float rest =
 HWY_INLINE void store_first(float* to, std::int64_t count, Floats value) {
 #if !HWY_MEM_OPS_MIGHT_FAULT
     hn::BlendedStore(value, hn::FirstN(FloatTag(), count), FloatTag(), to);
+#elif HWY_TARGET == HWY_AVX2
+    // A masked store is slow on Zen.
+    __m128 part = _mm256_castps256_ps128(value.raw);
+    if ((count & 4) != 0) {
+        _mm_storeu_ps(to, part);
+        part = _mm256_extractf128_ps(value.raw, 1);
+    }
+    if ((count & 2) != 0) _mm_storeu_si64(to + (count & 4), _mm_castps_si128(part));
+    if ((count & 1) != 0) _mm_store_ss(to + (count & 6), (count & 2) != 0 ? _mm_movehl_ps(part, part) : part);
 #else
     float lanes[float_lanes];
     store(lanes, value);
@@ -149,18 +163,16 @@ HWY_INLINE Floats vector_tanh(Floats x) {
     return hn::CopySign(hn::IfThenElse(size > splat(0.625F), far, near), x);
 }
 
-/// log(erfc(|x|)) beyond 1. From 4 on, erf rounds to 1.
-HWY_INLINE Floats erf_tail(Floats x) {
-    return polynomial(hn::Min(hn::Abs(x), splat(4)) - splat(1), 0.000166680402F, -0.00176051306F, 0.00981067959F,
-                      -0.0414586402F, -0.843127549F, -2.63896608F, -1.84960556F);
-}
-
-/// `rest` is the exponential of `erf_tail(x)`.
-HWY_INLINE Floats erf_with(Floats x, Floats rest) {
+/// Beyond 1, a polynomial gives the fourth root of erfc. From 4 on, erf rounds to 1.
+HWY_INLINE Floats vector_erf(Floats x) {
     const Floats size = hn::Abs(x);
     const Floats series = polynomial(x * x, 7.88912148e-05F, -0.000802084222F, 0.00518953521F, -0.0268544443F,
                                      0.112836003F, -0.37612626F, 0.128379166F);
-    return hn::CopySign(hn::IfThenElse(size > splat(1), splat(1) - rest, hn::MulAdd(size, series, size)), x);
+    const Floats root = polynomial(hn::Min(size, splat(4)) - splat(1), 1.13420883e-05F, -0.00012228296F,
+                                   0.000354334974F, 0.000745587633F, -0.00493252836F, -0.00402049953F, 0.0508857407F,
+                                   0.00431656465F, -0.415485382F, 0.629769504F);
+    const Floats far = hn::NegMulAdd(root * root, root * root, splat(1));
+    return hn::CopySign(hn::IfThenElse(size > splat(1), far, hn::MulAdd(size, series, size)), x);
 }
 
 }  // namespace tenon::onednn::HWY_NAMESPACE
