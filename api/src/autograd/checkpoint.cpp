@@ -107,10 +107,6 @@ void forget_intermediates(Checkpoint& checkpoint, const Tensors& results) {
 
 }  // namespace
 
-bool is_checkpointing() {
-    return Run::innermost != nullptr;
-}
-
 bool is_recomputing() {
     for (const Run* run = Run::innermost; run != nullptr; run = run->outer) {
         if (run->is_second) return true;

@@ -7,9 +7,6 @@ namespace tenon::internal {
 
 struct DeferredValue;
 
-/// Whether this thread is running a checkpointed function.
-bool is_checkpointing();
-
 /// Whether this thread is running a checkpointed function for the second time.
 bool is_recomputing();
 
