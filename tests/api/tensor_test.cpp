@@ -90,7 +90,7 @@ TEST_P(TensorBasics, ViewOnlyWhereNoCopyIsNeeded) {
 
 TEST_P(TensorBasics, HaveMethodsThatMatchTheFreeFunctions) {
     const Tensor x = floats({{1, -2, 3}, {6, 5, -4}});
-    const Tensor positive = abs(x);
+    const Tensor positive = abs(x), counts = tensor({3, 1, 1, 3});
     const std::pair<Tensor, Tensor> pairs[] = {
         {x.abs(), positive},
         {positive.sqrt(), sqrt(positive)},
@@ -114,6 +114,23 @@ TEST_P(TensorBasics, HaveMethodsThatMatchTheFreeFunctions) {
         {x.min(), min(x)},
         {x.max(1, true).values, amax(x, 1, true)},
         {x.min(0).indices, argmin(x, 0)},
+        {x.isclose(positive), x > 0},
+        {x.hypot(2), hypot(x, 2)},
+        {x.logaddexp(2), logaddexp(x, 2)},
+        {(positive / 7).logit(), logit(positive / 7)},
+        {counts.bitwise_left_shift(2), counts * 4},
+        {counts.bitwise_right_shift(1), floor_divide(counts, 2)},
+        {x.addmm(matmul(x, x.t()), positive), addmm(x, matmul(x, x.t()), positive)},
+        {x.baddbmm(matmul(x, x.t()).unsqueeze(0), positive.unsqueeze(0))[0], addmm(x, matmul(x, x.t()), positive)},
+        {x.kron(positive), kron(x, positive)},
+        {x.cross(positive), cross(x, positive)},
+        {(x > 0).to(DType::f32).bernoulli(), (x > 0).to(DType::f32)},
+        {(x > 5).to(DType::f32)[1].multinomial(1), zeros(1, {.dtype = DType::i64})},
+        {counts.bincount(), bincount(counts)},
+        {x.histc(3, -2, 4), histc(x, 3, -2, 4)},
+        {counts.unique(), unique(counts)},
+        {counts.unique_consecutive(), unique_consecutive(counts)},
+        {x.quantile(0.3), quantile(x, 0.3)},
     };
     for (const auto& [method, function] : pairs) EXPECT_CLOSE(method, function);
     EXPECT_TRUE(x.cpu().device().is_cpu());

@@ -317,6 +317,23 @@ public:
     Tensor bmm(const Tensor& other) const;
     Tensor dot(const Tensor& other) const;
     Tensor outer(const Tensor& other) const;
+    Tensor isclose(const Tensor& other) const;
+    Tensor hypot(const Operand& other) const;
+    Tensor logaddexp(const Operand& other) const;
+    Tensor logit() const;
+    Tensor bitwise_left_shift(const Operand& count) const;
+    Tensor bitwise_right_shift(const Operand& count) const;
+    Tensor addmm(const Tensor& a, const Tensor& b) const;
+    Tensor baddbmm(const Tensor& a, const Tensor& b) const;
+    Tensor kron(const Tensor& other) const;
+    Tensor cross(const Tensor& other, Axis dim = -1) const;
+    Tensor bernoulli() const;
+    Tensor multinomial(std::int64_t num_samples) const;
+    Tensor bincount() const;
+    Tensor histc(std::int64_t bins = 100, double min = 0, double max = 0) const;
+    Tensor unique() const;
+    Tensor unique_consecutive() const;
+    Tensor quantile(double q) const;
 
     /// For Tenon's own use.
     const std::shared_ptr<internal::TensorData>& internal_state() const { return data_; }

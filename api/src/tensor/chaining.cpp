@@ -142,6 +142,23 @@ Tensor Tensor::mm(const Tensor& other) const { return tenon::mm(*this, other); }
 Tensor Tensor::bmm(const Tensor& other) const { return tenon::bmm(*this, other); }
 Tensor Tensor::dot(const Tensor& other) const { return tenon::dot(*this, other); }
 Tensor Tensor::outer(const Tensor& other) const { return tenon::outer(*this, other); }
+Tensor Tensor::isclose(const Tensor& other) const { return tenon::isclose(*this, other); }
+Tensor Tensor::hypot(const Operand& other) const { return tenon::hypot(*this, other); }
+Tensor Tensor::logaddexp(const Operand& other) const { return tenon::logaddexp(*this, other); }
+Tensor Tensor::logit() const { return tenon::logit(*this); }
+Tensor Tensor::bitwise_left_shift(const Operand& count) const { return tenon::bitwise_left_shift(*this, count); }
+Tensor Tensor::bitwise_right_shift(const Operand& count) const { return tenon::bitwise_right_shift(*this, count); }
+Tensor Tensor::addmm(const Tensor& a, const Tensor& b) const { return tenon::addmm(*this, a, b); }
+Tensor Tensor::baddbmm(const Tensor& a, const Tensor& b) const { return tenon::baddbmm(*this, a, b); }
+Tensor Tensor::kron(const Tensor& other) const { return tenon::kron(*this, other); }
+Tensor Tensor::cross(const Tensor& other, Axis axis) const { return tenon::cross(*this, other, axis); }
+Tensor Tensor::bernoulli() const { return tenon::bernoulli(*this); }
+Tensor Tensor::multinomial(std::int64_t num_samples) const { return tenon::multinomial(*this, num_samples); }
+Tensor Tensor::bincount() const { return tenon::bincount(*this); }
+Tensor Tensor::histc(std::int64_t bins, double low, double high) const { return tenon::histc(*this, bins, low, high); }
+Tensor Tensor::unique() const { return tenon::unique(*this); }
+Tensor Tensor::unique_consecutive() const { return tenon::unique_consecutive(*this); }
+Tensor Tensor::quantile(double q) const { return tenon::quantile(*this, q); }
 // clang-format on
 
 Tensor Tensor::slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> end,
