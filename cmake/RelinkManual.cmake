@@ -1,0 +1,42 @@
+# Runs while installing, and mends the links of the installed manual. One to a header leads to the installed header, and
+# one to any other source file, which is not installed, becomes plain text.
+cmake_policy(VERSION 3.22)
+
+# relink_page(PAGE SOURCE_ROOT DOC_ROOT INCLUDE_PATH) writes DOC_ROOT/PAGE. The last argument is relative to DOC_ROOT.
+function(relink_page page source_root doc_root include_path)
+  cmake_path(GET page PARENT_PATH folder)
+  file(READ ${source_root}/${page} rest)
+  set(relinked "")
+  # A link's target has no spaces, which tells it from a lambda.
+  while(rest MATCHES "\\[([^][]+)\\]\\(([A-Za-z0-9_./-]+)\\)")
+    set(link "${CMAKE_MATCH_0}")
+    set(text "${CMAKE_MATCH_1}")
+    cmake_path(APPEND folder ${CMAKE_MATCH_2} OUTPUT_VARIABLE target)
+    cmake_path(NORMAL_PATH target)
+    string(FIND "${rest}" "${link}" start)
+    string(SUBSTRING "${rest}" 0 ${start} before)
+    string(LENGTH "${before}${link}" length)
+    string(SUBSTRING "${rest}" ${length} -1 rest)
+
+    if(target MATCHES "^(api|core)/include/(.*)")
+      file(RELATIVE_PATH header ${doc_root}/${folder} ${doc_root}/${include_path}/${CMAKE_MATCH_2})
+      set(link "[${text}](${header})")
+    elseif(EXISTS ${source_root}/${target} AND NOT EXISTS ${doc_root}/${target})
+      set(link "${text}")
+      if(NOT text STREQUAL "`${target}`")
+        string(APPEND link " (`${target}` in the source)")
+      endif()
+    endif()
+    string(APPEND relinked "${before}${link}")
+  endwhile()
+  file(WRITE ${doc_root}/${page} "${relinked}${rest}")
+endfunction()
+
+file(GLOB_RECURSE pages RELATIVE ${tenon_manual_source} ${tenon_manual_source}/docs/*.md)
+cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE prefix)
+cmake_path(ABSOLUTE_PATH tenon_doc_folder BASE_DIRECTORY ${prefix})
+cmake_path(ABSOLUTE_PATH tenon_include_folder BASE_DIRECTORY ${prefix})
+file(RELATIVE_PATH include_path ${tenon_doc_folder} ${tenon_include_folder})
+foreach(page CHANGELOG.md CONTRIBUTING.md README.md ${pages})
+  relink_page(${page} ${tenon_manual_source} $ENV{DESTDIR}${tenon_doc_folder} ${include_path})
+endforeach()
