@@ -1,4 +1,4 @@
-# Fails for each relative link in the pages whose file or heading does not exist.
+# Fails for each relative link in the pages under ROOT whose file or heading does not exist.
 cmake_minimum_required(VERSION 3.22)
 include(${CMAKE_CURRENT_LIST_DIR}/pages.cmake)
 
@@ -19,17 +19,6 @@ function(read_prose page result)
   set(${result} "${prose}" PARENT_SCOPE)
 endfunction()
 
-# The anchors that GitHub gives a page's headings.
-function(read_anchors page result)
-  read_prose(${page} prose)
-  string(TOLOWER "${prose}" prose)
-  string(REGEX MATCHALL "\n#+ [^\n]+" anchors "${prose}")
-  list(TRANSFORM anchors REPLACE "^\n#+ " "")
-  list(TRANSFORM anchors REPLACE "[^a-z0-9_ -]" "")
-  list(TRANSFORM anchors REPLACE " " "-")
-  set(${result} "${anchors}" PARENT_SCOPE)
-endfunction()
-
 function(check_link page link)
   string(REGEX MATCH "^([^#]*)#?(.*)$" link "${link}")
   set(path "${CMAKE_MATCH_1}")
@@ -41,13 +30,15 @@ function(check_link page link)
   if(NOT EXISTS ${target})
     message(SEND_ERROR "${page}: ${link} leads to no file")
   elseif(NOT anchor STREQUAL "")
-    read_anchors(${target} anchors)
+    read_prose(${target} prose)
+    anchors_of("${prose}" anchors)
     if(NOT anchor IN_LIST anchors)
       message(SEND_ERROR "${page}: ${link} leads to no heading")
     endif()
   endif()
 endfunction()
 
+list_pages(${ROOT} pages)
 set(count 0)
 foreach(page IN LISTS pages)
   read_prose(${page} prose)

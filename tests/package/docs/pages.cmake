@@ -1,6 +1,20 @@
-# The list of `pages`, and reading their fenced blocks.
-cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../../..)
-file(GLOB pages ${root}README.md ${root}docs/*.md ${root}docs/*/*.md)
+# Finding the manual's pages, and reading their headings and fenced blocks.
+
+function(list_pages root result)
+  file(GLOB top ${root}/*.md)
+  file(GLOB_RECURSE below ${root}/docs/*.md)
+  set(${result} ${top} ${below} PARENT_SCOPE)
+endfunction()
+
+# The anchors that GitHub gives the headings in `prose`.
+function(anchors_of prose result)
+  string(TOLOWER "${prose}" prose)
+  string(REGEX REPLACE "[^a-z0-9_ #\n-]" "" prose "${prose}")
+  string(REGEX MATCHALL "\n#+ [^\n]+" anchors "${prose}")
+  list(TRANSFORM anchors REPLACE "^\n#+ " "")
+  list(TRANSFORM anchors REPLACE " " "-")
+  set(${result} "${anchors}" PARENT_SCOPE)
+endfunction()
 
 # Takes the first fenced block, which may be indented, and all before it off the text in the variable `text_name`.
 # If there is none, the variable `code_name` is unset.
