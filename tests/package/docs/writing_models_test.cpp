@@ -85,7 +85,7 @@ TEST_F(Manual, AddsOps) {
 }
 
 TEST_F(Manual, ChoosesABackend) {
-#include "backends/choosing-a-backend.inc"
+#include "backends/in-c.inc"
     const auto doubled = trace([](const Tensor& input) { return 2 * input; }, x);
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "cpu_reference", doubled.plan());
 }
