@@ -30,7 +30,7 @@ public:
     /// The logarithm of the density or the probability. `value` ends in the event's shape, and the rest broadcasts.
     Tensor log_prob(const Tensor& value) const;
 
-    /// In nats.
+    /// The entropy, in nats, and the moments.
     virtual Tensor entropy() const = 0;
     virtual Tensor mean() const = 0;
     virtual Tensor variance() const = 0;

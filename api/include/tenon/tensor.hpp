@@ -154,7 +154,7 @@ public:
     // In-place writes. They are differentiable, through views too. A leaf that requires a gradient takes them only
     // under NoGrad.
 
-    /// Broadcasts and converts `source`, which may be on another device or overlap this tensor.
+    /// `copy_` broadcasts and converts `source`, which may be on another device or overlap this tensor.
     const Tensor& copy_(const Tensor& source) const;
     const Tensor& fill_(Scalar value) const;
     const Tensor& zero_() const { return fill_(0); }

@@ -95,7 +95,7 @@ struct LocalShareConvOptions {
     std::optional<Device> device = {};
 };
 
-/// `local_share_conv2d` as a layer, with `grid` rows and columns of regions. Each one's filters start as Conv2d's do.
+/// `local_share_conv2d` as a layer, with `grid` rows and columns of cells. Each one's filters start as Conv2d's do.
 class LocalShareConv2d : public Hookable {
 public:
     LocalShareConv2d(std::int64_t in_channels, std::int64_t out_channels, const Axes& kernel_size, const Axes& grid,

@@ -62,7 +62,7 @@ struct LocalShareConvFuncOptions {
     Axes padding = 0;
 };
 
-/// A convolution whose output is cut into a grid of equal regions, each with its own filters. `weight` is
+/// A convolution whose output is cut into a grid of equal cells, each with its own filters. `weight` is
 /// `[rows, columns, C, kh, kw, out]`, or `[groups, rows, columns, C / groups, kh, kw, out / groups]`.
 Tensor local_share_conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
                           const LocalShareConvFuncOptions& options = {});

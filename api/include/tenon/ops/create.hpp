@@ -64,7 +64,7 @@ Tensor from_blob(T* elements, const Shape& shape, const BlobOptions& options = {
     return from_blob(elements, dtype_of<T>(), shape, options);
 }
 
-/// A tensor with arbitrary content. Here and below, the default dtype is f32.
+/// A tensor of arbitrary content, of zeros or of ones. Here and below, the default dtype is f32.
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});

@@ -59,7 +59,7 @@ Tensor rand_like(const Tensor& model, const RandomOptions& options = {});
 Tensor randn(const Shape& shape, const RandomOptions& options = {});
 Tensor randn_like(const Tensor& model, const RandomOptions& options = {});
 
-/// Uniform between `low` and `high`.
+/// Uniform between `low` and `high`, and normal about `mean`.
 Tensor uniform(double low, double high, const Shape& shape, const RandomOptions& options = {});
 Tensor normal(double mean, double deviation, const Shape& shape, const RandomOptions& options = {});
 
