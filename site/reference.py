@@ -76,6 +76,8 @@ class HeaderPage:
             shown = ", ".join(f"`{name}`" for name in names[:NAMES_IN_A_HEADING])
             more = " and more" if len(entry.names) > NAMES_IN_A_HEADING else ""
             self.blocks.append(f"{level} {shown}{more} {{#{anchor}}}")
+        elif not entry.code and self.sections > 0:
+            self.blocks.append("---")  # this comment is about what follows
         self.blocks.append(prose(entry.comment, self.path))
         if entry.code:
             self.blocks.append(f"```cpp\n{entry.code}\n```")
