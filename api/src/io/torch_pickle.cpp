@@ -10,8 +10,8 @@ namespace {
 using Kind = PickleValue::Kind;
 using Items = std::span<const PickleValue* const>;
 
-constexpr int most_depth = 64;
-constexpr std::size_t most_axes = 64;
+constexpr int most_nesting = 64;
+constexpr std::size_t most_pickled_axes = 64;
 constexpr std::size_t longest_storage_key = 200;
 /// Of a tensor that repeats its storage's elements, as `expand` makes it.
 constexpr std::int64_t most_repeated_elements = 1 << 28;
@@ -78,7 +78,7 @@ std::int64_t count_at(Items items, std::size_t index) {
 
 Shape counts_at(Items items, std::size_t index) {
     const Items numbers = item(items, index, Kind::sequence).items;
-    if (numbers.size() > most_axes) fail("a tensor has more than ", most_axes, " axes");
+    if (numbers.size() > most_pickled_axes) fail("a tensor has more than ", most_pickled_axes, " axes");
     Shape counts;
     for (std::size_t at = 0; at < numbers.size(); ++at) counts.push_back(count_at(numbers, at));
     return counts;
@@ -102,7 +102,7 @@ public:
     TensorFile file;
 
     void visit(const PickleValue& value, const std::string& name, int depth) {
-        if (depth > most_depth) fail("it is nested more than ", most_depth, " deep, or holds itself");
+        if (depth > most_nesting) fail("it is nested more than ", most_nesting, " deep, or holds itself");
         listed_ += entry_bytes + name.size() + value.text.size();
         if (listed_ > limit_) fail("a list of all that it holds would pass the limit of ", limit_, " bytes");
 

@@ -6,7 +6,7 @@ namespace tenon::internal {
 namespace {
 
 constexpr std::size_t most_graphs = 256;
-constexpr std::size_t most_nodes = 1 << 18;
+constexpr std::size_t most_cached_nodes = 1 << 18;
 
 constexpr std::size_t most_compiled_at_once = 4;
 
@@ -63,7 +63,7 @@ GraphCache::EntryPtr GraphCache::add(RecordedGraph recorded) {
     if (compiles_at_once(entries_.front()->recorded.dispatch)) entries_.front()->due_ = 1;
     has_many_ = entries_.size() > few_graphs;
     if (entries_.size() >= most_compiled_at_once) is_starting_ = false;
-    for (; entries_.size() > most_graphs || node_count_ > most_nodes; entries_.pop_back())
+    for (; entries_.size() > most_graphs || node_count_ > most_cached_nodes; entries_.pop_back())
         node_count_ -= entries_.back()->recorded.graph.nodes.size();
     return entries_.front();
 }

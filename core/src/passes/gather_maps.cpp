@@ -28,7 +28,7 @@ using Batch = std::vector<std::size_t>;
 using Admits = std::function<bool(std::size_t, const Batch&)>;
 
 /// Replaces the batch by one node if it is large enough and the backend takes that.
-void merge(Graph& graph, const Batch& batch) {
+void merge_batch(Graph& graph, const Batch& batch) {
     if (batch.size() < fewest_maps) return;
     const GraphNode& last = graph.nodes[batch.back()];
     GraphNode merged{&base::map_each_op, last.attributes.with({"count", batch.size()}), {}, {}};
@@ -64,7 +64,7 @@ void sweep(Graph& graph, bool goes_forwards, const Admits& admits) {
         const Open* surplus = open.size() > most_open_batches ? &*smallest : nullptr;
         open.remove_if([&](const Open& each) {
             const bool is_closed = &each == surplus || each.footprint.conflicts_with(node);
-            if (is_closed) merge(graph, each.batch);
+            if (is_closed) merge_batch(graph, each.batch);
             return is_closed;
         });
         if (!is_small_flat_map(node) || !admits(at, {})) continue;
@@ -75,7 +75,7 @@ void sweep(Graph& graph, bool goes_forwards, const Admits& admits) {
         joined.batch.push_back(at);
         joined.footprint.add(node);
     }
-    for (const Open& each : open) merge(graph, each.batch);
+    for (const Open& each : open) merge_batch(graph, each.batch);
     graph.drop_empty_nodes();
 }
 

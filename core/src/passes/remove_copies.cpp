@@ -10,7 +10,7 @@ namespace tenon::internal {
 namespace {
 
 /// How far ahead copies are looked for. Their target has to exist that much earlier.
-constexpr std::size_t reach = 16;
+constexpr std::size_t copy_reach = 16;
 
 bool is_copy(const GraphNode& node) {
     if (node.op != &base::map_op || node.inputs.size() != 1 || node.outputs.size() != 1) return false;
@@ -59,7 +59,7 @@ public:
     void redirect(std::size_t writer) {
         GraphNode redirected = graph_.nodes[writer];
         std::vector<std::size_t> copies;
-        for (std::size_t at = writer + 1; at < std::min(graph_.nodes.size(), writer + reach); ++at) {
+        for (std::size_t at = writer + 1; at < std::min(graph_.nodes.size(), writer + copy_reach); ++at) {
             const GraphNode& node = graph_.nodes[at];
             if (!is_copy(node)) continue;
             const auto result = std::ranges::find(redirected.outputs, node.inputs[0].storage(), &Array::storage);

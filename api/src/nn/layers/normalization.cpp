@@ -10,7 +10,7 @@ namespace tenon::nn {
 namespace {
 
 /// The functions would miss this in a layer that has no vectors.
-void check_channels(const Tensor& input, std::int64_t channels) {
+void check_input_channels(const Tensor& input, std::int64_t channels) {
     if (input.dim() >= 2 && input.size(1) != channels)
         fail("input ", input.shape(), " has ", input.size(1), " channels, but the layer is for ", channels);
 }
@@ -54,7 +54,7 @@ Tensor BatchNorm<Rank>::operator()(const Tensor& input) const {
             constexpr const char* shapes[] = {"[N, C] or [N, C, L]", "[N, C, H, W]", "[N, C, D, H, W]"};
             if (x.dim() != Rank + 2 && (Rank != 1 || x.dim() != 2))
                 fail("the input must be ", shapes[Rank - 1], ", but has shape ", x.shape());
-            check_channels(x, num_features_);
+            check_input_channels(x, num_features_);
         });
         const bool tracks = is_training() && options_.track_running_stats;
         const double momentum = options_.momentum ? *options_.momentum
@@ -90,7 +90,7 @@ Tensor InstanceNorm<Rank>::operator()(const Tensor& input) const {
     return call(input, [&](const Tensor& x) {
         return named(instance_norm_names[Rank - 1], [&] {
             return internal::with_batch_axis(x, Rank, [&](const Tensor& batch) {
-                check_channels(batch, num_features_);
+                check_input_channels(batch, num_features_);
                 return instance_norm(batch, {.running_mean = running_mean,
                                              .running_var = running_var,
                                              .weight = weight,
@@ -119,7 +119,7 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const G
 
 Tensor GroupNorm::operator()(const Tensor& input) const {
     return call(input, [&](const Tensor& x) {
-        named("GroupNorm", [&] { check_channels(x, num_channels_); });
+        named("GroupNorm", [&] { check_input_channels(x, num_channels_); });
         return group_norm(x, num_groups_, {weight, bias, eps_});
     });
 }

@@ -130,7 +130,7 @@ Traces join_traces(const Recordings& all) {
             if (at >= all[trace].steps.size() || all[trace].steps[at].op != all[0].steps[at].op)
                 fail_for_change(op.name);
             op.attributes[trace] = all[trace].steps[at].attributes;
-            for (const Attribute& attribute : op.attributes[trace].all()) {
+            for (const tenon::Attribute& attribute : op.attributes[trace].all()) {
                 if (attribute.type == TENON_TEXT && attribute.text != op.attributes[0].text(attribute.name))
                     fail_for_change(op.name);
             }

@@ -111,7 +111,7 @@ private:
     Shape tile_stride_;
 };
 
-void decompose_forward(const Call& call) {
+void decompose_share(const Call& call) {
     const Tensor x = input(call, 0);
     const Tensor weight = input(call, 1);
     const Tensor bias = input(call, 2);
@@ -122,7 +122,7 @@ void decompose_forward(const Call& call) {
     regions.tiled(output(call, 0)).copy_(regions.unstacked(stack));
 }
 
-void decompose_backward_data(const Call& call) {
+void decompose_share_backward_data(const Call& call) {
     const Tensor weight = input(call, 1);
     const Tensor result = output(call, 0);
     const Regions regions(result.shape(), weight.shape(), call.attributes);
@@ -131,7 +131,7 @@ void decompose_backward_data(const Call& call) {
     result.copy_(regions.tiling().fold(regions.unstacked(widened(stack))));
 }
 
-void decompose_backward_weight(const Call& call) {
+void decompose_share_backward_weight(const Call& call) {
     const Tensor x = input(call, 1);
     const Tensor result = output(call, 0);
     const Regions regions(x.shape(), result.shape(), call.attributes);
@@ -140,7 +140,7 @@ void decompose_backward_weight(const Call& call) {
                                                                      regions.filters_shape())));
 }
 
-Layouts forward_layouts(const Signature& signature) {
+Layouts share_layouts(const Signature& signature) {
     const Layout& x = floating_input(signature);
     const Layout& weight = signature.input(1);
     if (x.dtype() != weight.dtype()) fail("the input is ", x.dtype(), ", but the weight is ", weight.dtype());
@@ -151,7 +151,7 @@ Layouts forward_layouts(const Signature& signature) {
 
 /// The attribute `shape` is that of the result: the image's, or else the weight's.
 template <bool ForData>
-Layouts backward_layouts(const Signature& signature) {
+Layouts share_backward_layouts(const Signature& signature) {
     const Layout& other = floating_input(signature, 1);
     const Shape& shape = signature.attributes.integers("shape");
     const Regions regions(ForData ? shape : other.shape(), ForData ? other.shape() : shape, signature.attributes);
@@ -160,13 +160,13 @@ Layouts backward_layouts(const Signature& signature) {
 }
 
 const ConvolutionOps local_share_ops{
-    define_op({.name = "local_share", .shape_rule = forward_layouts, .decompose = decompose_forward}),
+    define_op({.name = "local_share", .shape_rule = share_layouts, .decompose = decompose_share}),
     define_op({.name = "local_share_backward_data",
-               .shape_rule = backward_layouts<true>,
-               .decompose = decompose_backward_data}),
+               .shape_rule = share_backward_layouts<true>,
+               .decompose = decompose_share_backward_data}),
     define_op({.name = "local_share_backward_weight",
-               .shape_rule = backward_layouts<false>,
-               .decompose = decompose_backward_weight}),
+               .shape_rule = share_backward_layouts<false>,
+               .decompose = decompose_share_backward_weight}),
     &Tensor::contiguous,
 };
 

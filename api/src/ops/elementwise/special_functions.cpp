@@ -129,7 +129,7 @@ Value inverse_erf(Value y) {
     return y * where(abs(y) == 1, INFINITY, inverse_erf_ratio(log((1 - y) * (1 + y))));
 }
 
-DType real_type(const Tensor& input) {
+DType special_type(const Tensor& input) {
     return internal::autocast_up(floating_result_type({input}));
 }
 
@@ -137,19 +137,19 @@ DType real_type(const Tensor& input) {
 
 Tensor lgamma(const Tensor& input) {
     return pointwise(
-        "lgamma", real_type(input), {input}, [](Value x) { return log_gamma(x); },
+        "lgamma", special_type(input), {input}, [](Value x) { return log_gamma(x); },
         [](auto grad, auto, auto x) { return grad * psi(x); });
 }
 
 Tensor digamma(const Tensor& input) {
     return pointwise(
-        "digamma", real_type(input), {input}, [](Value x) { return psi(x); },
+        "digamma", special_type(input), {input}, [](Value x) { return psi(x); },
         [](auto grad, auto, auto x) { return grad * trigamma(x); });
 }
 
 Tensor erfinv(const Tensor& input) {
     return pointwise(
-        "erfinv", real_type(input), {input}, [](Value y) { return inverse_erf(y); },
+        "erfinv", special_type(input), {input}, [](Value y) { return inverse_erf(y); },
         [](auto grad, auto x, auto) { return grad * exp(x * x) * (std::numbers::inv_sqrtpi * pi / 2); });
 }
 

@@ -21,7 +21,7 @@ const Layout& checked_logits(const Signature& signature) {
     return logits;
 }
 
-DType loss_type(const Signature& signature, const Layout& logits) {
+DType entropy_type(const Signature& signature, const Layout& logits) {
     return signature.attributes.integer("widens") != 0 ? compute_type(logits.dtype()) : logits.dtype();
 }
 
@@ -32,7 +32,7 @@ const char* name_of(Reduction reduction) {
 LayoutPtr loss_layout(const Signature& signature, const Layout& logits) {
     const std::string& reduction = signature.attributes.text("reduction");
     if (reduction != "none" && reduction != "sum" && reduction != "mean") fail("'", reduction, "' is not a reduction");
-    return Layout::contiguous(loss_type(signature, logits), reduction == "none" ? logits.shape()[0] : Shape());
+    return Layout::contiguous(entropy_type(signature, logits), reduction == "none" ? logits.shape()[0] : Shape());
 }
 
 IndexRange range_of_targets(const Signature& signature) {
@@ -64,7 +64,7 @@ void decompose_forward(const Call& call) {
 Layouts backward_layouts(const Signature& signature) {
     const Layout& logits = checked_logits(signature);
     const DType wide = compute_type(logits.dtype());
-    expect_input(signature, 2, "gradient", loss_type(signature, logits), logits.shape()[0]);
+    expect_input(signature, 2, "gradient", entropy_type(signature, logits), logits.shape()[0]);
     expect_input(signature, 3, "row_max", wide, logits.shape()[0]);
     expect_input(signature, 4, "log_sum", wide, logits.shape()[0]);
     expect_input(signature, 5, "divisor", wide, {});

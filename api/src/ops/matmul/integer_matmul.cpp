@@ -11,7 +11,7 @@ using namespace internal;
 
 enum Input { a_in, b_in, a_zero_in, b_zero_in };
 
-Layouts product_layouts(const Signature& signature) {
+Layouts integer_layouts(const Signature& signature) {
     const Layout &a = signature.input(a_in), &b = signature.input(b_in);
     const auto is_bytes = [](const Layout& x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; };
     if (!is_bytes(a) || !is_bytes(b)) fail("the operands must be u8 or i8, but are ", a, " and ", b);
@@ -27,7 +27,7 @@ Layouts product_layouts(const Signature& signature) {
 }
 
 /// An accelerator multiplies floats far faster, and up to 256 products of 8-bit numbers add up to a whole f32.
-void decompose_product(const Call& call) {
+void decompose_integers(const Call& call) {
     constexpr std::int64_t depth = 256;
     const Autocast exact(std::nullopt);
     const DType wide = call.outputs[0]->device().is_cpu() ? DType::i32 : DType::f32;
@@ -40,8 +40,8 @@ void decompose_product(const Call& call) {
     for (std::int64_t first = depth; first < a.size(-1); first += depth) total += part(first).to(DType::i32);
 }
 
-[[maybe_unused]] const Op& product_op =
-    define_op({.name = "integer_matmul", .shape_rule = product_layouts, .decompose = decompose_product});
+[[maybe_unused]] const Op& integer_matmul_op =
+    define_op({.name = "integer_matmul", .shape_rule = integer_layouts, .decompose = decompose_integers});
 
 }  // namespace
 }  // namespace tenon

@@ -34,7 +34,7 @@ LayoutPtr checked_vectors(const Signature& signature, std::size_t image, std::si
     return Layout::contiguous(compute_type(x.dtype()), x.shape()[1]);
 }
 
-Layouts forward_layouts(const Signature& signature) {
+Layouts batch_layouts(const Signature& signature) {
     const bool tracks = signature.has_input(3) || signature.has_input(4);
     const LayoutPtr vector = checked_vectors(signature, 0, tracks ? 4 : 2);
     const Layout& x = signature.input(0);
@@ -42,14 +42,14 @@ Layouts forward_layouts(const Signature& signature) {
             tracks ? vector : nullptr};
 }
 
-Layouts backward_layouts(const Signature& signature) {
+Layouts batch_backward_layouts(const Signature& signature) {
     const LayoutPtr vector = checked_vectors(signature, 1, 3);
     const Layout& x = signature.input(1);
     expect_input(signature, 0, "gradient", x.dtype(), x.shape());
     return {Layout::channels_last(x.dtype(), x.shape()), vector, vector};
 }
 
-void decompose_forward(const Call& call) {
+void decompose_batch(const Call& call) {
     const Tensor x = widened(input(call, 0));
     const Axes axes = all_but_channels(x.dim());
     const Tensor average = output(call, 1).copy_(pivoted_mean(x, axes).flatten());
@@ -66,7 +66,7 @@ void decompose_forward(const Call& call) {
     output(call, 4).copy_(input(call, 4) * (1 - momentum) + variance * (momentum * count / (count - 1)));
 }
 
-void decompose_backward(const Call& call) {
+void decompose_batch_backward(const Call& call) {
     const Tensor grad = widened(input(call, 0));
     const Tensor rstd = input(call, 4);
     const Axes axes = all_but_channels(grad.dim());
@@ -85,8 +85,8 @@ void decompose_backward(const Call& call) {
 
 const Op& forward_op = define_op({
     .name = "batch_norm",
-    .shape_rule = forward_layouts,
-    .decompose = decompose_forward,
+    .shape_rule = batch_layouts,
+    .decompose = decompose_batch,
     .may_alias = [](const Signature&, std::size_t output, std::size_t input) { return output >= 3 && output == input; },
     .fusion = Fusion::anywhere,
     .is_timed = true,
@@ -94,8 +94,8 @@ const Op& forward_op = define_op({
 
 const Op& backward_op = define_op({
     .name = "batch_norm_backward",
-    .shape_rule = backward_layouts,
-    .decompose = decompose_backward,
+    .shape_rule = batch_backward_layouts,
+    .decompose = decompose_batch_backward,
     .fusion = Fusion::anywhere,
     .is_timed = true,
 });
@@ -112,7 +112,7 @@ Tensor channel_vector(const char* role, const Tensor& vector, const Tensor& x, i
 }
 
 /// The backward op in ordinary ops, with the statistics taken again so that they depend on `x`.
-Grads differentiable_gradients(const Tensor& grad, const Tensor& x, const Tensor& weight, double eps) {
+Grads differentiable_batch_gradients(const Tensor& grad, const Tensor& x, const Tensor& weight, double eps) {
     const Axes axes = all_but_channels(x.dim());
     const Tensor centred = x - mean(x, axes, true);
     const Tensor rstd = rsqrt(mean(centred * centred, axes, true) + eps);
@@ -143,7 +143,7 @@ Tensor train(const Tensor& x, const Tensor& weight, const Tensor& bias, const Te
                    .saved = {x, weight, Tensor(results[1]), Tensor(results[2])}},
                   [eps = options.eps](const Saved& saved, const Tensor& grad) {
                       if (grad_enabled())
-                          return differentiable_gradients(widened(grad), widened(saved[0]), saved[1], eps);
+                          return differentiable_batch_gradients(widened(grad), widened(saved[0]), saved[1], eps);
                       const Arrays grads =
                           apply(backward_op, {grad.channels_last(), saved[0], saved[1], saved[2], saved[3]});
                       return Grads{Tensor(grads[0]), Tensor(grads[1]), Tensor(grads[2])};

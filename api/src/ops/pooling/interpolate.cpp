@@ -107,15 +107,16 @@ Tensor resize_axis_adjoint(const Attributes& attributes, const Tensor& grad, std
 }
 
 template <bool IsAdjoint>
-void decompose(const Call& call) {
+void decompose_blend(const Call& call) {
     resize_each_axis(input(call, 0), output(call, 0), [&](const Tensor& pixels, std::int64_t axis, std::int64_t size) {
         return (IsAdjoint ? resize_axis_adjoint : resize_axis)(call.attributes, pixels, axis, size);
     });
 }
 
-const Op& forward_op = define_op({.name = "interpolate", .shape_rule = layouts<false>, .decompose = decompose<false>});
-const Op& backward_op =
-    define_op({.name = "interpolate_backward", .shape_rule = layouts<true>, .decompose = decompose<true>});
+const Op& interpolate_op =
+    define_op({.name = "interpolate", .shape_rule = layouts<false>, .decompose = decompose_blend<false>});
+const Op& interpolate_backward_op =
+    define_op({.name = "interpolate_backward", .shape_rule = layouts<true>, .decompose = decompose_blend<true>});
 
 /// `ratio` input pixels for each output pixel, with as many binary digits as positions below `size` leave room for.
 Sampling binary_fraction(double ratio, std::int64_t size) {
@@ -215,7 +216,7 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
                                    : adaptive_avg_pool3d)(x, sizes)
                 .channels_last();
         if (options.mode != bicubic && options.mode != nearest_exact && !options.antialias)
-            return apply_linear(forward_op, backward_op, x, attributes_of(x.shape(), sizes, options));
+            return apply_linear(interpolate_op, interpolate_backward_op, x, attributes_of(x.shape(), sizes, options));
         // With the channels last, an index moves a whole pixel.
         Tensor pixels = movedim(widened(x), 1, -1);
         for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis)

@@ -13,7 +13,7 @@
 namespace tenon::internal::recurrent {
 namespace {
 
-Layouts forward_layouts(const Signature& signature) {
+Layouts layer_layouts(const Signature& signature) {
     const Cell cell = cell_of(signature.attributes);
     const Layout& x = floating_input(signature);
     const Layout& recurrence = signature.input(parameter_at(0, w_hh));
@@ -42,8 +42,8 @@ Layouts forward_layouts(const Signature& signature) {
             cell == Cell::lstm ? state : nullptr, nullptr};
 }
 
-Layouts backward_layouts(const Signature& signature) {
-    const Layouts results = forward_layouts(signature);
+Layouts layer_backward_layouts(const Signature& signature) {
+    const Layouts results = layer_layouts(signature);
     for (const int at : {y_out, hn_out, cn_out}) {
         if (!results[at]) continue;
         expect_input(signature, y_in + at, "result", results[at]->dtype(), results[at]->shape());
@@ -192,15 +192,15 @@ Tensors inputs_of(const Call& call) {
     return operands;
 }
 
-void decompose_forward(const Call& call) {
+void decompose_layer(const Call& call) {
     const Tensors operands = inputs_of(call);
     for (std::int64_t index = 0; index < direction_count(operands); ++index)
         Direction(operands, cell_of(call.attributes), index).run_forward(as_tensors(call.outputs), false);
 }
 
-void decompose_backward(const Call& call) {
+void decompose_layer_backward(const Call& call) {
     const Tensors operands = inputs_of(call);
-    const Tensors again = allocate(forward_layouts({call.inputs, call.attributes, {}}), operands[x_in].device());
+    const Tensors again = allocate(layer_layouts({call.inputs, call.attributes, {}}), operands[x_in].device());
     for (std::int64_t index = 0; index < direction_count(operands); ++index) {
         const Direction direction(operands, cell_of(call.attributes), index);
         direction.run_backward(direction.run_forward(again, true), as_tensors(call.outputs));
@@ -208,10 +208,10 @@ void decompose_backward(const Call& call) {
 }
 
 const Op& forward_op = define_op(
-    {.name = "recurrent", .shape_rule = forward_layouts, .decompose = decompose_forward, .opaque_output = reserve_out});
+    {.name = "recurrent", .shape_rule = layer_layouts, .decompose = decompose_layer, .opaque_output = reserve_out});
 
-const Op& backward_op =
-    define_op({.name = "recurrent_backward", .shape_rule = backward_layouts, .decompose = decompose_backward});
+const Op& backward_op = define_op(
+    {.name = "recurrent_backward", .shape_rule = layer_backward_layouts, .decompose = decompose_layer_backward});
 
 /// The parts run as a decomposition would, although their operands have a history.
 struct BelowAutograd {
@@ -225,7 +225,7 @@ Tensors run_forward(const Tensors& operands, Cell cell, bool is_training) {
     const BelowAutograd scope;
     const std::vector<ArrayRef> inputs = refer_to(operands);
     const Attributes attributes{{"cell", cell_names[static_cast<int>(cell)]}, {"training", is_training}};
-    const Layouts layouts = forward_layouts({inputs, attributes, {}});
+    const Layouts layouts = layer_layouts({inputs, attributes, {}});
     const Device device = operands[x_in].device();
 
     // A kernel for the steps alone keeps the weights on chip, which is worth more than having the layer whole.
@@ -248,7 +248,7 @@ Tensors run_backward(const Tensors& operands, Cell cell) {
     const bool ran_in_parts = inputs[reserve_in] && inputs[reserve_in]->layout().writer() == nullptr;
     if (!ran_in_parts) return as_tensors(apply(backward_op, inputs, attributes));
 
-    Tensors grads = allocate(backward_layouts({inputs, attributes, {}}), operands[x_in].device());
+    Tensors grads = allocate(layer_backward_layouts({inputs, attributes, {}}), operands[x_in].device());
     for (std::int64_t index = 0; index < direction_count(operands); ++index)
         Direction(operands, cell, index).run_backward(operands[reserve_in + index], grads);
     return grads;

@@ -150,7 +150,7 @@ const Op& align_op = define_op({
             mix_pixels(result, image, pixels, bins, weights);
         },
 });
-const Op& backward_op = define_op({
+const Op& roi_backward_op = define_op({
     .name = "roi_align_backward",
     .shape_rule = [](const Signature& signature) -> Layouts {
         const Shape& image = signature.attributes.integers("shape");
@@ -177,7 +177,7 @@ Tensor apply_to_boxes(const Op& op, const Tensor& x, const Tensor& boxes, Attrib
     return record(
         run(op, {x, boxes}, attributes), {.name = "roi_align", .inputs = {x}, .saved = {boxes}},
         [&op, attributes](const Saved& saved, const Tensor& grad) {
-            return Grads{apply_to_boxes(&op == &align_op ? backward_op : align_op, grad, saved[0], attributes)};
+            return Grads{apply_to_boxes(&op == &align_op ? roi_backward_op : align_op, grad, saved[0], attributes)};
         });
 }
 

@@ -13,7 +13,7 @@ constexpr int most_repeats = 4;
 /// Alignment alone can cost an arena this much.
 constexpr std::size_t least_excess = 4096;
 /// A result has to be at least this part of the limit to be worth a launch.
-constexpr std::size_t least_share = 500;
+constexpr std::size_t least_recomputed_share = 500;
 /// A node that writes this many times what it reads takes little longer than that write.
 constexpr std::size_t least_growth = 8;
 
@@ -79,7 +79,7 @@ void recompute_beyond(Graph& graph, std::size_t limit) {
         for (std::size_t step = 0; step < peak.step; ++step) {
             const Array& result = graph.nodes[step].outputs[0];
             const Lifetime lifetime = result.storage() ? lifetimes[number_of(result)] : Lifetime();
-            if (lifetime.last <= peak.step || lifetime.bytes <= limit / least_share) continue;
+            if (lifetime.last <= peak.step || lifetime.bytes <= limit / least_recomputed_share) continue;
             const std::optional<Repeat> repeat = repeat_of(graph, step, peak.step);
             if (repeat && (!best || rank(*repeat) < rank(*best))) best = repeat;
         }
