@@ -12,6 +12,7 @@ option(TENON_MPI "Build cpu_mpi if MPI is found, and cuda_nccl if NCCL is too" O
 option(TENON_PROGRAMS "Build the tenon command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
+option(TENON_UNITY "Compile the files of each folder of the library as one, which takes half the time" ON)
 option(TENON_WERROR "Treat compiler warnings as errors" OFF)
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -18,23 +18,9 @@ target_link_libraries(tenon_internals PRIVATE tenon::plugin nlohmann_json::nlohm
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM sources ${shared_sources})
 list(FILTER sources EXCLUDE REGEX "/api/src/(language|onnx|text)/")
-add_library(tenon SHARED ${sources})
-add_library(tenon::tenon ALIAS tenon)
-tenon_library_part(tenon)
-target_compile_features(tenon PUBLIC cxx_std_20)
-# The soname's number rises whenever programs have to be compiled again. Plugins do not depend on it.
-set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
-target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-                           PRIVATE ${DLPACK_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
-target_include_directories(tenon SYSTEM PRIVATE ${STB_INCLUDE_DIR})
-target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_internals nlohmann_json::nlohmann_json
-                      ZLIB::ZLIB PNG::PNG JPEG::JPEG ${CMAKE_DL_LIBS})
-target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
-                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 
 # Most files only call ops, whose time is spent elsewhere, and inlining would double their size. These few are on the path
 # of every small op, or have loops of their own.
-target_compile_options(tenon PRIVATE $<$<CONFIG:Release>:-Os>)
 file(GLOB hot src/data/csv/*.cpp src/data/image/*.cpp)
 foreach(
   name IN
@@ -42,20 +28,46 @@ foreach(
         data/transforms io/stored_type nn/init ops/elementwise/activation ops/elementwise/arithmetic ops/indexing/gather
         ops/matmul/matmul ops/reduce/reduce ops/shape/create ops/shape/views optim/optimizer tensor/axes tensor/image_order
         tensor/in_place tensor/map_batch tensor/pointwise tensor/promotion tensor/tensor)
-  list(APPEND hot src/${name}.cpp)
+  list(APPEND hot ${CMAKE_CURRENT_SOURCE_DIR}/src/${name}.cpp)
 endforeach()
-set_source_files_properties(${hot} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+list(REMOVE_ITEM hot ${shared_sources})
+list(REMOVE_ITEM sources ${hot})
+add_library(tenon_hot OBJECT ${hot})
+add_library(tenon SHARED ${sources})
+target_compile_options(tenon PRIVATE $<$<CONFIG:Release>:-Os>)
+foreach(target tenon tenon_hot)
+  tenon_library_part(${target})
+  target_include_directories(${target} PRIVATE include ${DLPACK_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
+  target_include_directories(${target} SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE tenon::plugin tenon_internals nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG
+                                          JPEG::JPEG)
+endforeach()
+
+add_library(tenon::tenon ALIAS tenon)
+target_compile_features(tenon PUBLIC cxx_std_20)
+# The soname's number rises whenever programs have to be compiled again. Plugins do not depend on it.
+set_target_properties(tenon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
+target_include_directories(tenon INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(tenon PUBLIC tenon::plugin PRIVATE tenon_core tenon_hot ${CMAKE_DL_LIBS})
+target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
+
+# libtenon.so without the two libraries that come with tenon::tenon, for what should not wait until those are built.
+add_library(tenon_alone INTERFACE)
+add_dependencies(tenon_alone tenon)
+target_include_directories(tenon_alone INTERFACE include)
+target_link_libraries(tenon_alone INTERFACE $<TARGET_FILE:tenon> tenon::plugin)
 
 add_subdirectory(src/onnx)
 add_subdirectory(src/text)
 
 include(LoadOnDemand)
-tenon_load_on_demand(tenon uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)
-tenon_load_on_demand(tenon exif libexif/exif-data.h src/data/image/exif.cpp)
-tenon_load_on_demand(tenon webpdemux webp/demux.h src/data/image/webp.cpp)
-tenon_load_on_demand(tenon tiff tiffio.h src/data/image/tiff.cpp src/data/image/tiff_file.cpp)
+tenon_load_on_demand(tenon_hot uchardet uchardet/uchardet.h src/data/csv/encoding.cpp)
+tenon_load_on_demand(tenon_hot exif libexif/exif-data.h src/data/image/exif.cpp)
+tenon_load_on_demand(tenon_hot webpdemux webp/demux.h src/data/image/webp.cpp)
+tenon_load_on_demand(tenon_hot tiff tiffio.h src/data/image/tiff.cpp src/data/image/tiff_file.cpp)
 tenon_load_on_demand(tenon zip zip.h src/io/zip_archive.cpp)
-tenon_load_on_demand(tenon sndfile sndfile.h src/data/audio.cpp)
+tenon_load_on_demand(tenon_hot sndfile sndfile.h src/data/audio.cpp)
 
 set_source_files_properties(src/testing/normwise_errors.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 

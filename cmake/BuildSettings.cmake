@@ -43,7 +43,22 @@ endif()
 function(tenon_precompile target)
   target_precompile_headers(${target} PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>
                                               <span> <stdexcept> <string> <unordered_map> <vector> ${ARGN})
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>
+                                           "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+endfunction()
+
+# tenon_compile_by_folder(TARGET) compiles the files of each folder as one, so that templates are instantiated once.
+# Names in their anonymous namespaces must therefore differ. CMake leaves out a file that has options of its own.
+function(tenon_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TENON_UNITY} UNITY_BUILD_MODE GROUP)
+  # g++ takes the included files for headers, in which an anonymous namespace would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "in_${group}")
+  endforeach()
 endfunction()
 
 # Settings for code that goes into libtenon.so, which exports only what the installed headers declare.
@@ -51,4 +66,5 @@ function(tenon_library_part target)
   target_compile_definitions(${target} PRIVATE TENON_PREFERRED_DEVICE="${TENON_PREFERRED_DEVICE}")
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   tenon_precompile(${target})
+  tenon_compile_by_folder(${target})
 endfunction()

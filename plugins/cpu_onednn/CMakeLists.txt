@@ -51,4 +51,5 @@ target_link_libraries(tenon_cpu_onednn PRIVATE ${TENON_DNNL_LIBRARY} ${TENON_OPE
 # Tiles are untyped memory that holds one dtype after another.
 target_compile_options(tenon_cpu_onednn PRIVATE -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
 # A fused op rounds as its parts do.
-set_source_files_properties(indexing/row_sums.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(indexing/row_sums.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
+tenon_precompile(tenon_cpu_onednn)

@@ -12,10 +12,8 @@ tenon_library_part(tenon_text)
 set_target_properties(tenon_text PROPERTIES OUTPUT_NAME tenon-text EXPORT_NAME text VERSION ${PROJECT_VERSION} SOVERSION 2
                                             BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 target_include_directories(tenon_text SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
-# By its file, since the target would bring tenon_onnx, which would in turn bring this one.
-add_dependencies(tenon_text tenon)
-target_link_libraries(tenon_text PRIVATE tenon_internals $<TARGET_FILE:tenon> tenon::plugin nlohmann_json::nlohmann_json
-                                         ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+target_link_libraries(tenon_text PRIVATE tenon_internals tenon_alone nlohmann_json::nlohmann_json ${PCRE2_LIBRARY}
+                                         ${UTF8PROC_LIBRARY})
 target_link_options(tenon_text PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 target_link_libraries(tenon INTERFACE tenon_text)
