@@ -1,4 +1,5 @@
-// Reading from a shared object without loading it.
+// Reading from a shared object without loading it. The loader would run its constructors and map its libraries, which
+// is what these two questions are asked to avoid, and libelf would be one more library in every program, for 60 lines.
 #pragma once
 
 #include <string>
