@@ -29,6 +29,8 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+# clang blames us for a deprecated function that std::stable_sort calls in libstdc++ 12.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(TENON_WERROR)
   add_compile_options(-Werror)
 endif()
