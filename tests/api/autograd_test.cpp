@@ -176,7 +176,7 @@ TEST_P(Autograd, PartsOfOneTensorAddUpWhereverTheyLie) {
             const Tensor& y = halves[1];
             const Tensor overlapping = y.slice(1, 0, 3) * y.slice(1, 1) + y.slice(1, 0, 4, 3).sum();
             return overlapping * y.select(1, -1).unsqueeze(1) + halves[0][1][2] * y.slice(0, 0, 9).sum() +
-                   y.slice(0, 2, 1).sum() + x[0][3].narrow(0, 1, 3);
+                   y.slice(0, 2, 1).sum() + x[0][3].narrow(0, 1, 3) + x[0][{Slice(1), 2}] * x[0][{Slice(), -1}][1];
         },
         {random_leaf({4, 4})});
 
@@ -185,6 +185,13 @@ TEST_P(Autograd, PartsOfOneTensorAddUpWhereverTheyLie) {
     const auto hook = y.register_hook([&](const Tensor& grad) { return seen = grad.clone(); });
     (y[0] * 2 + y.slice(0, 0, 2).sum() + y.sum()).backward();
     EXPECT_CLOSE(seen, {4, 2, 1});
+
+    // A part of a part is made whole for whatever looks at it.
+    const Tensor tail = x.slice(0, 1);
+    EXPECT_CLOSE(grad(tail[1] * 3, tail), {0, 3});
+    const auto inner_hook = tail.register_hook([&](const Tensor& grad) { return seen = grad.clone(); });
+    EXPECT_CLOSE(grad(tail[0] * 5, x), {0, 5, 0});
+    EXPECT_CLOSE(seen, {5, 0});
 }
 
 TEST_P(Autograd, FreesSavedTensorsAsItGoes) {

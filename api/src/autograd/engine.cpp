@@ -53,12 +53,18 @@ void add_to(Tensor& total, Tensor grad) {
     }
 }
 
+/// A part of a part and so on, the innermost first.
+using Parts = std::vector<internal::Stretch>;
+
 /// Adds to a part of `total`, which nothing else can see, and which starts as zeros.
-void add_to_part(Tensor& total, const Shape& shape, const internal::Stretch& part, const Tensor& grad) {
+void add_to_part(Tensor& total, const Shape& shape, const Parts& parts, const Tensor& grad) {
     const bool is_first = !total.defined();
     if (is_first) total = zeros(shape, {.dtype = grad.dtype(), .device = grad.device()});
-    const Tensor place = grad.dim() < total.dim() ? select(total, part.axis, part.first)
-                                                  : slice(total, part.axis, part.first, part.stop, part.step);
+    Tensor place = total;
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+        place = part->drops_axis ? select(place, part->axis, part->first)
+                                 : slice(place, part->axis, part->first, part->stop, part->step);
+    }
     is_first ? place.copy_(grad) : place += grad;
 }
 
@@ -140,16 +146,21 @@ public:
     void allow_sharing(const Tensor& given) { shareable_.push_back(given.array().storage().get()); }
 
     /// Hands over the gradient that flows along `edge`, which may be undefined, or be that of a part.
-    void deliver(const Edge& edge, Tensor grad, const std::optional<internal::Stretch>& part = {}) {
+    void deliver(const Edge& edge, Tensor grad, Parts parts = {}) {
         Task& task = tasks_.at(edge.node.get());
         const auto add = [&](std::size_t output, Tensor whole) {
             if (whole.defined()) add_to(task.grads[output], conform(std::move(whole), edge.node->outputs[output]));
         };
-        if (part && grad.defined()) {
-            task.sums_of_parts.resize(task.grads.size());
-            add_to_part(task.sums_of_parts[edge.output], edge.node->outputs[edge.output].layout->shape(), *part, grad);
-        } else {
+        const Shape& shape = edge.node->outputs[edge.output].layout->shape();
+        if (parts.empty() || !grad.defined() || grad.shape() == shape) {
             add(edge.output, std::move(grad));
+        } else if (edge.node->part && task.readers == 1 && edge.node->hooks.empty() && !task.is_target) {
+            // Nothing sees the whole of this gradient, as in `x[{Slice(), t}]`, so it goes on as a smaller part.
+            task.grads[0] = std::move(grad);
+            task.parts = std::move(parts);
+        } else {
+            task.sums_of_parts.resize(task.grads.size());
+            add_to_part(task.sums_of_parts[edge.output], shape, parts, grad);
         }
         if (--task.pending > 0) return;
         for (std::size_t at = 0; at < task.sums_of_parts.size(); ++at) add(at, std::move(task.sums_of_parts[at]));
@@ -190,6 +201,10 @@ private:
     struct Task {
         SmallVector<Tensor, 1> grads;
         std::vector<Tensor> sums_of_parts;
+        /// Where its gradient lies, if that is of a part.
+        Parts parts;
+        /// The edges that lead here, and those that are still to deliver.
+        std::size_t readers = 0;
         std::size_t pending = 0;
         bool runs = true;
         bool is_target = false;
@@ -198,7 +213,7 @@ private:
     void discover(const Edge& edge) {
         if (!edge.node) return;
         const auto [entry, is_new] = tasks_.try_emplace(edge.node.get());
-        ++entry->second.pending;
+        entry->second.readers = ++entry->second.pending;
         if (!is_new) return;
         entry->second.grads.resize(edge.node->outputs.size());
         if (!edge.node->is_leaf()) order_.push_back(edge.node.get());
@@ -260,8 +275,9 @@ private:
             node.saved.clear();
             node.saved_were_freed = true;
         }
+        if (node.part) task.parts.push_back(*node.part);
         for (std::size_t at = 0; at < node.inputs.size(); ++at) {
-            if (needed[at]) deliver(node.inputs[at], std::move(results[at]), node.part);
+            if (needed[at]) deliver(node.inputs[at], std::move(results[at]), task.parts);
         }
     }
 

@@ -57,6 +57,8 @@ struct Stretch {
     std::int64_t first;
     std::int64_t stop;
     std::int64_t step;
+    /// Whether the axis is left out, which then has one position.
+    bool drops_axis;
 };
 
 /// One recorded op, or the end of the graph at a leaf.
@@ -121,8 +123,8 @@ Tensor record_view(const char* name, Array array, const Tensor& input, Rule&& ru
     return view;
 }
 
-/// A view of a part of `input`, which may lack the axis if that has one position. The gradients of all parts of a
-/// tensor are added into one, so a loop over an axis needs time and memory for that tensor only once.
+/// A view of a part of `input`. The gradients of all parts of a tensor are added into one, so a loop over an axis needs
+/// time and memory for that tensor only once.
 Tensor record_part(const char* name, Array array, const Tensor& input, const Stretch& part);
 
 /// Whether writing `source`, which may be undefined, into `target` has to be recorded.

@@ -77,7 +77,7 @@ void link_view(const Tensor& view, const Tensor& input) {
 
 Tensor record_part(const char* name, Array array, const Tensor& input, const Stretch& part) {
     Tensor view = record_view(name, std::move(array), input, [](const Tensor& grad, const Shape&) { return grad; });
-    if (const auto& node = impl_of(view).edge.node; node && view.shape() != input.shape()) node->part = part;
+    if (const auto& node = impl_of(view).edge.node) node->part = part;
     return view;
 }
 

@@ -277,6 +277,7 @@ TEST_P(Fusing, ALoopOverOneTensorKeepsFewOfItsGradients) {
         EXPECT_LE(memory_stats().peak_in_use - before, copies * table.numel() * sizeof(float)) << compiled.plan();
     };
     expect_at_most(3, [&](int step) { return table[step]; });
+    expect_at_most(3, [&](int step) { return table[{Slice(), Slice(), Slice(step, step + 2)}].mean(0); });
     expect_at_most(7, [&](int step) { return index_select(table, 0, rows[step]); });
 }
 

@@ -162,7 +162,7 @@ Tensor select(const Tensor& input, std::int64_t dim, std::int64_t index) {
     shape.erase(axis);
     strides.erase(axis);
     return internal::record_part("select", input.array().view(std::move(shape), std::move(strides), shift), input,
-                                 {axis, first, first + 1, 1});
+                                 {axis, first, first + 1, 1, true});
 }
 
 Tensor slice(const Tensor& input, std::int64_t dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end,
@@ -175,7 +175,7 @@ Tensor slice(const Tensor& input, std::int64_t dim, std::optional<std::int64_t> 
     const std::int64_t stop = place(end.value_or(size));
     const std::int64_t length = stop > first ? (stop - first - 1) / step + 1 : 0;
     return internal::record_part("slice", sliced(input.array(), axis, first, length, step), input,
-                                 {axis, first, stop, step});
+                                 {axis, first, stop, step, false});
 }
 
 Tensor narrow(const Tensor& input, std::int64_t dim, std::int64_t start, std::int64_t length) {
