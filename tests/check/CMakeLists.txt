@@ -29,3 +29,6 @@ foreach(fault ignores_strides drops_nan skips_last_element writes_past_end overr
   set_target_properties(tenon_${fault} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${faulty_folder})
   add_dependencies(check_tests tenon_${fault})
 endforeach()
+tenon_add_plugin(lost_device faulty/lost_device.cpp)
+set_target_properties(tenon_lost_device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${faulty_folder})
+add_dependencies(check_tests tenon_lost_device)

@@ -61,6 +61,12 @@ TEST_F(Kit, ACrashIsNamedAndShrunk) {
                  "hangs/default hung (no return within 0.5 s)\nskipped ");
 }
 
+TEST_F(Kit, ADeviceThatCrashesOnEveryWaitEndsTheRun) {
+    const Outcome outcome = tenon("lost_device", "check --op exp --samples 1");
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_HOLDS(outcome.output, "the backend crashed");
+}
+
 TEST_F(Kit, NamesAndMessagesStayText) {
     const Outcome outcome =
         tenon("speaks_markup", "check --op mm --samples 3 --json report.json --junit report.xml --html report.html");
@@ -82,6 +88,9 @@ TEST_F(Kit, ARunThatCannotStartReplacesTheOldReport) {
     EXPECT_HOLDS(read("report.xml"), R"(<testsuite name="neg" tests="2" failures="0")");
     EXPECT_EQ(tenon("abacus", "check --json report.json").status, 1);
     EXPECT_HOLDS(first_failure()["reason"].get<std::string>(), "no such device or plugin as 'abacus'");
+    EXPECT_EQ(tenon("cpu_reference", "check --forward-only --json report.json").status, 1);
+    EXPECT_HOLDS(first_failure()["reason"].get<std::string>(), "for an ONNX model, and none was given");
+    EXPECT_HOLDS(tenon("cpu_reference", "check --json same --junit ./same").output, "is given for two reports");
 }
 
 TEST_F(Kit, CoverageTellsWhatRunsEachOp) {

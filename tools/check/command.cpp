@@ -23,10 +23,11 @@ bool reaches(const Result& result, const Subject& subject) {
 class Run {
 public:
     Run(const CheckArguments& arguments, std::ostream& report)
-        : arguments_(arguments), report_(report), agenda_(arguments), findings_(arguments) {}
+        : arguments_(arguments), report_(report), findings_(arguments) {}
 
     int go() {
         try {
+            agenda_.emplace(arguments_);
             runner_ = arguments_.worker.empty() ? run_here(arguments_) : run_in_workers(arguments_);
             findings_.subject = runner_->describe();
             do_jobs();
@@ -47,8 +48,8 @@ private:
 
     void do_jobs() {
         if (arguments_.files.empty()) say(findings_.title());
-        agenda_.for_each(true, [&](Job job) { return do_job(std::move(job)), true; });
-        if (agenda_.must_reach_plugin() && !is_reached_ && findings_.failed == 0) require_reach();
+        agenda_->for_each(true, [&](Job job) { return do_job(std::move(job)), true; });
+        if (agenda_->must_reach_plugin() && !is_reached_ && findings_.failed == 0) require_reach();
         if (const std::string trouble = runner_->finish(); !trouble.empty())
             add({"run", "the run", Verdict::failed, trouble});
     }
@@ -70,7 +71,7 @@ private:
 
     /// A shard may miss the plugin by chance, so it fails only if all the others would miss it too.
     void require_reach() {
-        agenda_.for_each(false, [&](const Job& job) {
+        agenda_->for_each(false, [&](const Job& job) {
             is_reached_ = reaches(runner_->run(job, {[](const std::string&) {}}), findings_.subject);
             return !is_reached_;
         });
@@ -100,8 +101,8 @@ private:
 
     const CheckArguments& arguments_;
     std::ostream& report_;
-    Agenda agenda_;
     Findings findings_;
+    std::optional<Agenda> agenda_;
     std::unique_ptr<Runner> runner_;
     bool is_reached_ = false;
     std::map<std::string, int> failures_;

@@ -11,7 +11,7 @@
 namespace tenon::check {
 
 /// `unwatched` is the tool's own work, such as the oracle's, which may take any time.
-enum class Stage { unwatched, loading, between_kernels, preparing, running, exiting };
+enum class Stage { unwatched, loading, between_kernels, preparing, running, waiting, exiting };
 
 /// Memory that a worker shares with its supervisor.
 struct Board {

@@ -39,6 +39,8 @@ Agenda::Agenda(const CheckArguments& arguments) {
     const bool is_whole = slash != end && *slash == '/' && std::from_chars(slash + 1, end, shard_count_).ptr == end;
     if (!is_whole || shard_ < 1 || shard_ > shard_count_) fail("--shard ", text, ": write I/N, with I from 1 to N");
 
+    if (arguments.files.empty() && (!arguments.inputs.empty() || arguments.forward_only))
+        fail("--inputs and --forward-only are for an ONNX model, and none was given");
     if (arguments.files.empty() && !arguments.models) {
         add_samples(arguments);
         return;

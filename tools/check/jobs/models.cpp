@@ -128,8 +128,8 @@ void compare_ends(const Values& ours, const std::function<Values(tools::Inputs)>
         const double distance = relative_distance(ours.named[at].second, theirs.named.at(at).second);
         if (distance <= tolerance) continue;
         if (!nudged) nudged = run_other(tools::Inputs::nudged);
-        if (distance <= tolerance + 4 * relative_distance(nudged->named.at(at).second, theirs.named[at].second))
-            continue;
+        const double moved = relative_distance(nudged->named.at(at).second, theirs.named[at].second);
+        if (moved < differential::unbounded && distance <= tolerance + 4 * moved) continue;
         fail("no kernel call differed, but ", ours.named[at].first, " is off by ", formatted("%.2g", distance),
              " of its size on ", other);
     }
@@ -160,6 +160,13 @@ void run_pass(const Pass& pass, const CheckArguments& arguments, KernelChecker& 
     compare_ends(ours, run_other, other);
 }
 
+/// Files of many folders are called model.onnx, so the name also has a hash of the path.
+std::string case_name(const Job& job) {
+    if (job.kind == Job::Kind::workload) return job.subject;
+    const std::filesystem::path path = job.subject;
+    return text_of(path.stem().string(), "-", hash_value(path) % 1'000'000);
+}
+
 }  // namespace
 
 void check_model(Attempts& attempts, bool is_repeated, Result& result) {
@@ -178,8 +185,7 @@ void check_model(Attempts& attempts, bool is_repeated, Result& result) {
         if (!checker.failure || checker.failure->call.op == text_of(differential::internal_prefix, graph_op))
             fail(reason);
         if (!is_repeated) attempts.end({Verdict::failed, reason});
-        const std::string name = std::filesystem::path(attempts.job().subject).stem();
-        attempts.record_failure(std::move(*checker.failure), Sampler(SampleKey()), name, result);
+        attempts.record_failure(std::move(*checker.failure), Sampler(SampleKey()), case_name(attempts.job()), result);
         result.reason = reason;
     }
 }

@@ -52,10 +52,11 @@ pid_t spawn(std::vector<std::string> command, int channel, int board) {
     return id;
 }
 
-/// A limit that suits small kernels may be too short for a driver to start or stop.
+/// A limit that suits small kernels may be too short for a driver to start, recover or stop.
 double limit_of(const Board& board) {
     constexpr double least_for_drivers = 60;
-    const bool is_at_an_end = board.stage == Stage::loading || board.stage == Stage::exiting;
+    const bool is_at_an_end =
+        board.stage == Stage::loading || board.stage == Stage::waiting || board.stage == Stage::exiting;
     return std::max(board.limit.load(), is_at_an_end ? least_for_drivers : 0);
 }
 
@@ -63,6 +64,7 @@ std::string sentence_for(Stage stage, const std::string& kernel, const char* ver
     switch (stage) {
         case Stage::running: return text_of("kernel ", kernel, " ", verb);
         case Stage::preparing: return text_of("kernel ", kernel, " ", verb, " in prepare");
+        case Stage::waiting: return text_of("the backend ", verb, " while it waited for its device");
         case Stage::loading: return text_of("the process ", verb, " while it loaded the plugins");
         case Stage::exiting: return text_of("the process ", verb, " while it exited");
         case Stage::between_kernels:

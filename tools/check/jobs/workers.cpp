@@ -57,7 +57,8 @@ public:
             job.history.push_back({Verdict::failed, ending.reason, {}, ending.death});
             if (!ending.kernel.empty()) job.history.back().kernels = {ending.kernel};
             // The next worker would end at the same place, if that is in no attempt.
-            if (ending.stage == Stage::unwatched && ++unexplained == 2) break;
+            const bool is_in_no_attempt = ending.stage == Stage::unwatched || ending.stage == Stage::waiting;
+            if (is_in_no_attempt && ++unexplained == 2) break;
         }
         result.verdict = Verdict::failed;
         result.reason = job.history[0].reason;
@@ -110,7 +111,7 @@ private:
 
 /// After a wild access a GPU fails every call, and only a new process can use it again.
 bool is_device_lost() {
-    const Activity activity(Stage::between_kernels);
+    const Activity activity(Stage::waiting);
     for (int tries = 0; tries < 2; ++tries) {
         try {
             synchronize();

@@ -2,12 +2,18 @@
 
 #include <tenon/core/error.hpp>
 
+#include <filesystem>
+
 namespace tenon::check {
 
 Findings::Findings(const CheckArguments& given) : arguments(given) {
+    std::set<std::filesystem::path> taken;
     for (const auto& [path, form] :
          {std::pair(given.json, &as_json), std::pair(given.junit, &as_junit), std::pair(given.html, &as_page)}) {
-        if (!path.empty()) files_.push_back({std::make_unique<internal::AtomicFile>(path), form});
+        if (path.empty()) continue;
+        if (!taken.insert(std::filesystem::absolute(path).lexically_normal()).second)
+            fail(path, " is given for two reports");
+        files_.push_back({std::make_unique<internal::AtomicFile>(path), form});
     }
 }
 
