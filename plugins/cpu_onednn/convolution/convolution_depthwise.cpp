@@ -15,7 +15,7 @@ namespace {
 struct Span {
     std::int64_t start = 0;
     std::int64_t count = 1;
-    std::vector<Tap> taps;
+    std::vector<WindowTap> taps;
 };
 
 /// One spatial axis. Steps are in elements.
@@ -24,8 +24,8 @@ struct WindowAxis {
     std::int64_t own_step, other_step, weight_step;
     bool is_transposed;
 
-    std::vector<Tap> taps_at(std::int64_t position) const {
-        std::vector<Tap> taps;
+    std::vector<WindowTap> taps_at(std::int64_t position) const {
+        std::vector<WindowTap> taps;
         for (std::int64_t tap = 0; tap < window; ++tap) {
             const std::int64_t shift = tap * dilation - padding;
             if (is_transposed && (position - shift) % stride != 0) continue;
@@ -42,10 +42,10 @@ struct WindowAxis {
         std::vector<Span> all;
         std::vector<std::size_t> latest(std::min(period(), own_size));
         for (std::int64_t position = 0; position < own_size; ++position) {
-            std::vector<Tap> taps = taps_at(position);
+            std::vector<WindowTap> taps = taps_at(position);
             std::size_t& last = latest[position % period()];
             if (position >= period() && all[last].count < longest &&
-                std::ranges::equal(taps, all[last].taps, {}, &Tap::weights, &Tap::weights)) {
+                std::ranges::equal(taps, all[last].taps, {}, &WindowTap::weights, &WindowTap::weights)) {
                 ++all[last].count;
                 continue;
             }
@@ -59,8 +59,9 @@ struct WindowAxis {
 /// Writes the taps of the outer product of two spans, and returns their end.
 template <class Out>
 Out combine(const Span& outer, const Span& inner, Out out) {
-    for (const Tap& first : outer.taps) {
-        for (const Tap& second : inner.taps) *out++ = {first.weights + second.weights, first.pixel + second.pixel};
+    for (const WindowTap& first : outer.taps) {
+        for (const WindowTap& second : inner.taps)
+            *out++ = {first.weights + second.weights, first.pixel + second.pixel};
     }
     return out;
 }
@@ -89,12 +90,12 @@ protected:
     }
 
     /// The weights as `[taps, channels]`, or each thread's sums, come after each thread's list of taps.
-    std::size_t lists_size() const { return threads_ * list_length() * sizeof(Tap); }
+    std::size_t lists_size() const { return threads_ * list_length() * sizeof(WindowTap); }
 
     /// Calls `visit(run, offset of its first pixel)` for a thread's runs.
     template <class Visit>
     void for_each_run(const Launch& launch, const float* own, const float* other, int part, const Visit& visit) const {
-        Tap* const taps = launch.workspace<Tap>() + part * list_length();
+        WindowTap* const taps = launch.workspace<WindowTap>() + part * list_length();
         const Range mine = share(images_ * std::ssize(lines_) * std::ssize(spans_), part, threads_);
         for (std::int64_t line = mine.begin / std::ssize(spans_); line * std::ssize(spans_) < mine.end; ++line) {
             const std::int64_t image = line / std::ssize(lines_), first = line * std::ssize(spans_);
@@ -161,7 +162,7 @@ private:
     std::int64_t own_size_;
     std::int64_t other_size_;
     /// Over all spatial axes but the last, and along that.
-    std::vector<Span> lines_{Span{0, 1, {Tap{0, 0}}}};
+    std::vector<Span> lines_{Span{0, 1, {WindowTap{0, 0}}}};
     std::vector<Span> spans_;
     std::int64_t own_step_ = 0;
     std::int64_t other_step_ = 0;

@@ -45,7 +45,7 @@ HWY_INLINE void convolve_tile(const DepthwiseRun& run, const Corner& corner, std
     };
     for_each([&](int, std::int64_t at, Floats& sum)
                  HWY_ATTR { sum = corner.bias != nullptr ? lanes.load(corner.bias + channel + at) : splat(0); });
-    for (const Tap& tap : run.taps) {
+    for (const WindowTap& tap : run.taps) {
         const float *from = corner.other + tap.pixel + channel, *weights = corner.weights + tap.weights + channel;
         for_each([&](int pixel, std::int64_t at, Floats& sum) HWY_ATTR {
             sum = hn::MulAdd(lanes.load(from + pixel * run.other_step + at), lanes.load(weights + at), sum);
@@ -85,7 +85,7 @@ HWY_INLINE void correlate_tile(const DepthwiseRun& run, const float* own, float*
     HWY_UNROLL(12)
     for (int at = 0; at < pixels * vectors; ++at)
         grads[at] = lanes.load(own + at / vectors * run.own_step + channel + at % vectors * float_lanes);
-    for (const Tap& tap : run.taps) {
+    for (const WindowTap& tap : run.taps) {
         const float* from = run.other + tap.pixel + channel;
         float* const sum = sums + tap.weights + channel;
         Floats totals[vectors];

@@ -7,7 +7,7 @@
 namespace tenon::onednn {
 
 /// One element of the window, as offsets: of its weights in `[taps, channels]`, and of the pixel that it meets.
-struct Tap {
+struct WindowTap {
     std::int64_t weights;
     std::int64_t pixel;
 };
@@ -40,7 +40,7 @@ struct DepthwiseRun {
     std::int64_t own_step;
     std::int64_t other_step;
     const float* other;
-    std::span<const Tap> taps;
+    std::span<const WindowTap> taps;
     ImageCursors* ahead;
 };
 
