@@ -34,12 +34,18 @@ namespace tenon::onednn {
 
 HWY_EXPORT(has_avx2);
 
+/// A hardened service may forbid code that is made at run time.
+static bool may_make_code() {
+    static const bool may = Xbyak::CodeGenerator(1, Xbyak::DontSetProtectRWE).setProtectModeRE(false);
+    return may;
+}
+
 bool can_fuse(int opcode) {
     static constexpr int known[] = {TENON_OP_NEG,  TENON_OP_ABS,   TENON_OP_SQRT,     TENON_OP_RSQRT, TENON_OP_FLOOR,
                                     TENON_OP_CEIL, TENON_OP_ROUND, TENON_OP_ADD,      TENON_OP_SUB,   TENON_OP_MUL,
                                     TENON_OP_DIV,  TENON_OP_MIN,   TENON_OP_MAX,      multiply_add,   multiply_subtract,
                                     select_less,   select_equal,   select_less_equal, limit};
-    return HWY_DYNAMIC_DISPATCH(has_avx2)() && std::ranges::count(known, opcode) > 0;
+    return HWY_DYNAMIC_DISPATCH(has_avx2)() && may_make_code() && std::ranges::count(known, opcode) > 0;
 }
 
 class FusedLoop::Code : public Xbyak::CodeGenerator {
