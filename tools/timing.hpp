@@ -28,7 +28,7 @@ inline Timing time_steps(const std::function<void()>& step, double seconds) {
     constexpr int warm_up_steps = 3;
     constexpr int rounds = 7;
     const double warm_up = timed(step, warm_up_steps) * warm_up_steps;
-    if (!current_device().is_cpu()) timed(step, warm_up_steps);  // eager kernels are chosen at their sixth use
+    if (!current_device().is_cpu()) timed(step, warm_up_steps);  // eager kernels are autotuned once they recur
     reset_peak_memory();
     const long count = std::max(1L, std::lround(seconds / rounds / timed(step, warm_up_steps)));
     double times[rounds];

@@ -91,7 +91,7 @@ Json describe(const Argument& value, StateDict& storages) {
 double best_time(const std::function<void()>& step, double seconds) {
     constexpr int least_rounds = 5;
     constexpr double round_seconds = 5e-4;
-    constexpr long warm_up = 7;  // on a GPU, eager kernels are chosen at their sixth use
+    constexpr long warm_up = 7;  // on a GPU, eager kernels are autotuned at their sixth use or later
     timed(step, current_device().is_cpu() ? 1 : warm_up);
     double best = timed(step, 1);
     for (int round = 0; round < least_rounds || seconds > 0; ++round) {

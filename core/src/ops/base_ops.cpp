@@ -61,7 +61,8 @@ void check_index(const Signature& signature) {
     const Layout& indexed = signature.input(0);
     const Layout& index = signature.input(1);
     const std::int64_t axis = checked_axis(signature);
-    if (index.dtype() != DType::i64 && index.dtype() != DType::i32) fail("the index must be i64, not ", index.dtype());
+    if (index.dtype() != DType::i64 && index.dtype() != DType::i32)
+        fail("the index must be i64 or i32, not ", index.dtype());
     Shape expected = indexed.shape();
     if (index.rank() == indexed.rank()) expected[axis] = index.shape()[axis];
     if (expected != index.shape())

@@ -1,5 +1,5 @@
-// Local-share convolution. The decompositions cut out the tile of the image that each region reads, and stack the tiles
-// along the channels. That leaves one ordinary convolution, with a group for each region, which a backend may take.
+// Local-share convolution. The decompositions cut out the tile of the image that each cell reads, and stack the tiles
+// along the channels. That leaves one ordinary convolution, with a group for each cell, which a backend may take.
 #include <tenon/ops.hpp>
 
 #include "convolution.hpp"
@@ -21,10 +21,10 @@ Tensor empty_image(const Shape& shape, const Tensor& model) {
 
 /// The grid of one call. A *tiled* tensor is `[n, c, rows, columns, h, w]`, and a *stacked* one is the image
 /// `[n, rows * columns * c, h, w]`.
-class Regions {
+class Cells {
 public:
     /// Throws if the geometry is impossible.
-    Regions(const Shape& image, const Shape& weight, const Attributes& attributes)
+    Cells(const Shape& image, const Shape& weight, const Attributes& attributes)
         : image_(image), weight_(weight), attributes_(attributes) {
         if (image.size() != 4 || weight.size() != weight_rank)
             fail("input ", image, " needs 4 axes, and weight ", weight, " needs 7");
@@ -37,7 +37,7 @@ public:
         output_ = window.output_shape(Shape(weight[groups_axis], weight[outputs_axis]).numel());
         for (std::size_t axis = 0; axis < 2; ++axis) {
             if (grid_[axis] < 1 || output_[axis + 2] % grid_[axis] != 0)
-                fail("an output of size ", output_.part(2, 4), " cannot be cut into a grid of ", grid_, " regions");
+                fail("an output of size ", output_.part(2, 4), " cannot be cut into a grid of ", grid_, " cells");
             const std::int64_t stride = attributes.integers("stride")[axis];
             tile_stride_.push_back(output_[axis + 2] / grid_[axis] * stride);
             tile_.push_back(tile_stride_[axis] - stride + window.size()[axis]);
@@ -115,38 +115,38 @@ void decompose_share(const Call& call) {
     const Tensor x = input(call, 0);
     const Tensor weight = input(call, 1);
     const Tensor bias = input(call, 2);
-    const Regions regions(x.shape(), weight.shape(), call.attributes);
-    const Tensor stack = regions.grouped().forward(
-        regions.stacked(regions.tiling().unfold(x, 0)), regions.as_filters(weight),
+    const Cells cells(x.shape(), weight.shape(), call.attributes);
+    const Tensor stack = cells.grouped().forward(
+        cells.stacked(cells.tiling().unfold(x, 0)), cells.as_filters(weight),
         bias.defined() ? bias.repeat(weight.size(rows_axis) * weight.size(columns_axis)) : bias);
-    regions.tiled(output(call, 0)).copy_(regions.unstacked(stack));
+    cells.tiled(output(call, 0)).copy_(cells.unstacked(stack));
 }
 
 void decompose_share_backward_data(const Call& call) {
     const Tensor weight = input(call, 1);
     const Tensor result = output(call, 0);
-    const Regions regions(result.shape(), weight.shape(), call.attributes);
-    const Tensor stack = regions.grouped().data_gradient(regions.stacked(regions.tiled(input(call, 0))),
-                                                         regions.as_filters(weight), regions.stacked_input_shape());
-    result.copy_(regions.tiling().fold(regions.unstacked(widened(stack))));
+    const Cells cells(result.shape(), weight.shape(), call.attributes);
+    const Tensor stack = cells.grouped().data_gradient(cells.stacked(cells.tiled(input(call, 0))),
+                                                       cells.as_filters(weight), cells.stacked_input_shape());
+    result.copy_(cells.tiling().fold(cells.unstacked(widened(stack))));
 }
 
 void decompose_share_backward_weight(const Call& call) {
     const Tensor x = input(call, 1);
     const Tensor result = output(call, 0);
-    const Regions regions(x.shape(), result.shape(), call.attributes);
-    result.copy_(regions.as_weight(regions.grouped().weight_gradient(regions.stacked(regions.tiled(input(call, 0))),
-                                                                     regions.stacked(regions.tiling().unfold(x, 0)),
-                                                                     regions.filters_shape())));
+    const Cells cells(x.shape(), result.shape(), call.attributes);
+    result.copy_(cells.as_weight(cells.grouped().weight_gradient(cells.stacked(cells.tiled(input(call, 0))),
+                                                                 cells.stacked(cells.tiling().unfold(x, 0)),
+                                                                 cells.filters_shape())));
 }
 
 Layouts share_layouts(const Signature& signature) {
     const Layout& x = floating_input(signature);
     const Layout& weight = signature.input(1);
     if (x.dtype() != weight.dtype()) fail("the input is ", x.dtype(), ", but the weight is ", weight.dtype());
-    const Regions regions(x.shape(), weight.shape(), signature.attributes);
-    if (signature.has_input(2)) expect_input(signature, 2, "bias", x.dtype(), regions.output_shape()[1]);
-    return {Layout::channels_last(x.dtype(), regions.output_shape())};
+    const Cells cells(x.shape(), weight.shape(), signature.attributes);
+    if (signature.has_input(2)) expect_input(signature, 2, "bias", x.dtype(), cells.output_shape()[1]);
+    return {Layout::channels_last(x.dtype(), cells.output_shape())};
 }
 
 /// The attribute `shape` is that of the result: the image's, or else the weight's.
@@ -154,8 +154,8 @@ template <bool ForData>
 Layouts share_backward_layouts(const Signature& signature) {
     const Layout& other = floating_input(signature, 1);
     const Shape& shape = signature.attributes.integers("shape");
-    const Regions regions(ForData ? shape : other.shape(), ForData ? other.shape() : shape, signature.attributes);
-    expect_input(signature, 0, "gradient", other.dtype(), regions.output_shape());
+    const Cells cells(ForData ? shape : other.shape(), ForData ? other.shape() : shape, signature.attributes);
+    expect_input(signature, 0, "gradient", other.dtype(), cells.output_shape());
     return {(ForData ? Layout::channels_last : Layout::contiguous)(other.dtype(), shape)};
 }
 
