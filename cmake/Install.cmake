@@ -1,9 +1,11 @@
-# The installed tree, in which every path is relative, and its archive. docs/install.md shows the layout.
+# The installed tree, in which every path is relative, and its archive and .deb. docs/install.md shows the layout.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tenon)
 
 install(TARGETS tenon tenon_onnx tenon_text tenon_plugin_headers EXPORT tenon-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+add_custom_target(tenon_product COMMENT "Built all that is installed")
+add_dependencies(tenon_product tenon_onnx tenon_text tenon_plugins)
 install(DIRECTORY api/include/ core/include/ TYPE INCLUDE)
 install(FILES CHANGELOG.md CONTRIBUTING.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN build EXCLUDE)
@@ -23,6 +25,7 @@ if(TARGET tenon_command)
   set_target_properties(tenon_command PROPERTIES EXPORT_NAME command BUILD_WITH_INSTALL_RPATH ON
                                                  INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/../lib")
   install(TARGETS tenon_command EXPORT tenon-targets)
+  add_dependencies(tenon_product tenon_command)
 endif()
 
 # Plugins lie beside the library, and remember where the machine keeps CUDA and MPI.
@@ -61,8 +64,17 @@ foreach(name tenon tenon-plugin)
 endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
-  set(CPACK_GENERATOR TGZ)
+  set(CPACK_GENERATOR TGZ DEB)
   set(CPACK_PACKAGE_FILE_NAME tenon-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
   set(CPACK_STRIP_FILES ON)
+  set(CPACK_PACKAGE_CONTACT "The Tenon authors" CACHE STRING "The maintainer that the .deb names")
+  set(CPACK_PACKAGE_DESCRIPTION "The library, its headers and plugins, the tenon command and the manual.")
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  file(WRITE ${PROJECT_BINARY_DIR}/debian/triggers "activate-noawait ldconfig\n")
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/triggers)
+  set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebianDepends.cmake)
+  set(CPACK_TENON_LIBDIR ${CMAKE_INSTALL_LIBDIR})
+  get_property(CPACK_TENON_LOADED_ON_DEMAND GLOBAL PROPERTY TENON_LOADED_ON_DEMAND)
   include(CPack)
 endif()

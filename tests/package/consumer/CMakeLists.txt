@@ -2,6 +2,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 enable_testing()
+option(PROGRAMS_ONLY "Leave out the checks of the installed tree")
+set(BACKEND cpu_onednn CACHE STRING "What the programs run on")
 
 if(TENON_GIT_URL)
   include(FetchContent)
@@ -13,13 +15,16 @@ endif()
 
 # Hidden visibility is the harder case for exceptions and base classes that come from the library.
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-foreach(source ../../tools/sample.cpp surroundings.cpp)
+foreach(source ../../tools/sample.cpp models.cpp surroundings.cpp)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE tenon::tenon)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
-if(TENON_GIT_URL)
+target_compile_definitions(models PRIVATE TENON_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/../../samples")
+# By name, or the programs would pass on cpu_reference although the tuned plugin did not load.
+set_tests_properties(sample models PROPERTIES ENVIRONMENT TENON_BACKEND=${BACKEND})
+if(TENON_GIT_URL OR PROGRAMS_ONLY)
   return()
 endif()
 
