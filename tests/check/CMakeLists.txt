@@ -32,3 +32,7 @@ endforeach()
 tenon_add_plugin(lost_device faulty/lost_device.cpp)
 set_target_properties(tenon_lost_device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${faulty_folder})
 add_dependencies(check_tests tenon_lost_device)
+
+add_test(NAME check_narrow_device COMMAND tenon_command check --op internal.map --op gather --op sum --op argmax --samples 2)
+set_tests_properties(check_narrow_device PROPERTIES ENVIRONMENT
+                     "TENON_BACKEND=narrow;TENON_PLUGIN_PATH=$<TARGET_FILE_DIR:tenon_narrow_device>")

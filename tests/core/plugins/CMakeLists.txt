@@ -28,6 +28,3 @@ set_target_properties(tenon_toy_graph PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJ
 tenon_add_plugin(narrow_device narrow_device.cpp)
 target_link_libraries(tenon_narrow_device PRIVATE tenon_reference_kernels)
 set_target_properties(tenon_narrow_device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/narrow)
-add_test(NAME check_narrow_device COMMAND tenon_command check --op internal.map --op gather --op sum --op argmax --samples 2)
-set_tests_properties(check_narrow_device PROPERTIES ENVIRONMENT
-                     "TENON_BACKEND=narrow;TENON_PLUGIN_PATH=$<TARGET_FILE_DIR:tenon_narrow_device>")
