@@ -30,7 +30,8 @@ public:
                                        "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"})),
           rounding_(choice(node, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
           antialiases_(node.integer("antialias", 0) != 0) {
-        for (const Int size : node.input(0).shape()) axes_.push_back({size, size});
+        const Shape shape = node.input(0).shape();
+        for (const Int size : shape) axes_.push_back({size, size});
         const Axes chosen = node.has("axes") ? node.integers("axes") : axes_from(0, std::ssize(axes_));
         const std::vector<double> scales = node.has("scales") ? node.reals("scales") : node.reals_of(is_early_ ? 1 : 2);
         const std::vector<double> box = mapping_ == crop ? node.reals_of(1) : std::vector<double>();
