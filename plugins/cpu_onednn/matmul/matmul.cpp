@@ -190,8 +190,9 @@ private:
         const Range tasks = share(batch_.count() * blocks, part, threads_);
         const bool reports = grid_.layers == 1 && (narrows_ || epilogue.finished);
         Cursor<3> cursor(batch_, tasks.begin / blocks);
+        ThreadGrid::Block block = grid_.block(gemm_, 0);
         for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
-            const ThreadGrid::Block block = grid_.block(gemm_, task % blocks);
+            if (blocks > 1) block = grid_.block(gemm_, task % blocks);
             const std::int64_t row = task / blocks * gemm_.m + block.rows.begin, column = block.columns.begin;
             const auto report = [&](Range rows, Range columns) {
                 finish(launch, part, rows.shifted(row), columns.shifted(column), epilogue);

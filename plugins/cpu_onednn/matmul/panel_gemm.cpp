@@ -159,6 +159,21 @@ void multiply_unpacked(const Gemm& gemm, const void* a, const void* b, float* c,
     if (extras.finished) extras.finished({0, gemm.m}, {0, gemm.n});
 }
 
+/// A product that takes less time than cutting it into blocks and looking ahead would.
+bool is_tiny(const Gemm& gemm, const GemmExtras& extras) {
+    return std::max({gemm.m, gemm.n, gemm.k}) <= widest_panel && gemm.a_type == DType::f32 && !extras.gather_a &&
+           !extras.gather_b;
+}
+
+void multiply_tiny(const Gemm& gemm, const void* a, const void* b, float* c, const GemmExtras& extras) {
+    const PanelKernel kernel = panel_kernel();
+    float* const panels = packed_operands().block;
+    kernel.pack(panels, gemm.k * kernel.width, {b, gemm.b.steps(), gemm.b_type}, gemm.k, gemm.n);
+    kernel.multiply({gemm.m, gemm.k, static_cast<const float*>(a), gemm.a.steps(), panels, c, gemm.c.leading,
+                     gemm.accumulates, gemm.n, extras.bias});
+    if (extras.finished) extras.finished({0, gemm.m}, {0, gemm.n});
+}
+
 }  // namespace
 
 bool is_better_unpacked(const Gemm& gemm) {
@@ -168,6 +183,7 @@ bool is_better_unpacked(const Gemm& gemm) {
 void panel_gemm(const Gemm& gemm, const void* a, const void* b, float* c, const GemmExtras& extras) {
     if (gemm.m == 0 || gemm.n == 0) return;
     if (is_better_unpacked(gemm) && !extras.gather_b) return multiply_unpacked(gemm, a, b, c, extras);
+    if (is_tiny(gemm, extras)) return multiply_tiny(gemm, a, b, c, extras);
     PanelGemm(gemm, a, b, c, extras).run();
 }
 
