@@ -14,7 +14,10 @@ set(source ${CPACK_TOPLEVEL_DIRECTORY}/source)
 file(WRITE ${source}/debian/control "")
 execute_process(COMMAND dpkg-shlibdeps -O --warnings=0 --ignore-missing-info -xtenon -l${lib} -l${lib}/tenon
                         -dDepends ${required} -dSuggests ${optional}
-                WORKING_DIRECTORY ${source} OUTPUT_VARIABLE found COMMAND_ERROR_IS_FATAL ANY)
+                WORKING_DIRECTORY ${source} OUTPUT_VARIABLE found ERROR_VARIABLE remarks RESULT_VARIABLE status)
+if(NOT status EQUAL 0)
+  message(FATAL_ERROR "dpkg-shlibdeps failed (${status}): ${remarks}")
+endif()
 foreach(field Depends Suggests)
   if(found MATCHES "shlibs:${field}=([^\n]+)")
     string(TOUPPER CPACK_DEBIAN_PACKAGE_${field} variable)

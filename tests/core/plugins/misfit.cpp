@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <tenon/plugin/abi.h>
 
+#include <cstdint>
 #include <cstring>
 #include <stdexcept>
 #include <string_view>
