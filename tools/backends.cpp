@@ -6,6 +6,7 @@
 #include <tenon/core/settings.hpp>
 
 #include <cstdio>
+#include "printable.hpp"
 
 namespace tenon::tools {
 namespace {
@@ -22,20 +23,6 @@ std::string joined(const std::vector<std::string>& words) {
     std::string text;
     for (const std::string& word : words) text += (text.empty() ? "" : " ") + word;
     return text;
-}
-
-/// Control characters as `\x0a`, so that a file's name cannot break the report's lines.
-std::string one_line(std::string_view text) {
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::string line;
-    for (const unsigned char letter : text) {
-        if (letter >= ' ' && letter != 0x7f) {
-            line += static_cast<char>(letter);
-        } else {
-            line += {'\\', 'x', digits[letter / 16], digits[letter % 16]};
-        }
-    }
-    return line;
 }
 
 Json describe(const PluginInfo& plugin) {
@@ -94,7 +81,7 @@ void print_text(const Inventory& found, const Selection& selection) {
         std::printf("  %-8s %s\n", device.name.c_str(), device.description.c_str());
     for (const PluginInfo& plugin : found.plugins) {
         std::printf("\nplugin %s %s (%s)\n", plugin.name.c_str(), plugin.version.c_str(),
-                    one_line(plugin.path).c_str());
+                    printable(plugin.path).c_str());
         for (const KernelInfo& kernel : plugin.kernels) {
             const std::string dtypes = kernel.takes_all_dtypes()
                                            ? (kernel.knows_minor > 0 ? "all dtypes" : "all dtypes of ABI 1.0")
@@ -105,7 +92,7 @@ void print_text(const Inventory& found, const Selection& selection) {
     }
     if (!found.rejected.empty()) std::puts("\nrejected");
     for (const Rejection& file : found.rejected)
-        std::printf("  %s\n", one_line(file.path + ": " + file.reason).c_str());
+        std::printf("  %s\n", printable(file.path + ": " + file.reason).c_str());
     if (selection.error.empty())
         std::printf("\nselected: %s, with %s\nCPU threads: %d\n", selection.device.c_str(),
                     joined(selection.plugins).c_str(), selection.threads);

@@ -1,14 +1,22 @@
 #pragma once
 
-#include <algorithm>
 #include <string>
+#include <string_view>
 
 namespace tenon::tools {
 
-/// Text from a file must not break the line, or steer the terminal.
-inline std::string printable(std::string text) {
-    std::replace_if(text.begin(), text.end(), [](unsigned char letter) { return letter < ' ' || letter == 127; }, '?');
-    return text;
+/// Control characters as `\x0a`, since text from a file must not break the line, or steer the terminal.
+inline std::string printable(std::string_view text) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string line;
+    for (const unsigned char letter : text) {
+        if (letter >= ' ' && letter != 0x7f) {
+            line += static_cast<char>(letter);
+        } else {
+            line += {'\\', 'x', digits[letter / 16], digits[letter % 16]};
+        }
+    }
+    return line;
 }
 
 }  // namespace tenon::tools

@@ -70,7 +70,7 @@ TEST_F(Kit, ADeviceThatCrashesOnEveryWaitEndsTheRun) {
 TEST_F(Kit, NamesAndMessagesStayText) {
     const Outcome outcome =
         tenon("speaks_markup", "check --op mm --samples 3 --json report.json --junit report.xml --html report.html");
-    EXPECT_HOLDS(outcome.output, "]]>?9 passed?[2J");
+    EXPECT_HOLDS(outcome.output, "]]>\\x0a9 passed\\x1b[2J");
     EXPECT_HOLDS(first_failure()["reason"].get<std::string>(),
                  "<script>alert(\"&\")</script>]]>\n9 passed\x1b[2J\uFFFD");
     tenon("speaks_markup", "coverage decode --sizes small --seconds 0 --html coverage.html");

@@ -1,12 +1,11 @@
 #include <tenon/core/error.hpp>
 #include <tenon/core/layout.hpp>
 
+#include "axis_order.hpp"
 #include "process/hash.hpp"
 
 namespace tenon {
 namespace {
-
-// An axis order lists the axes from the outermost in memory to the innermost.
 
 Axes row_major_order(std::size_t rank) {
     Axes order;
@@ -17,21 +16,6 @@ Axes row_major_order(std::size_t rank) {
 Axes channels_last_order(std::size_t rank) {
     Axes order = row_major_order(rank);
     if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-    return order;
-}
-
-/// Axes of size 1 and broadcast axes say nothing about the order, and stay where they are.
-Axes memory_order(const Layout& layout) {
-    const Strides& strides = layout.strides();
-    Axes places;
-    for (std::int64_t axis = 0; axis < layout.rank(); ++axis) {
-        if (layout.shape()[axis] > 1 && strides[axis] > 0) places.push_back(axis);
-    }
-    Axes sorted = places;
-    std::sort(sorted.begin(), sorted.end(),
-              [&](auto a, auto b) { return strides[a] != strides[b] ? strides[a] > strides[b] : a < b; });
-    Axes order = row_major_order(layout.rank());
-    for (std::size_t at = 0; at < places.size(); ++at) order[places[at]] = sorted[at];
     return order;
 }
 
@@ -59,6 +43,20 @@ bool is_packed(const Layout& layout, const Axes& order) {
 }
 
 }  // namespace
+
+Axes internal::memory_order(const Layout& layout) {
+    const Strides& strides = layout.strides();
+    Axes places;
+    for (std::int64_t axis = 0; axis < layout.rank(); ++axis) {
+        if (layout.shape()[axis] > 1 && strides[axis] > 0) places.push_back(axis);
+    }
+    Axes sorted = places;
+    std::sort(sorted.begin(), sorted.end(),
+              [&](auto a, auto b) { return strides[a] != strides[b] ? strides[a] > strides[b] : a < b; });
+    Axes order = row_major_order(layout.rank());
+    for (std::size_t at = 0; at < places.size(); ++at) order[places[at]] = sorted[at];
+    return order;
+}
 
 Shape Shape::filled(std::size_t count, std::int64_t value) {
     Shape result;
@@ -140,7 +138,7 @@ LayoutPtr Layout::channels_last(DType dtype, const Shape& shape) {
 }
 
 LayoutPtr Layout::ordered_like(DType dtype, const Shape& shape, const Layout& model) {
-    return packed(dtype, shape, memory_order(model));
+    return packed(dtype, shape, internal::memory_order(model));
 }
 
 bool Layout::is_contiguous() const {
@@ -153,7 +151,7 @@ bool Layout::is_channels_last() const {
 
 bool Layout::may_overlap() const {
     if (numel_ <= 1) return false;
-    const Axes order = memory_order(*this);
+    const Axes order = internal::memory_order(*this);
     std::int64_t reach = 0;
     for (std::size_t at = order.size(); at-- > 0;) {
         const std::int64_t axis = order[at];

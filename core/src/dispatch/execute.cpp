@@ -6,6 +6,7 @@
 #include "lacked/lacked.hpp"
 #include "ops/core_ops.hpp"
 #include "ops/lowering.hpp"
+#include "ops/program_words.hpp"
 
 #include "backlog.hpp"
 #include "process/log.hpp"
@@ -54,11 +55,6 @@ Array with_gaps_on_host(const Array& array) {
     return result;
 }
 
-bool is_plain_copy(const Op& op, const Call& call) {
-    return &op == &base::map_op && call.attributes.integers("program").size() == TENON_INSTRUCTION_WORDS &&
-           call.inputs.size() == 1 && call.inputs[0]->storage() && call.inputs[0]->dtype() == call.outputs[0]->dtype();
-}
-
 void run_on_host(const Op& op, const Call& call) {
     std::vector<Array> inputs;
     for (const ArrayRef input : call.inputs) {
@@ -83,7 +79,7 @@ void run_on_host(const Op& op, const Call& call) {
         if (output.layout().is_dense()) {
             output.upload(outputs[at].own_address());
         } else {
-            if (is_plain_copy(op, call))
+            if (internal::is_plain_copy(op, call))
                 fail("no kernel on ", output.device(), " takes a copy to ", output.layout(), " with strides ",
                      output.strides(), ", and the host cannot write between its gaps");
             base::copy(transfer(outputs[at], output.device()), output);
@@ -98,6 +94,14 @@ void avoid_lacked_dtypes(const Op& op, Device device, const Call& call) {
 }
 
 }  // namespace
+
+bool internal::is_plain_copy(const Op& op, const Call& call) {
+    if (&op != &base::map_op || call.inputs.size() != 1 || call.outputs.size() != 1) return false;
+    const Shape& words = call.attributes.integers("program");
+    const DType dtype = call.outputs[0]->dtype();
+    return call.inputs[0]->storage() && call.inputs[0]->dtype() == dtype && words.size() == TENON_INSTRUCTION_WORDS &&
+           decode_program(words)[0] == plugin::Instruction{TENON_OP_INPUT, compute_type(dtype)};
+}
 
 DecompositionScope::DecompositionScope() {
     ++decomposition_depth;

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "array/axis_order.hpp"
 #include "views.hpp"
 
 namespace tenon::internal {

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "array/axis_order.hpp"
+
 namespace tenon::internal {
 namespace {
 
@@ -99,19 +101,6 @@ const Op slice_view{.name = "slice", .decompose = copy_sliced};
 const Op broadcast_view{.name = "broadcast_to",
                         .decompose = [](const Call& call) { base::copy(*call.inputs[0], *call.outputs[0]); }};
 const Op concat_view{.name = "concat", .decompose = copy_pieces};
-
-Axes memory_order(const Layout& layout) {
-    Axes longer;
-    for (std::int64_t axis = 0; axis < layout.rank(); ++axis) {
-        if (layout.shape()[axis] > 1) longer.push_back(axis);
-    }
-    std::ranges::stable_sort(longer, std::greater(), [&](std::int64_t axis) { return layout.strides()[axis]; });
-    Axes order;
-    const std::int64_t* next = longer.begin();
-    for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
-        order.push_back(layout.shape()[axis] > 1 ? *next++ : axis);
-    return order;
-}
 
 Array permuted(const Array& array, const Axes& axes) {
     Shape shape;

@@ -7,9 +7,6 @@ namespace tenon::internal {
 
 extern const Op reshape_view, permute_view, slice_view, broadcast_view, concat_view;
 
-/// The axes from the outermost in memory to the innermost. Those of size 1 keep their places.
-Axes memory_order(const Layout& layout);
-
 /// Axis i of the result is `axes[i]` of the array.
 Array permuted(const Array& array, const Axes& axes);
 

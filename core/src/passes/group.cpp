@@ -2,22 +2,14 @@
 
 #include "ops/core_ops.hpp"
 
-#include <numeric>
 #include <span>
 
+#include "array/axis_order.hpp"
 #include "array/view_strides.hpp"
 #include "merged_map.hpp"
 
 namespace tenon::internal {
 namespace {
-
-/// The axes by falling stride, so that two views of one dense array list its elements in the same order.
-Axes memory_order(const Strides& strides) {
-    Axes order = Axes::filled(strides.size(), 0);
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return strides[a] > strides[b]; });
-    return order;
-}
 
 Shape permuted(const Shape& sizes, const Axes& order) {
     Shape result;
@@ -29,7 +21,7 @@ Shape permuted(const Shape& sizes, const Axes& order) {
 class Pairing {
 public:
     Pairing(const Layout& from, const Layout& to)
-        : from_(memory_order(from.strides())), to_(memory_order(to.strides())), shape_(to.shape()) {}
+        : from_(memory_order(from)), to_(memory_order(to)), shape_(to.shape()) {}
 
     /// The strides in the second shape of a layout in the first.
     std::optional<Strides> strides_of(const Layout& layout) const {
@@ -129,16 +121,6 @@ private:
     std::vector<RegionStep> steps_;
 };
 
-/// As `reshape_map`, in place and with no more broadcasting than it needs.
-bool reshape_step(GraphNode& map, const Array& link, const Array& target) {
-    if (is_same_view(link, target) && map.outputs[0].shape() == target.shape()) return true;
-    std::optional<GraphNode> reshaped = reshape_map(map, link, target);
-    if (!reshaped) return false;
-    map = std::move(*reshaped);
-    for (Array& each : map.inputs) each = each.storage() ? without_repeats(each) : each;
-    return true;
-}
-
 /// Gives a map the shape in which the first of `readers` to read one of its outputs sees that.
 bool precede_reader(GraphNode& map, std::span<const GraphNode> readers) {
     for (const GraphNode& reader : readers) {
@@ -195,6 +177,15 @@ std::optional<GraphNode> reshape_map(const GraphNode& map, const Array& link, co
         }
     }
     return result;
+}
+
+bool reshape_step(GraphNode& map, const Array& link, const Array& target) {
+    if (is_same_view(link, target) && map.outputs[0].shape() == target.shape()) return true;
+    std::optional<GraphNode> reshaped = reshape_map(map, link, target);
+    if (!reshaped) return false;
+    map = std::move(*reshaped);
+    for (Array& each : map.inputs) each = each.storage() ? without_repeats(each) : each;
+    return true;
 }
 
 std::optional<GraphNode> as_region(Group group) {

@@ -36,6 +36,9 @@ std::optional<Wiring> wire(const Group& group);
 /// broadcasting if need be. Nothing if no strides do that.
 std::optional<GraphNode> reshape_map(const GraphNode& map, const Array& link, const Array& target);
 
+/// The same in place, and with no more broadcasting than it needs. Returns whether it could.
+bool reshape_step(GraphNode& map, const Array& link, const Array& target);
+
 /// A group of maps and reductions as one `map` or `map_reduce`.
 std::optional<GraphNode> as_map_reduce(Group group);
 

@@ -1,9 +1,9 @@
 // A kernel whose result is only copied, as into its part of a `cat`, writes to that place itself.
 #include <tenon/core/base_ops.hpp>
 
+#include "dispatch/execute.hpp"
 #include "group.hpp"
 #include "node_plan.hpp"
-#include "ops/program_words.hpp"
 #include "passes.hpp"
 
 namespace tenon::internal {
@@ -11,14 +11,6 @@ namespace {
 
 /// How far ahead copies are looked for. Their target has to exist that much earlier.
 constexpr std::size_t copy_reach = 16;
-
-bool is_copy(const GraphNode& node) {
-    if (node.op != &base::map_op || node.inputs.size() != 1 || node.outputs.size() != 1) return false;
-    const DType dtype = node.outputs[0].dtype();
-    const std::vector<plugin::Instruction> program = decode_program(node.attributes.integers("program"));
-    return node.inputs[0].storage() && node.inputs[0].dtype() == dtype &&
-           program == std::vector<plugin::Instruction>{{TENON_OP_INPUT, compute_type(dtype)}};
-}
 
 /// Whether two views of one buffer surely have no element in common.
 bool are_disjoint(const Array& a, const Array& b) {
@@ -61,7 +53,7 @@ public:
         std::vector<std::size_t> copies;
         for (std::size_t at = writer + 1; at < std::min(graph_.nodes.size(), writer + copy_reach); ++at) {
             const GraphNode& node = graph_.nodes[at];
-            if (!is_copy(node)) continue;
+            if (node.op == nullptr || !is_plain_copy(*node.op, NodeCall(node).call())) continue;
             const auto result = std::ranges::find(redirected.outputs, node.inputs[0].storage(), &Array::storage);
             if (result == redirected.outputs.end() || !is_only_copied(*result)) continue;
             const std::optional<GraphNode> copy = reshape_map(node, node.inputs[0], *result);
