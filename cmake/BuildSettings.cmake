@@ -31,14 +31,17 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
 # clang blames us for a deprecated function that std::stable_sort calls in libstdc++ 12.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+# It also reports each hint to unroll that it does not follow.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 if(TENON_WERROR)
   add_compile_options(-Werror)
 endif()
 if(TENON_SANITIZE)
   add_compile_options(-fsanitize=${TENON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  # Debian's g++ leaves out unused libraries, except with a sanitizer.
-  add_link_options(-fsanitize=${TENON_SANITIZE} LINKER:--as-needed)
+  add_link_options(-fsanitize=${TENON_SANITIZE})
 endif()
+# Debian's g++ leaves out unused libraries by itself, but not with a sanitizer, and clang never does.
+add_link_options(LINKER:--as-needed)
 
 # tenon_precompile(TARGET [HEADER...]) parses the standard headers, and any others, once for a target with many files.
 # Tenon's own stay out, so that editing one rebuilds only what includes it.

@@ -103,7 +103,7 @@ TEST(Oracle, IsTightForEveryOp) {
     Looseness overall;
     for (const check::Row& row : check::table()) {
         std::map<std::string, Looseness> by_result;
-        for (int number = 0; number < 90; ++number) {
+        for (int number = 0; number < 360; ++number) {
             check::Sampler sampler({.op = row.name, .number = number});
             if (sampler.size() != check::Sampler::Size::small) continue;
             row.sample(sampler);

@@ -203,18 +203,21 @@ TEST_F(CpuOnednnBaseOps, SmallOpsStayOnOneThread) {
         for (const auto& entry : std::filesystem::directory_iterator("/proc/self/task")) all.insert(entry.path());
         return all;
     };
-    // OpenMP starts a team anew for each thread of the program.
-    std::jthread([&] {
+    const auto report_and_exit = [&] {
         const BackendScope backend("cpu_onednn");
         const auto before = threads();
         const Tensor x = ones({2, 8, 6, 6}), weight = ones({8, 8, 3, 3}).requires_grad_();
         const Tensor features = max_pool2d(relu(batch_norm(conv2d(x, weight), {}, {}, {.training = true})), 2);
         softmax(matmul(features.flatten(1), ones({32, 16})), 1).sum().backward();
         matmul(ones({48, 20}), ones({20, 400}));
-        EXPECT_TRUE(std::ranges::includes(before, threads()));
+        std::cerr << "small: " << (threads() == before ? "alone" : "in a team");
         ones({1000, 1000});
-        EXPECT_FALSE(std::ranges::includes(before, threads()));
-    }).join();
+        std::cerr << ", large: " << (threads() == before ? "alone" : "in a team");
+        std::_Exit(0);
+    };
+    // In a new process, since OpenMP may keep the threads of earlier teams.
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    EXPECT_EXIT(report_and_exit(), testing::ExitedWithCode(0), "small: alone, large: in a team");
 }
 
 TEST_F(CpuOnednnBaseOps, SeveralThreadsRunOnePlan) {

@@ -36,6 +36,7 @@ enum class Peaks { diagonal, positive_diagonal, scattered };
 /// its singular values are apart, so that the oracle can bound the results.
 Array matrices(Sampler& s, const Shape& shape, Peaks peaks, Specials specials = Specials::all) {
     const std::int64_t rows = shape[-2], columns = shape[-1], count = std::min(rows, columns);
+    const double gap = count <= 5 ? 4 : 1.5;  // wide, as far as the largest then stays moderate
     Array array = s.tensor(wide_dtype(s), shape, {.low = -0.7, .high = 0.7, .specials = specials, .writable = true});
     const std::vector<std::int64_t> offsets = differential::element_offsets(shape, array.strides());
     for (std::int64_t start = 0; start < array.numel(); start += rows * columns) {
@@ -44,7 +45,7 @@ Array matrices(Sampler& s, const Shape& shape, Peaks peaks, Specials specials = 
             const double sign = peaks == Peaks::positive_diagonal ? 1 : s.pick({-1, 1});
             const std::int64_t at = start + row * columns + (peaks == Peaks::scattered ? places[row] : row);
             store_element(array.dtype(), array.own_address(), offsets[at],
-                          sign * (2.5 + 0.5 * count + 1.5 * sizes[row]));
+                          sign * (2.5 + 0.5 * count + gap * sizes[row]));
         }
     }
     return array;
