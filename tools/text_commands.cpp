@@ -44,6 +44,9 @@ void tokenize(Arguments& arguments) {
 }
 
 void chat(Arguments& arguments) {
+    const auto has = [&](const char* name) { return access((arguments.folder + "/" + name).c_str(), F_OK) == 0; };
+    if (has("adapter_config.json") && !has("config.json"))
+        fail(arguments.folder, " is an adapter: name the model's folder, and give this one with --adapter");
     set_tuning_enabled(false);  // each turn has another length
     const Tokenizer tokenizer = load_tokenizer(arguments.folder);
     ChatFormat format = format_of(arguments);

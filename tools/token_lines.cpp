@@ -28,6 +28,8 @@ void answer_token_lines(const Tokenizer& tokenizer, TokenLines kind, const ChatF
     const auto answer = [&](const std::string& line) {
         if (kind == TokenLines::decode)
             return text::Json(tokenizer.decode(ids_in(text::parse_json(line)), {.skip_special_tokens = false})).dump();
+        if (kind == TokenLines::encode && line.find('"') == std::string::npos)
+            fail("it must be a JSON string, in quotes");
         if (kind == TokenLines::encode) return json_of(tokenizer.encode(text::parse_json(line).get<std::string>()));
         const std::vector<Message> messages = parse_messages(line);
         const bool awaits_answer = !messages.empty() && messages.back().role != "assistant";

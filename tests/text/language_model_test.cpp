@@ -88,6 +88,8 @@ TEST_P(LanguageModels, SaveAndLoadQuantised) {
     EXPECT_CLOSE(again(prompt), model(prompt), {0, 0});
     EXPECT_ERROR(load_language_model(folder.path(), {.quantize = Quantization::int8}), "stored in int4");
     EXPECT_ERROR(save_language_model(model, folder.path(), folder.path() + "/."), "overwrite");
+    EXPECT_ERROR(save_language_model(sample_model("llama2"), folder.path(), model_folder("llama2")), "overwrite");
+    EXPECT_CLOSE(load_language_model(folder.path(), {DType::f32})(prompt), model(prompt), {0, 0});
 }
 
 TEST(LanguageModelLoading, TakesLittleMoreMemoryThanItsResult) {
@@ -125,6 +127,10 @@ TEST(LanguageCommands, GenerateScoreQuantiseAndTime) {
     const std::string lines = shell(tenon + "bench " + model + "--seconds 0 --size 3").output;
     EXPECT_HOLDS(lines, R"({"workload":"decode","batch":1,"ms":)");
     expect_failure(tenon + "generate " + model + "--prompt a --top-p 2", "top_p is 2");
+    expect_failure("echo Hello | " + tenon + "tokenize " + model, "a JSON string, in quotes");
+    folder.write("adapter_config.json", "{}");
+    std::filesystem::remove(folder.path() + "/config.json");
+    expect_failure(tenon + "chat " + folder.path(), "--adapter");
     expect_failure(tenon + "bench mlp --quantize int8", "for language models");
 }
 

@@ -39,6 +39,7 @@ INSTANTIATE_TEST_SUITE_P(Of, Forms,
 TEST(Tokenizer, PadsABatchOnEitherSide) {
     const Tokenizer tokenizer = sample_tokenizer("bert");
     const auto a = static_cast<double>(tokenizer.token_to_id("a").value_or(-1));
+    EXPECT_EQ(tokenizer.id_to_token(static_cast<std::int64_t>(a)), "a");
     const EncodedBatch right = tokenizer.encode_batch({"a a a", ""}, {.max_length = 4});
     EXPECT_CLOSE(right.input_ids, {{2, a, a, 3}, {2, 3, 1, 1}});
     EXPECT_CLOSE(right.attention_mask, {{1, 1, 1, 1}, {1, 1, 0, 0}});

@@ -236,7 +236,11 @@ void save_language_model(const LanguageModel& model, const std::string& folder, 
             fail(name, ": a model's folder has no place for an adapter; merge it first, or save it by itself");
     }
     std::error_code failure;
-    if (fs::equivalent(folder, original, failure)) fail(folder, ": saving there would overwrite the original weights");
+    for (const char* name : {weight_files[0], weight_files[1], weight_files[2], weight_files[3], "config.json"}) {
+        if (fs::exists(fs::path(folder) / name, failure))
+            fail(folder, ": it has a ", name,
+                 ", and saving would overwrite that model; delete it, or name another folder");
+    }
     fs::create_directories(folder, failure);
     if (failure) fail(folder, ": cannot make the folder: ", failure.message());
 

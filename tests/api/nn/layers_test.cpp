@@ -131,6 +131,12 @@ TEST_P(Layers, EmbeddingLeavesItsPaddingRowAtZero) {
     EXPECT_NEAR(stddev(nn::Embedding(100, 100).weight).item(), 1, 0.03);
 }
 
+TEST_P(Layers, ChannelDropoutTakesSequences) {
+    const Tensor x = ones({20, 10, 3}), y = nn::Dropout1d(0.5)(ones(600).view_as(x));
+    EXPECT_CLOSE(amin(y, 2), amax(y, 2));
+    EXPECT_CLOSE(stack({amin(y), amax(y)}), {0, 2});
+}
+
 TEST_P(Layers, ChannelDropoutZeroesWholeChannels) {
     nn::Dropout2d layer(0.2);
     const Tensor x = ones({50, 40, 2, 3}, {.requires_grad = true});

@@ -157,6 +157,7 @@ struct LanguageModelOptions {
 LanguageModel load_language_model(const std::string& folder, const LanguageModelOptions& options = {});
 
 /// Writes the weights to `folder`, beside copies of the configuration and the tokenizer in the folder `original`.
+/// It refuses a folder that holds a model already.
 void save_language_model(const LanguageModel& model, const std::string& folder, const std::string& original);
 
 /// Over whole windows of `ids`, of which all but each one's first token are scored.

@@ -197,7 +197,7 @@ ChatFormat load_chat_format(const std::string& folder) {
 }
 
 std::vector<Message> text::messages_of(const Json& json) {
-    if (!json.is_array()) fail("messages must be an array");
+    if (!json.is_array()) fail("messages must be an array, such as [{\"role\": \"user\", \"content\": \"Hello\"}]");
     std::vector<Message> messages;
     for (const Json& message : json) {
         if (!member_or_null(message, "tool_calls").empty()) fail("Tenon's chat formats have no tool_calls");
