@@ -16,7 +16,16 @@ void rewrite_traced_layers(Graph& graph, const ConstantInputs& inputs);
 /// pooled, lets the earlier one store the answer instead: a bit for each element, or a byte for each window.
 void narrow_saved(Graph& graph);
 
-inline constexpr LayerPasses layer_passes{rewrite_layers, narrow_saved};
-inline constexpr LayerPasses traced_layer_passes{rewrite_traced_layers, narrow_saved};
+/// On an accelerator, where a node stores a large value for one later node alone, lets that one compute it from what is
+/// kept anyway or is no larger: an activation from its input, a wide copy from a narrow one, or a norm's result.
+void recompute_saved(Graph& graph);
+
+inline void shrink_saved(Graph& graph) {
+    narrow_saved(graph);
+    recompute_saved(graph);
+}
+
+inline constexpr LayerPasses layer_passes{rewrite_layers, shrink_saved};
+inline constexpr LayerPasses traced_layer_passes{rewrite_traced_layers, shrink_saved};
 
 }  // namespace tenon::internal

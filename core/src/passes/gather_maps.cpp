@@ -21,6 +21,9 @@ constexpr std::int64_t most_elements = 1 << 22;
 
 constexpr std::size_t most_open_batches = 32;
 
+/// A result that is at most this part of the peak may wait.
+constexpr std::size_t least_noticed_share = 100'000;
+
 /// Nodes by position, in the order in which a sweep met them. They all move to the last one's place.
 using Batch = std::vector<std::size_t>;
 
@@ -97,10 +100,13 @@ void gather_maps(Graph& graph) {
         return held <= freed;
     });
 
-    // It may run earlier if its results would all be alive together anyway.
+    // It may run earlier if its results would all be alive together anyway, or are as small as a bias.
     lifetimes = lifetimes_of(graph);
+    const std::size_t negligible_bytes = peak_of(lifetimes).bytes / least_noticed_share;
     sweep(graph, false, [&](std::size_t at, const Batch& batch) {
-        const auto outlives = [&](const Array& output) { return lifetime_of(output).last > batch[0]; };
+        const auto outlives = [&](const Array& output) {
+            return lifetime_of(output).last > batch[0] || lifetime_of(output).bytes <= negligible_bytes;
+        };
         return batch.empty() || std::ranges::all_of(graph.nodes[at].outputs, outlives);
     });
 }

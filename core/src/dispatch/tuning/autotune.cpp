@@ -34,8 +34,10 @@ public:
         for (std::size_t at = 0; at < right.size(); ++at)
             report += text_of(" ", name(right[at]), " ", seconds[at] * 1e6, " us;");
         log(TENON_LOG_DEBUG, report);
-        // A region also saves memory, so it only has to keep up with its parts.
-        if (!kernels_[right[0]]) seconds[0] /= plugin::winning_share;
+        // A region also saves memory, so it only has to keep up with its parts. An accelerator runs a bare product
+        // about a tenth faster in a short trial than in a model, and a region no faster.
+        const double flattery = request_.dispatch.backend->device().is_cpu() ? 1 : 1.1;
+        if (!kernels_[right[0]]) seconds[0] *= flattery / plugin::winning_share;
         return right[plugin::fastest_right(seconds).value_or(0)];
     }
 

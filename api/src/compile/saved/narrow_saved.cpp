@@ -9,16 +9,12 @@
 #include <string_view>
 #include <utility>
 
-#include "layers.hpp"
-#include "ops/program_words.hpp"
-#include "ops/region.hpp"
-#include "passes/group.hpp"
-#include "passes/node_plan.hpp"
+#include "../layers.hpp"
+#include "node_steps.hpp"
 
 namespace tenon::internal {
 namespace {
 
-using Nodes = std::vector<GraphNode>;
 using plugin::Instruction;
 
 /// The position of the one bool through which the rest of a program knows of input `slot`, if that bool comes from it
@@ -48,16 +44,6 @@ std::optional<std::size_t> sole_test(const std::vector<Instruction>& steps, cons
                                                                           : std::nullopt;
 }
 
-/// Gives `map` the part of `steps` that `results` need, and those of its inputs that they read.
-void set_program(GraphNode& map, const std::vector<Instruction>& steps, Shape results) {
-    Axes used;
-    const Shape words = encode_program(steps, results, used);
-    map.attributes = {{"program", words}, {"results", results}};
-    std::vector<Array> inputs;
-    for (const std::int64_t slot : used) inputs.push_back(map.inputs[slot]);
-    map.inputs = std::move(inputs);
-}
-
 /// Rewrites one pair of regions, the first of which stores `saved` for the second.
 class Narrower {
 public:
@@ -70,7 +56,7 @@ public:
 
     void use_argmax() {
         constexpr std::int64_t byte_values = 256;
-        Nodes backward = steps_of(reader_);
+        Nodes backward = steps_of(graph_, reader_);
         const auto step = std::ranges::find_if(backward, [&](const GraphNode& each) {
             return std::string_view(each.op->name) == "max_pool_backward" && is_same_view(each.inputs[1], saved_);
         });
@@ -85,7 +71,7 @@ public:
     void use_bits() {
         constexpr std::int64_t word_bits = 32;
         if (saved_.shape().size() < 2 || saved_.shape()[1] % word_bits != 0) return;
-        Nodes backward = steps_of(reader_);
+        Nodes backward = steps_of(graph_, reader_);
         const auto reads = [&](const GraphNode& each) { return holds(each.inputs, saved_); };
         const auto map = std::ranges::find_if(backward, reads);
         if (std::ranges::count_if(backward, reads) != 1 || map->op != &base::map_op) return;
@@ -116,36 +102,15 @@ private:
         return {op, attributes, {input}, {temporary(op->shape_rule({{inputs, 1}, attributes, {}})[0])}};
     }
 
-    Nodes steps_of(const GraphNode& region) {
-        const auto arrays = [](List<ArrayRef> operands) {
-            std::vector<Array> all;
-            for (const ArrayRef operand : operands) all.push_back(operand ? *operand : Array());
-            return all;
-        };
-        Nodes steps;
-        for_each_step(
-            NodeCall(region).call(), [&](const LayoutPtr& layout) { return temporary(layout); },
-            [&](const Op& op, const Call& call) {
-                steps.push_back({&op, call.attributes, arrays(call.inputs), arrays(call.outputs)});
-            });
-        return steps;
-    }
-
-    /// A region of `steps`, if the backend takes it. Its outputs are what `is_needed`.
-    std::optional<GraphNode> join(Nodes steps, const std::function<bool(const Array&)>& is_needed) const {
-        std::optional<GraphNode> region = as_region({std::move(steps), is_needed});
-        return region && kernel_for(*region) != nullptr ? region : std::nullopt;
-    }
-
     /// Appends `answer` to the writer, and makes `backward` the reader.
     void replace(const Nodes& answer, Nodes backward) {
         std::optional<GraphNode> reader =
-            join(std::move(backward), [&](const Array& output) { return holds(reader_.outputs, output); });
+            joined(std::move(backward), [&](const Array& output) { return holds(reader_.outputs, output); });
         if (!reader) return;
         const bool is_still_read = has_other_readers_ || holds(reader->inputs, saved_);
-        Nodes forward = steps_of(writer_);
+        Nodes forward = steps_of(graph_, writer_);
         forward.insert(forward.end(), answer.begin(), answer.end());
-        std::optional<GraphNode> writer = join(std::move(forward), [&](const Array& output) {
+        std::optional<GraphNode> writer = joined(std::move(forward), [&](const Array& output) {
             if (output.storage() == saved_.storage()) return is_still_read;
             return holds(writer_.outputs, output) || holds(answer.back().outputs, output);
         });
@@ -161,33 +126,24 @@ private:
     bool has_other_readers_;
 };
 
-struct Users {
-    std::vector<GraphNode*> writers;
-    std::set<const GraphNode*> readers;
-};
-
 }  // namespace
 
 void narrow_saved(Graph& graph) {
-    std::vector<Users> users(graph.buffers.size());
-    for (GraphNode& node : graph.nodes) {
-        for_each_buffer(node.inputs, [&](std::size_t number) { users[number].readers.insert(&node); });
-        for_each_buffer(node.outputs, [&](std::size_t number) { users[number].writers.push_back(&node); });
-    }
-    for (GraphNode& reader : graph.nodes) {
+    std::vector<Users> users = users_of(graph);
+    for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
+        GraphNode& reader = graph.nodes[at];
         if (reader.op != &base::region_op) continue;
         // A copy, since narrowing replaces the list.
         for (const Array& input : std::vector(reader.inputs)) {
             if (!graph.is_temporary(input)) continue;
             auto& [writers, readers] = users[number_of(input)];
-            GraphNode* writer = writers.size() == 1 ? writers[0] : &reader;
-            if (writer >= &reader || writer->op != &base::region_op ||
-                find_view(writer->outputs, input) == writer->outputs.size())
-                continue;
-            Narrower narrower(graph, *writer, reader, input, readers.size() > readers.count(&reader));
+            if (writers.size() != 1 || *writers.begin() >= at) continue;
+            GraphNode& writer = graph.nodes[*writers.begin()];
+            if (writer.op != &base::region_op || find_view(writer.outputs, input) == writer.outputs.size()) continue;
+            Narrower narrower(graph, writer, reader, input, readers.size() > readers.count(at));
             narrower.use_argmax();
             narrower.use_bits();
-            if (!holds(reader.inputs, input)) readers.erase(&reader);
+            if (!holds(reader.inputs, input)) readers.erase(at);
         }
     }
 }
