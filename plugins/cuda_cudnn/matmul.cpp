@@ -4,6 +4,7 @@
 #include <tenon/plugin/loop.hpp>
 
 #include <limits>
+#include <map>
 
 #include "epilogue.hpp"
 #include "kernels.hpp"
@@ -211,6 +212,8 @@ public:
 
     std::size_t workspace_size() const override { return choice_.workspaceSize; }
 
+    const cublasLtMatmulAlgo_t& algorithm() const { return choice_.algo; }
+
     void run(const Launch& launch) const override {
         const std::int64_t per_call = product_.per_call();
         for (std::int64_t first = 0; first < product_.batch; first += per_call)
@@ -248,6 +251,47 @@ private:
     mutable std::mutex bias_mutex_;  // the bias's address is part of the operation's descriptor
 };
 
+/// The first use of an algorithm loads its code, which takes milliseconds. So a tentative product borrows that of an
+/// earlier one which differs only in its columns, as the next length of a sequence does.
+class LoadedAlgorithms {
+public:
+    void add(cublasLtHandle_t handle, const Product& product, const cublasLtMatmulAlgo_t& algorithm) {
+        const std::lock_guard lock(mutex_);
+        algorithms_[key_of(handle, product)][product.result.columns] = algorithm;
+    }
+
+    std::unique_ptr<Plan> plan_for(cublasLtHandle_t handle, const Product& product) {
+        const std::lock_guard lock(mutex_);
+        const auto& known = algorithms_[key_of(handle, product)];
+        const auto nearest = known.lower_bound((product.result.columns + 1) / 2);
+        if (nearest == known.end() || nearest->first / most_waste > product.result.columns) return nullptr;
+        const Descriptors all(product, product.batch);
+        cublasLtMatmulHeuristicResult_t choice{};
+        const cublasStatus_t status =
+            cublasLtMatmulAlgoCheck(handle, all.operation.get(), all.left.get(), all.right.get(), all.result.get(),
+                                    all.result.get(), &nearest->second, &choice);
+        if (status != CUBLAS_STATUS_SUCCESS || choice.workspaceSize > workspace_limit) return nullptr;
+        choice.algo = nearest->second;
+        return std::make_unique<MatmulPlan>(handle, product, choice);
+    }
+
+private:
+    static constexpr std::int64_t most_waste = 16;
+
+    static std::vector<std::int64_t> key_of(cublasLtHandle_t handle, const Product& product) {
+        std::vector<std::int64_t> key{reinterpret_cast<std::intptr_t>(handle), product.left.rows, product.left.columns,
+                                      product.bias.has_value(), product.allows_tf32};
+        for (const Matrix& matrix : {product.left, product.right, product.result}) {
+            key.insert(key.end(), {static_cast<int>(matrix.dtype), matrix.is_column_major(),
+                                   std::min<std::int64_t>(matrix.alignment, 16), matrix.stored().leading_dimension()});
+        }
+        return key;
+    }
+
+    std::mutex mutex_;
+    std::map<std::vector<std::int64_t>, std::map<std::int64_t, cublasLtMatmulAlgo_t>> algorithms_;
+};
+
 /// As `Propose`. The heuristic is always asked for `limit`, so that a rank means the same each time.
 Candidates candidates_for(cublasLtHandle_t handle, const Product& product, int limit, int count, int first) {
     const Descriptors descriptors(product, product.per_call());
@@ -273,8 +317,18 @@ std::unique_ptr<Plan> prepare_fused_matmul(const Fusion& fusion) {
     const cublasLtHandle_t handle = Libraries::of(fusion.whole).cublas();
     const int limit =
         candidate_limit(fusion.whole, static_cast<double>(fusion.op.output(0).numel()) * product.left.columns);
-    return fastest_fusion(fusion, limit,
-                          [&](int count, int first) { return candidates_for(handle, product, limit, count, first); });
+    const auto choose = [&] {
+        return fastest_fusion(
+            fusion, limit, [&](int count, int first) { return candidates_for(handle, product, limit, count, first); });
+    };
+    const std::uint32_t haste = fusion.whole.raw().flags & (TENON_IS_TENTATIVE | TENON_REQUIRE_DETERMINISM);
+    if (haste != TENON_IS_TENTATIVE || product.batch > 1 || product.has_relu) return choose();
+
+    static auto& loaded = *new LoadedAlgorithms;
+    if (std::unique_ptr<Plan> borrowing = loaded.plan_for(handle, product)) return borrowing;
+    std::unique_ptr<Plan> plan = choose();
+    loaded.add(handle, product, static_cast<const MatmulPlan&>(*plan).algorithm());
+    return plan;
 }
 
 std::unique_ptr<Plan> prepare_matmul(const Problem& problem) {
