@@ -39,6 +39,12 @@ TENON_PLUGIN("cuda_custom", TENON_VERSION, plugin) {
             special.variant = "thin_or_tensor_cores";
             special.prepare = prepare<plan_product>;
             plugin.add(special);
+            // Decoding is not timed, and this one lets the kernels around it overlap, which no library's does.
+            special.variant = "few_rows";
+            special.dtypes = half_dtypes;
+            special.priority = 300;
+            special.prepare = prepare<plan_few_rows>;
+            plugin.add(special);
             // The general kernel beats no library, so it is not compiled just to be timed against one.
             kernel.priority = 0;
         }

@@ -208,6 +208,34 @@ TEST_P(CudaCustomKernels, DecodesQuantisedWeights) {
     }
 }
 
+TEST_P(CudaCustomKernels, StreamsWeightsThroughTheTensorCoresForAFewRows) {
+    // Rows, depth and columns: edges on all sides, two groups of rows, more blocks than are resident, and a split
+    // depth.
+    for (const Shape& size : {Shape{1, 584, 67}, Shape{13, 2312, 64}, Shape{2, 256, 9001}, Shape{3, 40'000, 70}}) {
+        for (const DType dtype : {DType::bf16, DType::f16}) {
+            // In 16 bits the reference would round the product before it adds the bias.
+            const auto layer = [&](const Tensors& in) {
+                const DType own = in[0].device().is_cpu() ? DType::f32 : dtype;
+                return Tensors{linear(in[0].to(own), in[1].to(own), in[2].to(own)).to(dtype)};
+            };
+            expect_matches(
+                {whole({size[0], size[1]}, dtype, 1), whole({size[2], size[1]}, dtype), whole(size[2], dtype)}, layer);
+        }
+    }
+}
+
+TEST_P(CudaCustomKernels, DecodesEveryCodeForTheTensorCores) {
+    const Tensor codes = randint(0, 256, {37, 1120}).to(DType::u8);
+    for (const Tensor& typed : {codes.slice(1, 0, 560).contiguous(), (codes.to(DType::i32) - 128).to(DType::i8)}) {
+        // Scales that are powers of two leave nothing to round.
+        const Tensor scales = exp2(whole({37, 35}, DType::f32, 2)).to(DType::bf16);
+        for (const std::int64_t rows : {1, 11, 32}) {
+            expect_matches({whole({rows, 1120}, DType::bf16, 1), typed, scales},
+                           [](const Tensors& in) { return Tensors{quantized_linear(in[0], {in[1], in[2]})}; });
+        }
+    }
+}
+
 TEST_P(CudaCustomKernels, SoftmaxSplitsFewLongRows) {
     const Tensor logits = randn({2, 100'000});
     logits.select(0, 1).slice(0, 0, 60'000).fill_(-infinity);

@@ -176,6 +176,54 @@ TEST_P(CudaCustomFusion, MultipliesThinAndOnTensorCoresWithMapsBehind) {
     }
 }
 
+TEST_P(CudaCustomFusion, RunsAMapBehindAQuantisedProduct) {
+    for (const Quantization format : {Quantization::int8, Quantization::int4}) {
+        const QuantizedMatrix weight = quantize(randn({67, 2080}) / 45, format);
+        const auto gated = [](const Tensors& in) {
+            return Tensors{silu(quantized_linear(in[0], {in[1], in[2]})) * in[3]};
+        };
+        const Tensors inputs{randn({3, 2080}), weight.codes, weight.scales, randn({3, 67})};
+        EXPECT_IN_PLAN("region[quantized_linear,map](", expect_compiled_matches(inputs, gated, 1e-4));
+    }
+}
+
+TEST_P(CudaCustomFusion, StoresNoResultOfANormThatItsGradientCanCompute) {
+    using Norm = Tensor (*)(const Tensor&, const Tensor&, const Tensor&);
+    const Norm norms[] = {[](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+                              return group_norm(x, 3, {.weight = weight, .bias = bias});
+                          },
+                          [](const Tensor& x, const Tensor&, const Tensor&) { return group_norm(x, 8); },
+                          [](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+                              return batch_norm(x, {}, {}, {.weight = weight, .bias = bias, .training = true});
+                          }};
+    for (const Norm norm : norms) {
+        const auto both_ways = [&](const Tensors& in) {
+            const Tensor x = in[0].detach().requires_grad_(), y = silu(norm(x, in[1], in[2]));
+            return Tensors{y.detach(), grad(y, x, {.grad_outputs = {cumsum(y.detach(), 0)}})};
+        };
+        const Tensor x = (randn({5, 24, 47, 49}) + randn({5, 24, 1, 1})).channels_last();
+        const std::string plan = expect_compiled_matches({x, randn(24), randn(24)}, both_ways, 1e-4);
+        EXPECT_IN_PLAN("region[map,map,", plan);
+    }
+}
+
+TEST_P(CudaCustomFusion, ComputesALayerNormsResultAgainForTheNextResidual) {
+    for (const bool is_centred : {true, false}) {
+        const auto two_layers = [&](const Tensors& in) {
+            const auto norm = [&](const Tensor& x) {
+                return is_centred ? layer_norm(x, 264, {.weight = in[1], .bias = in[2]})
+                                  : rms_norm(x, 264, {.weight = in[1]});
+            };
+            const Tensor x = in[0].detach().requires_grad_(), first = norm(x);
+            const Tensor y = norm(first + flip(tanh(first), {0}));
+            return Tensors{y.detach(), grad(y, x, {.grad_outputs = {in[0]}})};
+        };
+        const std::string plan =
+            expect_compiled_matches({randn({1031, 264}) + 1, randn(264), randn(264)}, two_layers, 1e-4);
+        EXPECT_IN_PLAN("region[map,map,layer_norm]", plan);
+    }
+}
+
 TEST_P(CudaCustomFusion, ConvolvesFewInputChannelsDirectly) {
     const std::pair<Shape, ConvFuncOptions> cases[] = {{{32, 1, 3, 3}, {.padding = 1}},
                                                        {{6, 3, 3, 3}, {.stride = 2, .padding = 2, .dilation = 2}}};

@@ -84,7 +84,10 @@ int minor_version_of(const Signature& signature, const Layouts& outputs) {
     for_each_instruction(signature.attributes, [&](const std::int64_t* words) {
         if (plugin::Instruction{static_cast<int>(words[0])}.is_bitwise()) version = std::max(version, 1);
     });
-    return version;
+    const auto has_newer_step = [](const Attribute& each) {
+        return each.name == "ops" && each.text.starts_with("quantized_linear");
+    };
+    return std::ranges::any_of(signature.attributes.all(), has_newer_step) ? std::max(version, 1) : version;
 }
 
 bool may_be_shown(const KernelInfo& kernel, Device device, const Op& op, const Signature& signature,

@@ -102,7 +102,9 @@ public:
             buffers.push_back(splits > 1 ? recipe.reserve(heads_ * splits * queries_ * columns * 4) : Binding{});
         const Source kernels = source(HeadPass::forward, tiling);
         complete(recipe.launch(kernels, "attention", blocks * splits, buffers, shape), HeadPass::forward, tiling);
-        if (splits > 1) recipe.launch(kernels, "join_chunks", blocks_for(problem_.output(0).numel()), buffers, shape);
+        if (splits > 1)
+            recipe.launch(kernels, "join_chunks", blocks_for(problem_.output(0).numel() / 4 * joining_team), buffers,
+                          shape);
         return recipe;
     }
 
@@ -187,8 +189,8 @@ private:
         }
     }
 
-    Binding input(int at) const { return problem_.has_input(at) ? operand(at) : Binding{}; }
-    Binding output(int at) const { return problem_.has_output(at) ? operand(problem_.input_count() + at) : Binding{}; }
+    Binding input(int at) const { return input_or_null(problem_, at); }
+    Binding output(int at) const { return output_or_null(problem_, at); }
 
     std::vector<Binding> head_buffers(Binding bits) const {
         return {input(query_in), input(key_in), input(value_in), input(grad_in), input(mask_in), bits};

@@ -122,27 +122,43 @@ attention(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTANT Maps ma
                problem.queries);
 }
 
-/// A thread has one element of the result.
+/// A team has four elements of the result, and shares out the chunks, since the time is that of one thread's work.
 KERNEL join_chunks(CONSTANT Buffers buffers, CONSTANT Attention problem) {
-    const u32 row = thread_position() / value_size, column = thread_position() % value_size;
-    const u32 number = row / problem.queries;
-    const u32 query = row % problem.queries, splits = u32(problem.splits.value);
-    if (number >= problem.head_count) return;
-    const u32 first = number * splits * problem.queries + query;
+    const u32 team = thread_position() / joining_team, member = threadIdx.x % joining_team;
+    const u32 row = team / (value_size / 4), column = team % (value_size / 4) * 4;
+    const u32 number = row / problem.queries, query = row % problem.queries;
+    const u32 splits = number < problem.head_count ? u32(problem.splits.value) : 0;
     f32 largest = -infinity();
-#pragma unroll 8
-    for (u32 split = 0; split < splits; ++split)
-        largest = fmaxf(largest, buffers.partial_sums[first + split * problem.queries][0]);
     f32 total = 0;
-    f32 sum = 0;
-#pragma unroll 8
-    for (u32 split = 0; split < splits; ++split) {
-        const Pack<f32, 2> partial = buffers.partial_sums[first + split * problem.queries];
+    Pack<f32, 4> sums{};
+    const auto rescale = [&](f32 top) {
+        const f32 factor = power_of(largest - shift_for(top));
+        largest = top;
+        total *= factor;
+        sums = make_pack<f32, 4>([&](int lane) { return sums[lane] * factor; });
+    };
+#pragma unroll 2
+    for (u32 split = member; split < splits; split += joining_team) {
+        const u32 place = (number * splits + split) * problem.queries + query;
+        const Pack<f32, 2> partial = buffers.partial_sums[place];
+        const Pack<f32, 4> results = load<4>(buffers.partial_results + place * value_size + column);
+        rescale(fmaxf(largest, partial[0]));
         const f32 factor = power_of(partial[0] - shift_for(largest));
         total += factor * partial[1];
-        sum += factor * buffers.partial_results[(first + split * problem.queries) * value_size + column];
+        sums = make_pack<f32, 4>([&](int lane) { return sums[lane] + factor * results[lane]; });
     }
+    const auto in_team = [](f32 value, auto combine) {
+#pragma unroll
+        for (int distance = 1; distance < joining_team; distance *= 2)
+            value = combine(value, __shfl_xor_sync(~0U, value, distance));
+        return value;
+    };
+    const auto plus = [](f32 a, f32 b) { return a + b; };
+    rescale(in_team(largest, [](f32 a, f32 b) { return fmaxf(a, b); }));
+    total = in_team(total, plus);
+    const f32 factor = result_factor(total, problem);
+    const auto result = make_pack<Element, 4>([&](int lane) { return in_team(sums[lane], plus) * factor; });
+    if (splits == 0 || member != 0) return;
+    store(Head(problem, number).of(buffers.result, problem.result) + query * problem.result.row + column, result);
     if (column == 0) store_statistics(buffers, row, largest, total);
-    Head(problem, number).of(buffers.result, problem.result)[query * problem.result.row + column] =
-        convert<Element>(sum * result_factor(total, problem));
 }

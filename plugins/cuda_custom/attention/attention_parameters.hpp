@@ -8,6 +8,9 @@ namespace tenon::cuda_custom {
 /// The elements that pad a row in shared memory against bank conflicts, where it is not swizzled.
 constexpr int head_padding = 8;
 
+/// The threads that join the chunks of four elements of a result.
+constexpr int joining_team = 8;
+
 /// The operands that pass through shared memory.
 enum HeadOperand { query_rows, key_rows, value_rows, grad_rows, head_operands };
 

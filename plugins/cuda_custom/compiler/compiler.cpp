@@ -40,9 +40,10 @@ using ProgramOwner = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, Destro
 
 /// Starts each kernel's body with `await_earlier_kernels`. One that lacked it would race, so none is left to remember.
 std::string with_waits(std::string text) {
+    constexpr const char* call = " await_earlier_kernels();";
     for (std::size_t at = text.find("\nKERNEL"); at != std::string::npos; at = text.find("\nKERNEL", at)) {
         at = text.find('{', at);
-        text.replace(at, 1, "{ await_earlier_kernels();");
+        if (text.find(call, at) >= text.find("\n}", at)) text.insert(at + 1, call);
     }
     return text;
 }

@@ -66,7 +66,7 @@ public:
         const Binding weights = recipe.reserve(channels_ * taps_ * size_of(wide));
         add_copy(recipe, operands_.weight, operand(1), by_tap, weights);
         recipe.launch(source(), "depthwise", blocks_for(tiles_ * (channels_ / width_)),
-                      {operand(0), weights, problem_.has_input(2) ? operand(2) : Binding{}, result}, shape());
+                      {operand(0), weights, input_or_null(problem_, 2), result}, shape());
         return recipe;
     }
 

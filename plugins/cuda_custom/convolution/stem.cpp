@@ -69,7 +69,7 @@ std::optional<Recipe> plan_stem(const Problem& problem, const Gpu& gpu) {
 
     Recipe recipe;
     if (is_forward) {
-        const Binding bias = problem.has_input(2) ? operand(2) : Binding{};
+        const Binding bias = input_or_null(problem, 2);
         recipe.launch(source, "stem_convolution", splits * slices,
                       {operand(0), operand(1), bias, operand(problem.input_count())}, stem);
         return recipe;

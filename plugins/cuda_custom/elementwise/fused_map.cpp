@@ -31,8 +31,14 @@ i64 FusedMap::add(const Instruction& instruction) {
 }
 
 i64 FusedMap::read(const TensorInfo& tensor, Binding binding, DType type) {
-    inputs_.push_back({tensor, binding});
-    return add({.opcode = TENON_OP_INPUT, .dtype = type, .a = input_count() - 1});
+    const auto is_same = [&](const Operand& known) {
+        return binding.kind != Binding::Kind::null && known.binding.kind == binding.kind &&
+               known.binding.value == binding.value && known.tensor.shape == tensor.shape &&
+               known.tensor.strides == tensor.strides;
+    };
+    const i64 number = std::ranges::find_if(inputs_, is_same) - inputs_.begin();
+    if (number == input_count()) inputs_.push_back({tensor, binding});
+    return add({.opcode = TENON_OP_INPUT, .dtype = type, .a = number});
 }
 
 i64 FusedMap::receive(DType dtype) {

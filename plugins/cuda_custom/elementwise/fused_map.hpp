@@ -14,7 +14,7 @@ class FusedMap {
 public:
     explicit FusedMap(Dims shape) : shape_(std::move(shape)) {}
 
-    /// These append an instruction and return its position. The last two also append an input.
+    /// These append an instruction and return its position. The last two also append an input, if it is new.
     i64 add(const Instruction& instruction);
     i64 read(const TensorInfo& tensor, Binding binding, DType type);
     i64 receive(DType dtype);

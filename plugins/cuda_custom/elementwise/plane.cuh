@@ -15,13 +15,20 @@ struct Place {
     Index column;
 };
 
-inline void read_item(Item& item, const MapBuffers& buffers, Place place) {
+/// Loads the inputs for whose operand number `is_due` holds.
+template <class Filter>
+void read_item(Item& item, const MapBuffers& buffers, Place place, Filter is_due) {
     const Index row = place.row;
     const Index column = place.column / width * width;  // shows the compiler which lanes share a block of random bits
 #define READ(number, T, access) \
-    item.operand##number = read<T, Access::access>(buffers.operands[number], OFFSET_##number, STRIDE_##number);
+    if (is_due(number))         \
+        item.operand##number = read<T, Access::access>(buffers.operands[number], OFFSET_##number, STRIDE_##number);
     INPUTS(READ)
     item.position = make_pack<u64, width>([&](int lane) { return OFFSET_POSITION + lane * Index(STRIDE_POSITION); });
+}
+
+inline void read_item(Item& item, const MapBuffers& buffers, Place place) {
+    read_item(item, buffers, place, [](int) { return true; });
 }
 
 /// Stores the outputs for whose operand number `is_due` holds.

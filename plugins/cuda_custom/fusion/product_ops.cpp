@@ -1,5 +1,5 @@
-// The ops that are matrix products with a map behind them: matmul, and convolutions and their gradients where a filter
-// has few weights or one tap, or on Hopper.
+// The ops that are matrix products with a map behind them: matmul, `quantized_linear` for a few rows, and convolutions
+// and their gradients where a filter has few weights or one tap, or on Hopper.
 #include <array>
 #include <functional>
 
@@ -50,6 +50,20 @@ std::optional<ProductView> view_matmul(const Problem& problem, const Dims& input
         view.column_axes = {row};
     }
     return view;
+}
+
+std::optional<ProductView> view_quantized(const Problem& problem, const Dims& inputs) {
+    const TensorInfo x = problem.input(0), codes = problem.input(1), scales = problem.input(2);
+    if (codes.alignment < 16 || !codes.is_contiguous() || !scales.is_contiguous()) return std::nullopt;
+    return ProductView{.left = factor_of(x, operand(inputs[0]), 0, 1),
+                       .right = {.binding = operand(inputs[1]),
+                                 .size = codes.shape[0],
+                                 .outer_stride = x.shape[1],
+                                 .depth_stride = 1,
+                                 .code_bits = codes.dtype == DType::u8 ? 4 : 8,
+                                 .scales = operand(inputs[2])},
+                       .depth = x.shape[1],
+                       .column_axes = {1}};
 }
 
 /// The initialisers of a convolution's `WindowAxis` list, unless an offset in its padded images might overflow.
@@ -129,11 +143,16 @@ bool is_convolution(const Problem& problem) {
     return problem.op().starts_with("convolution");
 }
 
+bool is_quantized(const Problem& problem) {
+    return problem.op() == "quantized_linear";
+}
+
 /// `inputs` holds the operand number of each input.
 std::optional<ProductView> view_of(const Problem& problem, const Dims& inputs) {
     const std::array tensors{problem.input(0), problem.input(1), problem.output(0)};
-    std::optional<ProductView> view =
-        is_convolution(problem) ? view_convolution(problem, inputs) : view_matmul(problem, inputs);
+    std::optional<ProductView> view = is_convolution(problem) ? view_convolution(problem, inputs)
+                                      : is_quantized(problem) ? view_quantized(problem, inputs)
+                                                              : view_matmul(problem, inputs);
     if (!view) return std::nullopt;
     view->dtype = tensors[0].dtype;
     view->allows_tf32 = problem.allows_tf32();
@@ -143,7 +162,7 @@ std::optional<ProductView> view_of(const Problem& problem, const Dims& inputs) {
 
 /// Appends the addition of the bias, if there is one, to `sums`.
 i64 add_bias(FusedMap& map, i64 sums, const Problem& problem, const Dims& inputs) {
-    if (!problem.has_input(bias_input)) return sums;
+    if (!problem.has_input(bias_input) || is_quantized(problem)) return sums;
     const DType wide = compute_type(problem.input(0).dtype);
     TensorInfo bias = problem.input(bias_input);
     bias.shape.resize(problem.output(0).rank() - 1, 1);  // so that it broadcasts along axis 1
@@ -190,7 +209,7 @@ std::optional<Recipe> plan_with(const Problem& problem, const Dims& inputs, cons
     if (!view) return is_convolution(problem) ? plan_hopper_convolution(problem, inputs, map, gpu) : std::nullopt;
     view->is_wide |= needs_wide_index(map.tensors());
     if (is_single) return view->is_wide ? std::nullopt : std::optional(plan_single_product(*view, map, gpu));
-    if (!suits_large_tiles(*view, gpu)) return std::nullopt;
+    if (is_quantized(problem) || !suits_large_tiles(*view, gpu)) return std::nullopt;
     view->take_bias(problem, inputs);
     view->column_sum = column_sum;
     return plan_tiled_matmul(*view, map, gpu);
@@ -203,7 +222,12 @@ std::optional<Recipe> plan_product(const Problem& problem, const Gpu& gpu) {
         map.write(result, problem.output(0), operand(problem.input_count()));
         return true;
     };
-    return plan_with(problem, {0, 1, bias_input}, store, worth_a_kernel, gpu);
+    return plan_with(problem, {0, 1, bias_input}, store, is_quantized(problem) ? 0 : worth_a_kernel, gpu);
+}
+
+std::optional<Recipe> plan_few_rows(const Problem& problem, const Gpu& gpu) {
+    const std::optional<ProductView> view = view_of(problem, {0, 1, bias_input});
+    return view && streams_to_tensor_cores(*view, gpu) ? plan_product(problem, gpu) : std::nullopt;
 }
 
 std::optional<Recipe> plan_fused_product(const FusedParts& parts, const Gpu& gpu) {

@@ -8,10 +8,6 @@
 namespace tenon::cuda_custom {
 namespace {
 
-Binding input_or_null(const Problem& problem, int at) {
-    return problem.has_input(at) ? operand(at) : Binding{};
-}
-
 /// Of an optional vector.
 u64 stride_of(const Problem& problem, int at) {
     return problem.has_input(at) ? problem.input(at).strides[0] : 0;

@@ -19,9 +19,11 @@ enum class Unit { none, outer, depth };
 /// A strided matrix, of which a load takes `Width` elements along the unit axis.
 template <Unit unit, int Width>
 struct Matrix {
+    const Element* data;
+    const FactorStrides& strides;
+
     template <int Count>
-    static void read(Fragment<Count>& values, const Element* data, const FactorStrides& strides, Rest outer,
-                     Rest depth) {
+    void read(Fragment<Count>& values, Rest outer, Rest depth) const {
         constexpr bool is_across = unit == Unit::outer;
         const Index outer_stride = is_across ? 1 : Index(strides.outer);
         const Index depth_stride = unit == Unit::depth ? 1 : Index(strides.depth);
@@ -48,23 +50,23 @@ struct Matrix {
 /// pixels, and the other over a filter's weights.
 template <bool OuterIsPixel>
 struct Patches {
+    const Element* images;
+
     template <int Count>
-    static void read(Fragment<Count>& values, const Element* images, const FactorStrides&, Rest outer, Rest depth) {
+    void read(Fragment<Count>& values, Rest outer, Rest depth) const {
 #pragma unroll
         for (int line = 0; line < Count; ++line) {
 #pragma unroll
             for (int at = 0; at < step_depth; ++at) {
                 const Index pixel = OuterIsPixel ? outer.first + line : depth.first + at;
                 const Index tap = OuterIsPixel ? depth.first + at : outer.first + line;
-                values[line][at] =
-                    convert<WideOf<Element>>(element(images, pixel, tap, outer.has(line) & depth.has(at)));
+                values[line][at] = convert<WideOf<Element>>(element(pixel, tap, outer.has(line) & depth.has(at)));
             }
         }
     }
 
-private:
     /// The pixel's and the tap's parts of the offset are kept apart, so that the compiler can share them.
-    static Element element(const Element* images, Index pixel, Index tap, bool is_inside) {
+    Element element(Index pixel, Index tap, bool is_inside) const {
         constexpr WindowAxis axes[] = {WINDOW_AXES};
         i32 corner = 0;
         i32 shift = tap % channels;

@@ -141,6 +141,11 @@ private:
     f32 sums_[strips][sum_count];
 };
 
+/// Whether an input of the map is too large to stay in the cache, as a vector for the columns does.
+inline bool is_streamed(int number) {
+    return number < 64 && (streamed_inputs >> number & 1) != 0;
+}
+
 /// Brings what the map will read for this warp's rows into the L2 cache.
 inline void prefetch_inputs(const Job& job, const Tile& tile, u32 first_row) {
     constexpr int step = 32;
@@ -152,42 +157,81 @@ inline void prefetch_inputs(const Job& job, const Tile& tile, u32 first_row) {
         const Index row = tile.result_row(job.product, job.tiles, own_row);
         const Index column = tile.first_column + at % per_row * step;
 #define PREFETCH(number, T, access)                                                                                   \
-    if (Access::access == Access::packed && is_inside(job.product, {row, column}))                                    \
+    if (Access::access == Access::packed && is_streamed(number) && is_inside(job.product, {row, column}))             \
         asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const T*>(job.buffers.maps.operands[number]) + \
                                                       OFFSET_##number));
         INPUTS(PREFETCH)
     }
 }
 
-/// A warp hands 16 rows of staged sums on, with neighbouring lanes on neighbouring columns.
-inline void deliver_staged(const Job& job, const Tile& tile, const Staging& staging, u32 first_row, u32 first_column) {
-    constexpr int per_row = staged_columns / width;
-    constexpr int per_lane = warp_rows * per_row / 32;
-    constexpr int count = 4;
-#pragma unroll 1
-    for (int first = 0; first < per_lane; first += count) {
-        Pack<Staged, width> sums[count];
-        Place places[count];
+/// Hands a warp's staged sums on, in batches of 16 rows by eight packs. Eight lanes keep to one row, and a lane to one
+/// column. As soon as an item is done, it starts to load for the next batch, since few other warps can hide the wait.
+class Delivery {
+public:
+    Delivery(const Job& job, const Tile& tile, u32 first_row) : job_(job), tile_(tile), first_row_(first_row) {}
+
+    /// Call it for each part of each strip in turn, once that is staged.
+    void take(const Staging& staging, int strip, int first_column) {
+        if (strip == 0 && first_column == 0) {
 #pragma unroll
-        for (int at = 0; at < count; ++at) {
-            // Eight lanes keep to one row, and a lane to one column for four items.
-            const u32 row = (first + at) % 4 * 4 + threadIdx.x % 32 / 8;
-            const u32 column = ((first + at) / 4 * 8 + threadIdx.x % 8) * width;
-            sums[at] = load<width>(&staging[row][column]);
-            places[at] = {tile.result_row(job.product, job.tiles, first_row + row), first_column + column};
+            for (int at = 0; at < count; ++at) start(at, 0, 0);
         }
+#pragma unroll 1
+        for (u32 first = 0; first < staged_columns; first += batch_columns) {
+            const u32 next = first_column + first + batch_columns;
+            const bool ends_strip = next == tile_columns;
+            const Place corner = places_[0];
+            Sums total{};
+#pragma unroll
+            for (int at = 0; at < count; ++at) {
+                const Pack<Staged, width> sums[] = {load<width>(&staging[row_of(at)][first + own_column()])};
+                finish(at, sums, total);
+                if (!ends_strip || strip + 1 < strips) start(at, strip + ends_strip, ends_strip ? 0 : next);
+            }
+            store_column_sums(total, corner);
+        }
+    }
+
+private:
+    static constexpr int count = warp_rows / 4;
+    static constexpr u32 batch_columns = 8 * width;
+
+    static u32 row_of(int at) { return at * 4 + threadIdx.x % 32 / 8; }
+    static u32 own_column() { return threadIdx.x % 8 * width; }
+
+    void start(int at, u32 strip, u32 column) {
+        places_[at] = {tile_.result_row(job_.product, job_.tiles, first_row_ + strip * strip_rows + row_of(at)),
+                       tile_.first_column + column + own_column()};
+        if (!IS_SPLIT) read_item(items_[at], job_.buffers.maps, nearest_inside(job_.product, places_[at]), is_streamed);
+    }
+
+    void finish(int at, const Pack<Staged, width> (&sums)[1], Sums& total) {
+        if constexpr (IS_SPLIT) {
+            deliver(job_.buffers, job_.product, tile_.depths.split, sums, {places_[at]});
+        } else if (is_inside(job_.product, places_[at])) {
+            read_item(items_[at], job_.buffers.maps, places_[at], [](int number) { return !is_streamed(number); });
+            finish_item(items_[at], job_.buffers, sums[0], places_[at]);
 #ifdef COLUMN_TERM
-        Sums total{};
-        finish(job.buffers, job.product, sums, places, [&](const Item& item) { total = total + item.COLUMN_TERM; });
+            total = total + items_[at].COLUMN_TERM;
+#endif
+        }
+    }
+
+    void store_column_sums(Sums total, Place corner) const {
+#ifdef COLUMN_TERM
         total = total + exchange(total, 8);
         total = total + exchange(total, 16);
-        if (threadIdx.x % 32 < 8 && is_inside(job.product, places[0]))
-            store(job.buffers.partials + places[0].row / warp_rows * columns + places[0].column, total);
-#else
-        deliver(job.buffers, job.product, tile.depths.split, sums, places);
+        if (threadIdx.x % 32 < 8 && is_inside(job_.product, corner))
+            store(job_.buffers.partials + corner.row / warp_rows * columns + corner.column, total);
 #endif
     }
-}
+
+    const Job& job_;
+    const Tile& tile_;
+    u32 first_row_;
+    Place places_[count];
+    Item items_[count];
+};
 
 inline void release(Shared& shared, u32 stage) {
     const u32 lane = threadIdx.x % 32;
@@ -231,14 +275,14 @@ inline void consume(Shared& shared, const Job& job, u32 group) {
         sums.pin();
         if (previous < stages) release(shared, previous);
 
+        Delivery delivery(job, tile, group_row + warp_rows * warp);
 #pragma unroll
         for (int strip = 0; strip < strips; ++strip) {
 #pragma unroll
             for (int column = 0; column < tile_columns; column += staged_columns) {
                 sums.publish(staging, strip, column);
                 __syncwarp();
-                deliver_staged(job, tile, staging, group_row + strip * strip_rows + warp_rows * warp,
-                               tile.first_column + column);
+                delivery.take(staging, strip, column);
                 __syncwarp();
             }
         }

@@ -1,5 +1,6 @@
 #include "hopper_tiling.hpp"
 
+#include <bit>
 #include <limits>
 
 namespace tenon::cuda_custom {
@@ -36,6 +37,23 @@ i64 stack_count(const HopperWork& work, const HopperTiling& tiling) {
 /// Whether the map does more than store the sums.
 bool has_epilogue(const FusedMap& map) {
     return map.instruction_count() > 4;
+}
+
+/// A bit for each of the map's inputs that has more than a number for each column.
+u64 streamed_inputs(const HopperWork& work) {
+    const std::vector<TensorInfo> tensors = work.map.tensors();
+    u64 bits = 0;
+    for (int at = 1; at < std::min(work.map.input_count(), 64); ++at)
+        bits |= u64{tensors[at].numel() > work.product.right.size} << at;
+    return bits;
+}
+
+/// Whether a thread can hold its sums, and four items of each streamed input. Spilling them would cost more than any
+/// tiling gains.
+bool has_registers(const HopperWork& work, const HopperTiling& tiling) {
+    constexpr i64 others = 16;
+    const i64 sums = tiling.strips * tiling.columns / 2, items = 16 * std::popcount(streamed_inputs(work));
+    return sums <= 32 || sums + items + others <= (tiling.consumers == 2 ? 232 : 160);
 }
 
 double cycles_of(const HopperWork& work, const HopperTiling& tiling, const Gpu& gpu) {
@@ -112,6 +130,7 @@ HopperTiling choose_tiling(const HopperWork& work, const Gpu& gpu) {
     HopperTiling best;
     double least = std::numeric_limits<double>::infinity();
     for (HopperTiling tiling : shapes) {
+        if (!has_registers(work, tiling)) continue;
         // No split, or as many as give each multiprocessor a whole number of tiles.
         for (i64 turns = 0; turns <= (work.product.column_sum ? 0 : 4); ++turns) {
             const i64 splits = turns * gpu.multiprocessors / stack_count(work, tiling);
@@ -146,6 +165,7 @@ void launch_on_hopper(Recipe& recipe, Source source, const HopperWork& work, con
     source.constant("strips", tiling.strips).constant("teams", tiling.teams).constant("consumers", tiling.consumers);
     source.constant("cluster_size", tiling.cluster_size).constant("stages", stages);
     source.constant("staged_columns", staged_columns).constant("shared_bytes", shared_bytes);
+    source.constant("streamed_inputs", std::to_string(streamed_inputs(work)) + "ULL");
     const auto kind_of = [](const ProductFactor& factor) {
         return factor.runs_along_depth() ? AsyncProduct::along_depth : AsyncProduct::across_depth;
     };

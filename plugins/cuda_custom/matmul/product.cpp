@@ -16,6 +16,10 @@ struct Tiling {
     i64 team_size = 1;
     i64 member_stride = 1;
     i64 steps_in_flight = 1;
+    bool is_on_tensor_cores = false;
+    i64 threads = block_size;
+    /// On a multiprocessor. With 0 the compiler saves registers, at the cost of loads in flight.
+    i64 resident_blocks = 0;
 
     i64 round_depth() const { return team_size * step_depth * steps_in_flight; }
 };
@@ -28,6 +32,21 @@ public:
     bool is_thin() const {
         const bool has_patches = product_.left.is_patches || product_.right.is_patches;
         return has_patches || std::min({product_.left.size, product_.right.size, product_.depth}) <= thin_size;
+    }
+
+    /// Whether a few rows meet many long rows of weights, as in decoding. For more rows, it pays to make quantised
+    /// weights plain first.
+    bool streams_right() const {
+        const i64 most_rows = product_.right.code_bits > 0 ? 8 : 4;
+        return streams_to_tensor_cores() || (product_.left.size <= most_rows && has_long_weights());
+    }
+
+    bool streams_to_tensor_cores() const {
+        const ProductFactor& left = product_.left;
+        const bool is_quantized = product_.right.code_bits > 0;
+        const bool has_type = product_.dtype == DType::bf16 || (product_.dtype == DType::f16 && !is_quantized);
+        return gpu_.architecture >= 80 && has_type && left.size <= (is_quantized ? 32 : thin_size) &&
+               has_long_weights() && left.runs_along_depth() && load_width(left, 1, 8) == 8;
     }
 
     /// So small that a thread can sum the whole depth in about the time of a launch.
@@ -62,7 +81,8 @@ public:
     Recipe thin(const FusedMap& map) const {
         const bool is_narrow =
             product_.right.is_patches || std::min(product_.left.size, product_.right.size) <= thin_size;
-        const Tiling tiling = streams_right()                               ? streaming_tiling()
+        const Tiling tiling = streams_to_tensor_cores()                     ? quad_tiling()
+                              : streams_right()                             ? streaming_tiling()
                               : is_narrow && product_.depth > shallow_depth ? narrow_tiling()
                                                                             : shallow_tiling();
         const i64 blocks = block_count(tiling);
@@ -72,14 +92,20 @@ public:
 
         Source source = Addressing(false).source("thin_product.cu");
         source.constant("tile_rows", tiling.rows).constant("tile_columns", tiling.columns);
-        source.constant("step_depth", tiling.step_depth).flag("is_one_step", tiling.step_depth == product_.depth);
+        source.constant("step_depth", tiling.step_depth);
+        source.flag("is_one_step", tiling.team_size == 1 && tiling.step_depth == product_.depth);
         source.constant("team_size", tiling.team_size).constant("member_stride", tiling.member_stride);
-        source.constant("steps_in_flight", tiling.steps_in_flight);
+        source.constant("steps_in_flight", tiling.steps_in_flight).constant("resident_blocks", tiling.resident_blocks);
+        source.constant("threads", tiling.threads).macro("ON_TENSOR_CORES", tiling.is_on_tensor_cores ? "1" : "0");
+        if (streams_right()) source.macro("DEPTH_AHEAD", std::to_string(depth_ahead(tiling)));
         source.macro("LEFT", reader(product_.left, tiling.rows, tiling.step_depth));
         source.macro("RIGHT", reader(product_.right, tiling.columns, tiling.step_depth));
         if (product_.channels > 0)
             source.constant("channels", product_.channels).macro("WINDOW_AXES", product_.window_axes);
-        return launch(source, map, tiling.columns, blocks, ceil_divide(rounds, splits) * tiling.round_depth());
+        Recipe recipe = launch(source, map, tiling.is_on_tensor_cores ? 1 : tiling.columns, blocks,
+                               ceil_divide(rounds, splits) * tiling.round_depth());
+        recipe.steps[0].threads = tiling.threads;
+        return recipe;
     }
 
 private:
@@ -115,18 +141,24 @@ private:
         return static_cast<int>(std::gcd(std::min<i64>(aligned, full_width(product_.dtype)), std::gcd(sizes, stride)));
     }
 
-    /// The type in factors.cuh that reads `factor`.
+    /// The object in the kernel that reads `factor`.
     std::string reader(const ProductFactor& factor, i64 outer, i64 depth) const {
-        if (factor.is_patches) return &factor == &product_.left ? "Patches<true>" : "Patches<false>";
+        const bool is_left = &factor == &product_.left;
+        if (factor.is_patches) return is_left ? "Patches<true>{buffers.left}" : "Patches<false>{buffers.right}";
+        if (!is_left && streams_right())
+            return "Weights<" + std::to_string(factor.code_bits) + ">{buffers.right, product.right, buffers.scales}";
         const std::string unit = factor.runs_along_depth() ? "depth" : factor.outer_stride == 1 ? "outer" : "none";
-        return "Matrix<Unit::" + unit + ", " + std::to_string(load_width(factor, outer, depth)) + ">";
+        return "Matrix<Unit::" + unit + ", " + std::to_string(load_width(factor, outer, depth)) +
+               (is_left ? ">{buffers.left, product.left}" : ">{buffers.right, product.right}");
     }
 
     i64 tile_count(const Tiling& tiling) const {
         return ceil_divide(product_.left.size, tiling.rows) * ceil_divide(product_.right.size, tiling.columns);
     }
 
-    i64 block_count(const Tiling& tiling) const { return blocks_for(tile_count(tiling) * tiling.team_size); }
+    i64 block_count(const Tiling& tiling) const {
+        return tiling.is_on_tensor_cores ? tile_count(tiling) : blocks_for(tile_count(tiling) * tiling.team_size);
+    }
     i64 round_count(const Tiling& tiling) const { return ceil_divide(product_.depth, tiling.round_depth()); }
 
     /// The size of equal parts of at most `limit`.
@@ -140,24 +172,57 @@ private:
         return tiling;
     }
 
-    /// Whether a few rows meet many long rows of weights, as in decoding.
-    bool streams_right() const {
-        const ProductFactor &left = product_.left, &right = product_.right;
+    /// Whether the right factor is many long rows of weights that can be read 16 bytes at a time.
+    bool has_long_weights() const {
+        const ProductFactor& right = product_.right;
         const i64 widest = full_width(product_.dtype);
-        return left.size <= 4 && right.size >= 64 && product_.depth >= 32 * widest && right.runs_along_depth() &&
-               !left.is_patches && load_width(right, 1, widest) == widest;
+        return right.code_bits > 0 || (right.size >= 64 && product_.depth >= 32 * widest && right.runs_along_depth() &&
+                                       !product_.left.is_patches && load_width(right, 1, widest) == widest);
+    }
+
+    /// The weights in 16 bytes.
+    i64 streamed_depth() const {
+        return product_.right.code_bits > 0 ? 128 / product_.right.code_bits : full_width(product_.dtype);
+    }
+
+    /// How much of each row of weights a block asks for before its turn has come. More would take longer than the
+    /// kernel before does, and delay its loads.
+    i64 depth_ahead(const Tiling& tiling) const {
+        constexpr i64 bytes_per_multiprocessor = 64 << 10;
+        const i64 blocks = std::min<i64>(ceil_divide(block_count(tiling), gpu_.multiprocessors), 4);
+        const i64 rows = blocks * tiling.columns * (tiling.is_on_tensor_cores ? 1 : block_size / tiling.team_size);
+        return std::min(bytes_per_multiprocessor / 16 / rows * tiling.step_depth, product_.depth);
+    }
+
+    /// As quad_sums.cuh says. The fewer the blocks, the more warps each has. Long ones fill a multiprocessor, or two of
+    /// them would share the first that the kernel before has left.
+    Tiling quad_tiling() const {
+        Tiling tiling{.rows = 8 * ceil_divide(product_.left.size, 8),
+                      .columns = 16,
+                      .step_depth = streamed_depth(),
+                      .is_on_tensor_cores = true};
+        const i64 step_registers = (product_.right.code_bits > 0 ? 10 : 8) + tiling.rows / 8 * tiling.step_depth / 2;
+        const i64 registers = step_registers <= 26 ? 64 : 128, resident_threads = (64 << 10) / registers;
+        const i64 wanted_threads = block_count(tiling) > 2 * gpu_.multiprocessors || product_.depth < 2048 ? block_size
+                                   : product_.depth < 4096 ? 2 * block_size
+                                                           : 4 * block_size;
+        // The warps' sums meet in shared memory.
+        tiling.threads = std::min(wanted_threads, tiling.rows <= 8 ? resident_threads : 2 * block_size);
+        tiling.team_size = tiling.threads / 8;
+        tiling.resident_blocks = resident_threads / tiling.threads;
+        tiling.steps_in_flight = even_part(round_count(tiling), std::max<i64>((registers - 16) / step_registers, 1));
+        return tiling;
     }
 
     /// The weights are asked for all at once, as far as registers go, by enough threads to fill the GPU.
     Tiling streaming_tiling() const {
-        Tiling tiling{.rows = product_.left.size,
-                      .columns = 2,
-                      .step_depth = full_width(product_.dtype),
-                      .team_size = 32,
-                      .steps_in_flight = 2};
+        Tiling tiling{
+            .rows = even_part(product_.left.size, 4), .columns = 2, .step_depth = streamed_depth(), .team_size = 32};
+        tiling.steps_in_flight = std::min<i64>(round_count(tiling), 2);
         while (tiling.team_size < block_size && round_count(tiling) > 1) tiling.team_size *= 2;
-        if (tiling.team_size < block_size && block_count(tiling) < 2 * gpu_.multiprocessors) {
-            tiling.steps_in_flight = 1;
+        if (tiling.team_size < block_size && tiling.steps_in_flight > 1 &&
+            block_count(tiling) < 2 * gpu_.multiprocessors) {
+            tiling.steps_in_flight /= 2;
             tiling.team_size *= 2;
         }
         return tiling;
@@ -251,7 +316,7 @@ Step& launch_product(Recipe& recipe, Source source, const ProductView& product, 
     const Binding partials = recipe.reserve(partial_count * sum_size);
     if (totals) source.macro("COLUMN_TERM", map.output_name(totals->term));
     const std::vector<Binding> buffers =
-        map.bindings({product.left.binding, product.right.binding, product.bias, partials});
+        map.bindings({product.left.binding, product.right.binding, product.right.scales, product.bias, partials});
     const std::size_t first = recipe.steps.size();
     recipe.launch(source, "product", grid.blocks, buffers, sizes);
     if (splits > 1) {
@@ -280,8 +345,13 @@ Step& launch_tiles(Recipe& recipe, Source source, const ProductView& product, co
 bool suits_single_product(const ProductView& product, const Gpu& gpu) {
     const ProductPlanner planner(product, gpu);
     if (product.batches.count() > 1 || product.is_wide) return false;
+    if (product.right.code_bits > 0) return planner.streams_right();
     return planner.is_thin() || planner.is_small() ||
            (planner.suits_tensor_cores() && product.multiply_adds() < worth_large_tiles);
+}
+
+bool streams_to_tensor_cores(const ProductView& product, const Gpu& gpu) {
+    return suits_single_product(product, gpu) && ProductPlanner(product, gpu).streams_to_tensor_cores();
 }
 
 Recipe plan_single_product(const ProductView& product, const FusedMap& map, const Gpu& gpu) {

@@ -12,6 +12,8 @@ using Sums = Pack<Wide, width>;
 struct Buffers {
     const Element* left;
     const Element* right;
+    /// Null unless `right` is quantised.
+    const bf16* scales;
     /// Null unless the kernel, and not the map, adds it.
     const Element* bias;
     /// [split][row][column], or the sums of the map's COLUMN_TERM over groups of rows: [group][column].
@@ -46,24 +48,28 @@ void receive(Pack<To, width>& operand, const Pack<From, width>& sums) {
     operand = make_pack<To, width>([&](int lane) { return sums[lane]; });
 }
 
+inline Place nearest_inside(const SingleProduct& product, Place place) {
+    return {min(place.row, Index(product.rows) - 1), min(place.column, columns - width)};
+}
+
+/// Runs the map on `sums` and stores, at a place within the matrix.
+template <class T>
+void finish_item(Item& item, const Buffers& buffers, const Pack<T, width>& sums, Place place) {
+    receive(item.operand0, sums);
+    evaluate(item, buffers.maps.errors);
+    write_item(item, buffers.maps, place);
+}
+
 /// Runs the map on `sums`, with all its loads in flight at once. Places beyond the matrix are left out.
-/// `visit` sees each item that has been evaluated.
-template <class T, int Count, class Visit>
+template <class T, int Count>
 void finish(const Buffers& buffers, const SingleProduct& product, const Pack<T, width> (&sums)[Count],
-            const Place (&places)[Count], Visit visit) {
+            const Place (&places)[Count]) {
     Item items[Count];
 #pragma unroll
-    for (int at = 0; at < Count; ++at) {
-        const Place last{Index(product.rows) - 1, columns - width};
-        read_item(items[at], buffers.maps, {min(places[at].row, last.row), min(places[at].column, last.column)});
-        receive(items[at].operand0, sums[at]);
-    }
+    for (int at = 0; at < Count; ++at) read_item(items[at], buffers.maps, nearest_inside(product, places[at]));
 #pragma unroll
     for (int at = 0; at < Count; ++at) {
-        if (!is_inside(product, places[at])) continue;
-        evaluate(items[at], buffers.maps.errors);
-        write_item(items[at], buffers.maps, places[at]);
-        visit(items[at]);
+        if (is_inside(product, places[at])) finish_item(items[at], buffers, sums[at], places[at]);
     }
 }
 
@@ -77,7 +83,7 @@ void deliver(const Buffers& buffers, const SingleProduct& product, Index split, 
             if (is_inside(product, places[at])) store(buffers.partials + row * columns + places[at].column, sums[at]);
         }
     } else {
-        finish(buffers, product, sums, places, [](const Item&) {});
+        finish(buffers, product, sums, places);
     }
 }
 
@@ -90,6 +96,6 @@ KERNEL join(CONSTANT Buffers buffers, CONSTANT SingleProduct product, CONSTANT L
     };
     const Sums sums[] = {sum_team(sum_over(seat.member, lines.team_size, seat.end, partial), lines)};
     const Place places[] = {{seat.line / columns, seat.line % columns}};
-    if (seat.leads()) finish(buffers, product, sums, places, [](const Item&) {});
+    if (seat.leads()) finish(buffers, product, sums, places);
 }
 #endif

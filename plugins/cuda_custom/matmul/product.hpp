@@ -17,6 +17,9 @@ struct ProductFactor {
     int alignment = 1;
     /// Whether it stands for a convolution's patches. The strides are then unused.
     bool is_patches = false;
+    /// If it is quantised, the bits of a code, and where the scales are. The strides then count codes.
+    int code_bits = 0;
+    Binding scales = {};
 
     bool runs_along_depth() const { return depth_stride == 1; }
 };
@@ -95,6 +98,9 @@ Step& launch_tiles(Recipe& recipe, Source source, const ProductView& product, co
 
 /// Whether `plan_single_product` has the best kernel for it.
 bool suits_single_product(const ProductView& product, const Gpu& gpu);
+
+/// Whether that kernel passes weights through the tensor cores, for a few rows of 16 bits.
+bool streams_to_tensor_cores(const ProductView& product, const Gpu& gpu);
 
 /// Launches for matrix products on tensor cores, in large tiles. Their sums, with the bias, are the first input of
 /// `map`.

@@ -208,8 +208,7 @@ std::optional<Recipe> plan_batch_norm(const Problem& problem, const Gpu& gpu) {
     const NormPlanner norm(problem, {0, 1, 2, 3, 4}, gpu);
     const DType wide = compute_type(norm.x().dtype);
     std::vector<Binding> outputs;
-    for (int at = 0; at < 5; ++at)
-        outputs.push_back(problem.has_output(at) ? operand(problem.input_count() + at) : Binding{});
+    for (int at = 0; at < 5; ++at) outputs.push_back(output_or_null(problem, at));
 
     // The kernel itself reads and writes, since the source of a map that did would depend on the number of channels.
     FusedMap map(norm.x().shape);

@@ -14,6 +14,9 @@ constexpr i64 most_elements = 32;
 constexpr i64 usual_backward_elements = 16;
 constexpr i64 usual_packs = 8;
 
+/// So few, as in decoding, take the time of one row, which all threads of a block then share.
+constexpr i64 few_rows = 64;
+
 class LayerNormPlanner : MappedNorm {
 public:
     LayerNormPlanner(MappedNorm mapped, bool is_fused)
@@ -34,7 +37,9 @@ public:
         if (length_ > block_size * most_elements) return std::nullopt;
         const int width = row_width();
         const i64 loads = length_ / width;
-        const i64 usual = std::min(usual_packs, (is_backward ? usual_backward_elements : most_elements) / width);
+        const bool is_short = !is_backward && result.shape[0] <= few_rows;
+        const i64 usual =
+            is_short ? 1 : std::min(usual_packs, (is_backward ? usual_backward_elements : most_elements) / width);
         const auto team = std::min<i64>(static_cast<i64>(std::bit_ceil<u64>(ceil_divide(loads, usual))), block_size);
         const i64 packs = ceil_divide(loads, team);
 
@@ -46,8 +51,8 @@ public:
         const i64 blocks = blocks_for(result.shape[0] * team);
         if (is_backward) return backward_recipe(source, blocks, packs * width, gpu);
         Recipe recipe;
-        recipe.launch(source.flag("has_bias", norm.has_input(2)), "layer_norm", blocks, map.bindings(buffers),
-                      RowNorm{static_cast<u64>(result.shape[0]), norm.real("eps")});
+        recipe.launch(source.flag("has_bias", norm.has_input(2)).flag("is_short", is_short), "layer_norm", blocks,
+                      map.bindings(buffers), RowNorm{static_cast<u64>(result.shape[0]), norm.real("eps")});
         return recipe;
     }
 

@@ -120,6 +120,17 @@ KERNEL layer_norm(CONSTANT Buffers buffers, CONSTANT RowNorm norm) {
     const Index row = Index(blockIdx.x) * teams + own_team();
     Item items[packs];
     read_row(items, buffers.maps, min(row, Index(norm.rows) - 1));
+    // With few rows, nothing would hide the wait for these later.
+    Values weights[packs];
+    Values biases[packs];
+    const auto read_parameters = [&](int pack) {
+        weights[pack] = parameter<has_weight>(buffers.weight, pack, 1);
+        biases[pack] = parameter<has_bias>(buffers.bias, pack, 0);
+    };
+#pragma unroll
+    for (int pack = 0; pack < packs; ++pack) {
+        if (is_short && has_pack(pack)) read_parameters(pack);
+    }
 
     const Moments moments = moments_of(items);
     const auto centred = [&](int pack, int lane) { return items[pack].INPUT[lane] - moments.centre - moments.shift; };
@@ -129,10 +140,9 @@ KERNEL layer_norm(CONSTANT Buffers buffers, CONSTANT RowNorm norm) {
 #pragma unroll
     for (int pack = 0; pack < packs; ++pack) {
         if (!has_pack(pack)) continue;
-        const Values weight = parameter<has_weight>(buffers.weight, pack, 1);
-        const Values bias = parameter<has_bias>(buffers.bias, pack, 0);
-        const Values y =
-            make_pack<Wide, width>([&](int lane) { return centred(pack, lane) * rstd * weight[lane] + bias[lane]; });
+        if (!is_short) read_parameters(pack);
+        const Values y = make_pack<Wide, width>(
+            [&](int lane) { return centred(pack, lane) * rstd * weights[pack][lane] + biases[pack][lane]; });
         write_pack(items[pack], y, buffers.maps, {row, own_column(pack)});
     }
     if (own_column(0) != 0) return;

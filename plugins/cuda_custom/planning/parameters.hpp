@@ -92,17 +92,6 @@ struct SingleProduct {
     FactorStrides right;
 };
 
-/// `rows` of x times `columns` rows of quantised weights.
-struct QuantizedProduct {
-    u64 rows;
-    u64 columns;
-    u64 depth;
-    u64 x_stride;
-};
-
-/// The columns that a warp of quantized_product.cu makes.
-constexpr int quantized_columns = 2;
-
 /// The elements of one factor in a slice of tf32_product.cu.
 constexpr int tf32_slice_size = 4096;
 

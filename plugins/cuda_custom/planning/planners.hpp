@@ -10,8 +10,8 @@ using PlanFunction = std::optional<Recipe>(const Problem& problem, const Gpu& gp
 
 PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, plan_scatter, plan_scan, plan_sort,
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
-    plan_region, plan_product, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm, plan_interpolate,
-    plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward, plan_quantized_linear,
+    plan_region, plan_product, plan_few_rows, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm,
+    plan_interpolate, plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward,
     plan_scatter_extreme, plan_search, plan_carry_back, plan_likelihood, plan_bags, plan_triangle, plan_grid_sample,
     plan_roi_align, plan_fold;
 
@@ -32,11 +32,11 @@ inline constexpr Planner planners[] = {
     {"map", all_dtypes, plan_map, 1},
     {"map_each", all_dtypes, plan_map_each},
     {"map_reduce", all_dtypes, plan_map_reduce},
-    {"region", all_dtypes, plan_region},
+    {"region", all_dtypes, plan_region, 1},
     {"reduce", all_dtypes, plan_reduce},
     {"matmul", number_dtypes, plan_matmul},
     {"matmul_bias", floating_dtypes, plan_matmul},
-    {"quantized_linear", half_dtypes | dtype_mask({DType::f32}), plan_quantized_linear, 1},
+    {"quantized_linear", half_dtypes | dtype_mask({DType::f32}), plan_product, 1},
     {"gather", all_dtypes, plan_gather, 1},
     {"scatter_add", computed_dtypes, plan_scatter},
     {"scatter_extreme", computed_dtypes, plan_scatter_extreme},

@@ -54,6 +54,15 @@ constexpr Binding operand(std::size_t number) {
     return {Binding::Kind::operand, number};
 }
 
+/// Null for an operand that is left out.
+inline Binding input_or_null(const Problem& problem, int at) {
+    return problem.has_input(at) ? operand(at) : Binding{};
+}
+
+inline Binding output_or_null(const Problem& problem, int at) {
+    return problem.has_output(at) ? operand(problem.input_count() + at) : Binding{};
+}
+
 /// The addresses of operands 0 to `count` - 1.
 inline std::vector<Binding> first_operands(std::size_t count) {
     std::vector<Binding> bindings;

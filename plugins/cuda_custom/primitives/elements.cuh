@@ -15,7 +15,7 @@ using namespace tenon::cuda_custom;
 #define CONSTANT const __grid_constant__
 
 /// From Hopper on, a kernel in a graph is launched while those before it still run, which hides the time that launching
-/// takes. It then waits here, before it touches memory. The compiler inserts the call.
+/// takes. It then waits here, before it touches memory. The compiler inserts the call where a kernel has none.
 inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");

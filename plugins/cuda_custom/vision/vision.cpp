@@ -20,10 +20,6 @@ bool has_countable_pixels(const TensorInfo& image) {
     return *std::max_element(image.shape.begin() + 2, image.shape.end()) <= 1 << 24;
 }
 
-Binding output_or_null(const Problem& problem, int at) {
-    return problem.has_output(at) ? operand(problem.input_count() + at) : Binding{};
-}
-
 }  // namespace
 
 std::optional<Recipe> plan_grid_sample(const Problem& problem, const Gpu& gpu) {

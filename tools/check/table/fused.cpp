@@ -93,6 +93,16 @@ std::int64_t add_matmul(Sampler& s, RegionSample& region) {
     return region.step("matmul_bias", {a, b, region.input(s.tensor(s.floating(), sizes[2]))})[0];
 }
 
+std::int64_t add_quantized_product(Sampler& s, RegionSample& region) {
+    const std::int64_t groups = s.between(1, s.by_size(2, 8, 70)), columns = s.between(1, s.by_size(5, 40, 70));
+    const Array codes = s.chance(0.5) ? s.tensor(DType::i8, {columns, 32 * groups}, {.low = -128, .high = 127})
+                                      : s.tensor(DType::u8, {columns, 16 * groups}, {.low = 0, .high = 255});
+    const Array scales =
+        s.tensor(DType::bf16, {columns, groups}, {.low = -0.01, .high = 0.01, .specials = Specials::none});
+    const Array x = s.tensor(s.floating(), {s.between(1, 8), 32 * groups}, finite);
+    return region.step("quantized_linear", {region.input(x), region.input(codes), region.input(scales)})[0];
+}
+
 std::int64_t add_convolution(Sampler& s, RegionSample& region) {
     Shape image = image_shape(s);
     image[2] = std::min<std::int64_t>(image[2], 12);
@@ -280,7 +290,8 @@ void sample_region(Sampler& s) {
     if (kind < 0) {
         add_network_stage(s, region);
     } else if (kind < 4) {
-        const std::int64_t product = kind < 3 ? add_matmul(s, region) : add_convolution(s, region);
+        const std::int64_t product =
+            kind < 3 ? (s.chance(0.25) ? add_quantized_product : add_matmul)(s, region) : add_convolution(s, region);
         if (s.chance(0.25)) region.keep(product);
         const bool widens = size_of(s.floating()) == 2 && s.chance(0.4);
         const std::int64_t result = widens ? add_cast(region, product, DType::f32) : add_map(s, region, product, true);

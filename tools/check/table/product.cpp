@@ -13,6 +13,9 @@ Shape product_sizes(Sampler& s, std::int64_t batches) {
         if (s.chance(0.12)) sizes[s.between(0, 2)] = 0;
         return sizes;
     }
+    // A few rows and long weights, as in decoding.
+    if (s.size() != Sampler::Size::small && batches == 1 && s.chance(0.2))
+        return {s.between(1, s.pick({4, 16})), 8 * s.between(32, s.by_size(0, 50, 300)), s.between(64, 90)};
     // Few tiles with a long sum, which is split, or many with a short one, of which a block takes several.
     if (s.size() == Sampler::Size::large && s.chance(0.3)) {
         const std::int64_t unit = s.pick({1, 4});

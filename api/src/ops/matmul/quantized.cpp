@@ -102,8 +102,10 @@ void decompose_product(const Call& call) {
     apply(base::matmul_op, {x, weight.t()}, {{"quantized_group", group_size}}, call.outputs);
 }
 
-const Op& product_op =
-    define_op({.name = "quantized_linear", .shape_rule = product_layouts, .decompose = decompose_product});
+const Op& product_op = define_op({.name = "quantized_linear",
+                                  .shape_rule = product_layouts,
+                                  .decompose = decompose_product,
+                                  .fusion = Fusion::first});
 
 Tensor multiply_rows(const Tensor& x, const Tensor& codes, const Tensor& scales) {
     return record(run(product_op, {with_dense_rows(x), codes, scales}),

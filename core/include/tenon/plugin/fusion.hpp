@@ -32,6 +32,8 @@ public:
         cross_entropy,
         /// `norm`, in either direction, among `maps`.
         group_norm,
+        /// As `product`, where that is a `quantized_linear`.
+        quantized_product,
     };
 
     /// How `pooling` pools, or finds where a gradient goes.
@@ -48,7 +50,7 @@ public:
 
     std::vector<const Step*> maps;
 
-    /// A matmul, with or without a bias, or a convolution or one of its gradients.
+    /// A matmul, with or without a bias, a convolution or one of its gradients, or a `quantized_linear`.
     const Step* product = nullptr;
     const Step* norm = nullptr;
     const Step* pooling = nullptr;
@@ -72,7 +74,7 @@ private:
         const std::string_view op = step.op();
         if (op == "map") return maps.push_back(&step), true;
         const Step** role = nullptr;
-        if (op.starts_with("matmul") || op.starts_with("convolution")) role = &product;
+        if (op.starts_with("matmul") || op.starts_with("convolution") || op == "quantized_linear") role = &product;
         if (op.starts_with("batch_norm") || op.starts_with("layer_norm") || op.starts_with("group_norm")) role = &norm;
         if (op.starts_with("max_pool") || op.starts_with("avg_pool") || op == "max_unpool")
             role = op == "max_pool_winners" ? &argmax : &pooling;
@@ -111,7 +113,7 @@ private:
     Pattern find_pattern() const {
         const Step *first = &region.steps().front(), *last = &region.steps().back();
         if (product == first && has_only({product, reduction}) && (reduction == nullptr || reduction == last))
-            return Pattern::product;
+            return product->op() == "quantized_linear" ? Pattern::quantized_product : Pattern::product;
         if (loss == first && loss_gradient == last && region.steps().size() == 2 && is_own_gradient())
             return Pattern::cross_entropy;
         if (norm == nullptr) return Pattern::none;
