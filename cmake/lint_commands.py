@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 # g++'s own, and those in which a command would differ from the precompiled headers.
-LEFT_OUT = re.compile(r" -(Winvalid-pch|Wno-subobject-linkage|fpch-preprocess|O\w|fPI[CE]|fvisibility\S*)(?= )")
+LEFT_OUT = re.compile(
+    r" -(Winvalid-pch|Wno-subobject-linkage|fpch-preprocess|O\w|fPI[CE]|fvisibility\S*|fno-math-errno)(?= )"
+)
 PRECOMPILED = re.compile(r" -include \S*cmake_pch\S*")
 
 
@@ -34,5 +36,6 @@ def for_clang(entry: dict[str, str], folder: Path) -> dict[str, str]:
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     entries = [entry for path in sys.argv[2:] for entry in json.loads(Path(path).read_text())]
-    commands = [for_clang(each, folder) for entry in entries for each in for_each_file(entry)]
-    (folder / "compile_commands.json").write_text(json.dumps(commands, indent=0))
+    # One command for a file that several targets compile.
+    commands = {each["file"]: for_clang(each, folder) for entry in entries for each in for_each_file(entry)}
+    (folder / "compile_commands.json").write_text(json.dumps(list(commands.values()), indent=0))

@@ -17,6 +17,9 @@ constexpr i64 usual_packs = 8;
 /// So few, as in decoding, take the time of one row, which all threads of a block then share.
 constexpr i64 few_rows = 64;
 
+/// With fewer, rounding a team up to a power of two could leave a member without any.
+constexpr i64 fewest_packs = 2;
+
 class LayerNormPlanner : MappedNorm {
 public:
     LayerNormPlanner(MappedNorm mapped, bool is_fused)
@@ -38,8 +41,9 @@ public:
         const int width = row_width();
         const i64 loads = length_ / width;
         const bool is_short = !is_backward && result.shape[0] <= few_rows;
-        const i64 usual =
-            is_short ? 1 : std::min(usual_packs, (is_backward ? usual_backward_elements : most_elements) / width);
+        const i64 usual = is_short
+                              ? fewest_packs
+                              : std::min(usual_packs, (is_backward ? usual_backward_elements : most_elements) / width);
         const auto team = std::min<i64>(static_cast<i64>(std::bit_ceil<u64>(ceil_divide(loads, usual))), block_size);
         const i64 packs = ceil_divide(loads, team);
 
