@@ -152,7 +152,8 @@ TEST_P(CudaCustomFusion, NormsRowsWithTheirResidualCastsAndBiasGradient) {
         const Tensors inputs{whole(shape), whole(shape), linspace(1, 2, shape[2]), whole(shape, DType::f64)};
         const std::string plan = expect_compiled_matches(inputs, block, 2e-5);
         EXPECT_IN_PLAN("region[map,layer_norm,map](", plan);
-        EXPECT_IN_PLAN("region[map,layer_norm_backward,map,reduce](", plan);
+        // A large stream is added up again.
+        EXPECT_IN_PLAN(text_of("region[map,", shape[1] > 100 ? "map," : "", "layer_norm_backward,map,reduce]("), plan);
     }
 }
 

@@ -50,7 +50,17 @@ Array matrices(Sampler& s, DType dtype, Shape shape) {
     return stored.view(shape, strides);
 }
 
+/// A few rows and long weights, as in decoding.
+void sample_decoding(Sampler& s) {
+    s.keep_tidy();
+    const std::int64_t depth = 8 * s.between(32, 50), columns = s.between(64, 90);
+    s.input("input", s.floating(), {s.between(1, s.pick({4, 16})), depth});
+    const Array stored = s.tensor(s.floating(), {columns, depth});
+    s.input("other", stored.view({depth, columns}, {stored.strides()[1], stored.strides()[0]}));
+}
+
 void sample_matmul(Sampler& s) {
+    if (s.size() != Sampler::Size::small && s.chance(0.15)) return sample_decoding(s);
     const DType dtype = s.chance(0.15) ? s.numeric() : s.floating();
     const Shape batch = s.chance(0.5) ? Shape() : s.sizes(s.between(1, 2), s.between(2, 6));
     const Shape sizes = product_sizes(s, batch.numel());
