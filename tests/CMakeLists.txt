@@ -3,7 +3,10 @@ add_compile_options(-O0)
 
 add_library(tenon_test_support STATIC support/testing.cpp)
 target_include_directories(tenon_test_support PUBLIC support)
-target_link_libraries(tenon_test_support PUBLIC tenon::tenon GTest::gtest GTest::gtest_main)
+# The tests of threads need neither ONNX nor text.
+string(COMPARE EQUAL "${TENON_SANITIZE}" thread is_for_threads)
+target_link_libraries(tenon_test_support PUBLIC $<IF:$<BOOL:${is_for_threads}>,tenon_alone,tenon::tenon>
+                                                GTest::gtest GTest::gtest_main)
 
 # tenon_add_tests(FOLDER) builds each *_test.cpp below FOLDER into the program FOLDER_tests.
 function(tenon_add_tests folder)
