@@ -47,6 +47,12 @@ target_include_directories(tenon_cpu_onednn SYSTEM PRIVATE ${TENON_DNNL_INCLUDE}
                            ${TENON_KISSFFT_INCLUDE} ${TENON_XBYAK_INCLUDE})
 target_link_libraries(tenon_cpu_onednn PRIVATE ${TENON_DNNL_LIBRARY} ${TENON_OPENBLAS_LIBRARY} hwy::hwy hwy::hwy_contrib
                       OpenMP::OpenMP_CXX)
+include(CheckLibraryExists)
+check_library_exists(mvec _ZGVdN4v_tanh "" TENON_HAS_LIBMVEC)
+if(TENON_HAS_LIBMVEC)
+  target_compile_definitions(tenon_cpu_onednn PRIVATE TENON_HAS_LIBMVEC)
+  target_link_libraries(tenon_cpu_onednn PRIVATE mvec)
+endif()
 # Neither errno nor the floating-point flags are read, and keeping them up would stop loops from being vectorised.
 # Tiles are untyped memory that holds one dtype after another.
 target_compile_options(tenon_cpu_onednn PRIVATE -fno-math-errno -fno-trapping-math -fno-strict-aliasing)

@@ -218,7 +218,7 @@ TEST_F(CpuOnednnMap, VectorFunctionsAreWithinTwoUlp) {
     }
 }
 
-TEST_F(CpuOnednnMap, HighwaysFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges) {
+TEST_F(CpuOnednnMap, LibraryFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges) {
     const Tensor floats(all_kinds_of_floats());
     const auto expect_near = [](const Tensor& input, const std::function<Tensor(const Tensor&)>& function) {
         const Tensor actual = function(input);
@@ -231,8 +231,14 @@ TEST_F(CpuOnednnMap, HighwaysFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges
     for (const Function function :
          std::initializer_list<Function>{sin, cos, tan, asin, acos, atan, sinh, cosh, log1p, expm1, exp2})
         expect_near(floats, function);
-    for (const Function function : std::initializer_list<Function>{exp, log, log1p})
-        expect_near(floats.to(DType::f64), function);
+    const Tensor doubles = floats.to(DType::f64);
+    for (const Function function : std::initializer_list<Function>{exp, log, log1p, sin, cos, tan, asin, acos, atan,
+                                                                   sinh, cosh, tanh, erf, expm1}) {
+        expect_near(cat({doubles, doubles / 3, doubles * 1e-280, doubles * 1e270}), function);
+        const Tensor zeros = tensor({0.0, -0.0}, {DType::f64}), is_negative = 1 / function(zeros) < 0;
+        const BackendScope reference("cpu_reference");
+        EXPECT_TRUE(equal(is_negative, 1 / function(zeros) < 0));
+    }
     for (const Tensor& exponent : {tensor(2.4), tensor(-7.0), flip(floats, 0)})
         expect_near(floats, [&](const Tensor& x) { return pow(x, exponent); });
     EXPECT_CLOSE(pow(3, arange(15.0)), pow(3, arange(15)), {.relative = 0, .absolute = 0});

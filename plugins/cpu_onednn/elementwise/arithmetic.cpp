@@ -1,6 +1,6 @@
 // The arithmetic of `map` programs. Each function is one pass over a tile, bound by L1's one store per cycle, but for
 // the math functions. Of those, f32 has our own vector forms of exp, log, tanh and erf. Highway has some more, for
-// ordinary arguments, and the rest call libm.
+// ordinary arguments, glibc has most of those of f64, and the rest call libm.
 #include <tenon/plugin/kernel.hpp>
 
 #include <algorithm>

@@ -15,6 +15,7 @@
 #include <limits>
 #include <numbers>
 
+#include "libmvec.hpp"
 #include "simd/vector_math-inl.hpp"
 #include "tile_functions.hpp"
 
@@ -56,10 +57,13 @@ HWY_INLINE Floats hyperbolic_sine(Floats x) {
 }
 
 HWY_INLINE Floats two_to_the(Floats x) {
+    const auto near_one = [](Floats fraction)
+                              HWY_ATTR { return exp_near_zero(fraction * splat(std::numbers::ln2_v<float>)); };
+    if (HWY_LIKELY(hn::AllTrue(FloatTag(), hn::Abs(x) < splat(126))))
+        return near_one(x - hn::Round(x)) * power_of_two(hn::NearestInt(x));
     const auto vanishes = x < splat(-151);
     const Floats limited = hn::Min(hn::IfThenZeroElse(vanishes, x), splat(129)), whole = hn::Round(limited);
-    const Floats result =
-        scaled(vector_exp((limited - whole) * splat(std::numbers::ln2_v<float>)), hn::NearestInt(whole));
+    const Floats result = scaled(near_one(limited - whole), hn::NearestInt(whole));
     return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(vanishes, result));
 }
 
@@ -201,6 +205,7 @@ TileFunction ranged_function_among(int opcode) {
 /// Null for any other, and without fused multiply-adds, on which their accuracy rests.
 inline TileFunction ranged_math_function([[maybe_unused]] int opcode, [[maybe_unused]] DType type) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    if (type == DType::f64 && libmvec_function(opcode) != nullptr) return libmvec_function(opcode);
     if (type == DType::f64)
         return ranged_function_among<double, TENON_OP_EXP, TENON_OP_LOG, TENON_OP_LOG1P, TENON_OP_REM>(opcode);
     if (type == DType::f32) {

@@ -110,13 +110,17 @@ HWY_INLINE Floats scaled(Floats x, hn::Vec<IntTag> n) {
     return x * power_of_two(half) * power_of_two(n - half);
 }
 
-/// exp(r), where x = n ln(2) + r and |r| <= ln(2) / 2. `exponent` gets n.
+/// For |r| <= ln(2) / 2.
+HWY_INLINE Floats exp_near_zero(Floats r) {
+    const Floats series = polynomial(r, 0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F);
+    return hn::MulAdd(r * r, series, r) + splat(1);
+}
+
+/// exp(r), where x = n ln(2) + r. `exponent` gets n.
 HWY_INLINE Floats exp_fraction(Floats x, hn::Vec<IntTag>& exponent) {
     exponent = hn::NearestInt(x * splat(1.44269504F));
     const Floats n = hn::ConvertTo(FloatTag(), exponent);
-    const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-    const Floats series = polynomial(r, 0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F);
-    return hn::MulAdd(r * r, series, r) + splat(1);
+    return exp_near_zero(hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x)));
 }
 
 /// For |x| < 87.
