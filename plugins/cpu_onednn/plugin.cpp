@@ -44,6 +44,7 @@ std::unique_ptr<Plan> prepare_gemm(const Problem& problem) {
 constexpr Entry entries[] = {
     {"map", "simd", prepare_map, all_dtypes},
     {"map_each", "simd", prepare_map, all_dtypes},
+    {"flip", "simd", prepare_flip, all_dtypes},
     {"map_reduce", "simd", prepare_map_reduce, all_dtypes},
     {"region", "norm", prepare_norm_region, all_dtypes},
     {"region", "rectified", prepare_rectified_norm, all_dtypes, specialised},
@@ -175,8 +176,8 @@ bool allows_winograd() {
 }
 
 bool knows_1_1(std::string_view op) {
-    return op == "map" || op == "map_each" || op == "gather" || op == "scatter" || op == "integer_matmul" ||
-           op == "quantized_linear";
+    return op == "map" || op == "map_each" || op == "flip" || op == "gather" || op == "scatter" ||
+           op == "integer_matmul" || op == "quantized_linear";
 }
 
 /// TENON_PREFER names a variant that is asked before all others, so that tests reach it without its having to win.

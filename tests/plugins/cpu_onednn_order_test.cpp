@@ -60,6 +60,20 @@ TEST_F(CpuOnednnOrder, SelectsFromLinesThatKeepImproving) {
     }
 }
 
+TEST_F(CpuOnednnOrder, FlipsRandomLayouts) {
+    for (int sample = 0; sample < 96 && !HasFailure(); ++sample) {
+        const Shape shape = random_shape(1 + below(4), one_of({3'000, 60'000}));
+        const std::int64_t chosen = 1 + below((1 << shape.size()) - 1);
+        Axes axes;
+        for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+            if ((chosen >> axis & 1) != 0) axes.push_back(axis);
+        }
+        const DType dtype = all_dtypes[sample % 8];
+        expect_same_as_reference(*find_op("flip"), {random_array(dtype, shape, true, -99, 99)}, {{"axes", axes}},
+                                 {random_array(dtype, shape, false)});
+    }
+}
+
 TEST_F(CpuOnednnOrder, ScansRandomLayouts) {
     for (int sample = 0; sample < 60 && !HasFailure(); ++sample) {
         const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));
@@ -131,7 +145,7 @@ TEST_F(CpuOnednnOrder, GathersColumnsInStretchesOrOneByOne) {
                                      {output.array()});
         }
     }
-    EXPECT_TRUE(kernels_of([&] { flip(ones({9, 20}), 1); }).contains("gather/columns"));
+    EXPECT_TRUE(kernels_of([&] { index_select(ones({9, 90}), 1, down); }).contains("gather/columns"));
     EXPECT_ERROR(index_select(ones({9, 20}), 1, tensor({0, 20})), "index 20");
 }
 

@@ -72,6 +72,7 @@ Rows indexing() {
         {"running_logsumexp", "x (f32 or f64)", "y", {f32(4)}, {{"axis", 0}}},
         {"runs", "row `[n]`, starts `[n]` (bool)", "values `[count]`, inverse? `[n]` (i64), lengths? `[count]` (i64)",
          {f32(4), bools(4)}, {{"count", 2}}, {{"inverse", 1}, {"lengths", 1}}},
+        {"flip", "x", "y", {f32(2, 3)}, {{"axes", Axes{1}}}},
         {"triangle", "x `[..., m, n]`", "y", {f32(2, 3)}, {{"diagonal", 0}, {"lower", 1}}},
         {"embedding_bag", "table `[rows, w]`, indices `[m]` (i64), offsets (i64), factors? `[m]`", "y `[bags, w]`",
          {f32(5, 2), i64(3), i64(2), f32(3)}, {{"bags", 2}, {"mean", 0}, {"padding_idx", -1}}},

@@ -1,4 +1,5 @@
-// `map` and `map_each`. The tiles of all maps form one list, of which each thread takes an equally costly stretch.
+// `map`, `map_each` and `flip`. The tiles of all maps form one list, of which each thread takes an equally costly
+// stretch.
 #include <cmath>
 
 #include "map_loop.hpp"
@@ -56,6 +57,12 @@ std::unique_ptr<Plan> prepare_map(const Problem& problem) {
                            std::span(operands).subspan(problem.input_count() + map * outputs, outputs));
         if (!loops.back().fits()) return nullptr;
     }
+    return std::make_unique<MapPlan>(std::move(loops), problem.thread_count());
+}
+
+std::unique_ptr<Plan> prepare_flip(const Problem& problem) {
+    std::vector<MapLoop> loops;
+    loops.push_back(MapLoop::copy({problem.input(0), 0}, {problem.output(0), 1}, problem.integers("axes")));
     return std::make_unique<MapPlan>(std::move(loops), problem.thread_count());
 }
 

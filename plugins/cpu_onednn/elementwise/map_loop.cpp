@@ -53,37 +53,37 @@ std::optional<int> transposed_axis(const Loop& loop, std::size_t operand_count) 
     for (const Dims& strides : std::span(loop.strides).first(operand_count)) {
         int densest = loop.rank() - 1;
         for (int axis = 0; axis < loop.rank(); ++axis) {
-            if (strides[axis] != 0 && strides[axis] < strides[densest]) densest = axis;
+            if (strides[axis] != 0 && std::abs(strides[axis]) < std::abs(strides[densest])) densest = axis;
         }
         if (densest != loop.rank() - 1) return densest;
     }
     return std::nullopt;
 }
 
-/// Puts the axis of the tiles' rows next to the innermost. It is the longest one if the two innermost make a tiny tile.
+/// With two axes at least. A transposed one comes next to the innermost.
 Loop with_row_axis(Loop loop, std::optional<int> transposed) {
     if (loop.rank() == 1) {
         loop.shape.insert(loop.shape.begin(), 1);
         for (Dims& strides : loop.strides) strides.insert(strides.begin(), 0);
     }
-    const int row = loop.rank() - 2;
-    int chosen = transposed.value_or(row);
-    if (loop.shape[chosen] * loop.shape.back() < 32) {
-        chosen = static_cast<int>(std::max_element(loop.shape.begin(), loop.shape.end() - 1) - loop.shape.begin());
-    }
+    if (!transposed) return loop;
     Dims order(loop.rank());
     std::iota(order.begin(), order.end(), 0);
-    std::rotate(order.begin() + chosen, order.begin() + chosen + 1, order.end() - 1);
+    std::rotate(order.begin() + *transposed, order.begin() + *transposed + 1, order.end() - 1);
     return loop.over(order);
 }
 
-Steps inner_steps(const Dims& strides) {
-    return {strides[strides.size() - 2], strides.back()};
+/// The longest if the two innermost would make a tiny tile. It stays in its place, so that the axes within it take
+/// their turns while its tile is in the cache, and on one thread.
+int row_axis_of(const Loop& loop) {
+    const int row = loop.rank() - 2;
+    return loop.shape[row] * loop.shape.back() >= 32 ? row : longest_axis(loop.without({row + 1}));
 }
 
 }  // namespace
 
-MapLoop::MapLoop(const Program& program, std::span<const MapOperand> inputs, std::span<const MapOperand> outputs)
+MapLoop::MapLoop(const Program& program, std::span<const MapOperand> inputs, std::span<const MapOperand> outputs,
+                 const Dims& flipped)
     : program_(program, tile_operands(inputs), tile_operands(outputs)),
       is_copy_(copies_bits(program, inputs, outputs)),
       uses_position_(program.uses_position()) {
@@ -101,12 +101,21 @@ MapLoop::MapLoop(const Program& program, std::span<const MapOperand> inputs, std
         work_ += static_cast<double>(loop.count() * size_of(tensor.dtype));
     }
     work_ += static_cast<double>(loop.count()) * static_cast<double>(2 * program_.step_count());
+    for (const std::int64_t axis : is_copy_ ? flipped : Dims{}) {
+        origin_ += (loop.shape[axis] - 1) * loop.strides[0][axis];
+        loop.strides[0][axis] *= -1;
+    }
     if (uses_position_) loop.strides.push_back(row_major_strides(loop.shape));
 
     // Neighbouring positions share a block of random numbers, which is worth more than following the output.
     loop = loop.ordered_by(program.draws() ? static_cast<int>(accesses_.size()) : input_count_).coalesced();
     const std::optional<int> transposed = transposed_axis(loop, accesses_.size());
     grid_ = with_row_axis(loop, transposed);
+    const int row_axis = row_axis_of(grid_);
+    row_level_ = grid_.rank() - 1 - row_axis;
+    rows_ = grid_.shape[row_axis];
+    columns_ = grid_.shape.back();
+    const auto inner_steps = [&](const Dims& strides) { return Steps{strides[row_axis], strides.back()}; };
     for (std::size_t at = 0; at < accesses_.size(); ++at) accesses_[at].steps = inner_steps(grid_.strides[at]);
     if (uses_position_) {
         tile_.row_step = inner_steps(grid_.strides.back()).row;
@@ -114,21 +123,19 @@ MapLoop::MapLoop(const Program& program, std::span<const MapOperand> inputs, std
     }
     choose_tile(transposed.has_value());
     choose_staging(outputs);
-    tile_axis(grid_, grid_.rank() - 2, tile_.rows);
+    tile_axis(grid_, row_axis, tile_.rows);
     tile_axis(grid_, grid_.rank() - 1, tile_.columns);
     tile_count_ = grid_.count();
 }
 
-MapLoop MapLoop::copy(const MapOperand& from, const MapOperand& to) {
+MapLoop MapLoop::copy(const MapOperand& from, const MapOperand& to, const Dims& flipped) {
     Program program;
     program.instructions = {{.opcode = TENON_OP_INPUT, .dtype = compute_type(from.tensor.dtype)}};
     program.results = {0};
-    return {program, {&from, 1}, {&to, 1}};
+    return {program, {&from, 1}, {&to, 1}, flipped};
 }
 
 void MapLoop::choose_tile(bool transposes) {
-    rows_ = grid_.shape[grid_.rank() - 2];
-    columns_ = grid_.shape.back();
     std::size_t element_bytes = program_.bytes_per_element();
     for (const Access& access : accesses_) element_bytes += access.element_size;
     std::int64_t limit = is_copy_ ? copy_tile : transposes ? transposing_tile : program_tile;
@@ -187,8 +194,8 @@ void MapLoop::copy_tiles(const Launch& launch, Range tiles) const {
     Cursor<3> cursor(grid_, tiles.begin);
     for (std::int64_t left = tiles.size(); left > 0; --left, cursor.advance()) {
         to.copy(launch.operand(to.launch_index) + cursor.offset(1) * to.element_size, to.steps,
-                launch.operand(from.launch_index) + cursor.offset(0) * from.element_size, from.steps,
-                std::min(tile_.rows, rows_ - cursor.inner_coordinate(1) * tile_.rows),
+                launch.operand(from.launch_index) + (origin_ + cursor.offset(0)) * from.element_size, from.steps,
+                std::min(tile_.rows, rows_ - cursor.inner_coordinate(row_level_) * tile_.rows),
                 std::min(tile_.columns, columns_ - cursor.inner_coordinate(0) * tile_.columns));
     }
 }
@@ -214,7 +221,7 @@ void MapLoop::evaluate_tiles(const Launch& launch, Range tiles) const {
 
     Cursor<most_accesses + 1> cursor(grid_, tiles.begin);
     for (std::int64_t index = 0;; cursor.advance()) {
-        const std::int64_t rows = std::min(tile_.rows, rows_ - cursor.inner_coordinate(1) * tile_.rows);
+        const std::int64_t rows = std::min(tile_.rows, rows_ - cursor.inner_coordinate(row_level_) * tile_.rows);
         const std::int64_t columns = std::min(tile_.columns, columns_ - cursor.inner_coordinate(0) * tile_.columns);
         const bool keeps_shape = index > 0 && rows == tile.rows && columns == tile.columns;
         tile.rows = rows;

@@ -18,10 +18,11 @@ struct MapOperand {
 
 class MapLoop {
 public:
-    MapLoop(const plugin::Program& program, std::span<const MapOperand> inputs, std::span<const MapOperand> outputs);
+    MapLoop(const plugin::Program& program, std::span<const MapOperand> inputs, std::span<const MapOperand> outputs)
+        : MapLoop(program, inputs, outputs, {}) {}
 
-    /// A loop that copies `from`, broadcast, to `to`.
-    static MapLoop copy(const MapOperand& from, const MapOperand& to);
+    /// A loop that copies `from`, broadcast, to `to`. It reads the `flipped` axes backwards.
+    static MapLoop copy(const MapOperand& from, const MapOperand& to, const plugin::Dims& flipped = {});
 
     /// False if the program has too many operands or live values for the stack space that `run` uses.
     bool fits() const;
@@ -52,6 +53,9 @@ private:
         int launch_index = 0;
     };
 
+    MapLoop(const plugin::Program& program, std::span<const MapOperand> inputs, std::span<const MapOperand> outputs,
+            const plugin::Dims& flipped);
+
     void choose_tile(bool transposes);
     void choose_staging(std::span<const MapOperand> outputs);
     void copy_tiles(const plugin::Launch& launch, Range tiles) const;
@@ -64,10 +68,13 @@ private:
     std::vector<Access> accesses_;
     int input_count_ = 0;
     bool is_copy_ = false;
+    /// The element of its input at which a copy starts.
+    std::int64_t origin_ = 0;
     bool streams_ = false;
     bool uses_position_;
-    /// One iteration per tile. Its two innermost axes are the tiles' rows and columns.
+    /// One iteration per tile. The tiles' columns are its innermost axis, and their rows the one at `row_level_`.
     plugin::Loop grid_;
+    int row_level_ = 1;
     /// The sizes of those two axes in elements, and a whole tile's.
     std::int64_t rows_ = 1;
     std::int64_t columns_ = 1;

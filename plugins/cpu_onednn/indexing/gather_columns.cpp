@@ -1,4 +1,4 @@
-// A `gather` whose rows all have the same indices, as in flipping, padding or selecting columns. They are checked once,
+// A `gather` whose rows all have the same indices, as in padding or selecting columns. They are checked once,
 // and where they count up or down the elements move as vectors. It is bound by memory.
 #include <span>
 

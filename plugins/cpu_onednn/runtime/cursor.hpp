@@ -50,6 +50,10 @@ private:
     std::int64_t offsets_[capacity];
 };
 
+inline int longest_axis(const plugin::Loop& loop) {
+    return static_cast<int>(std::ranges::max_element(loop.shape) - loop.shape.begin());
+}
+
 /// Makes `loop` step along `axis` in tiles of `size` iterations. The last tile may be short.
 inline void tile_axis(plugin::Loop& loop, int axis, std::int64_t size) {
     loop.shape[axis] = (loop.shape[axis] + size - 1) / size;

@@ -36,6 +36,7 @@ std::unique_ptr<Plan> prepare_by_size(const Problem& problem) {
 }
 
 std::unique_ptr<Plan> prepare_map(const Problem& problem);
+std::unique_ptr<Plan> prepare_flip(const Problem& problem);
 std::unique_ptr<Plan> prepare_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_map_reduce(const Problem& problem);
 std::unique_ptr<Plan> prepare_norm_region(const Problem& problem);

@@ -62,12 +62,18 @@ HWY_INLINE void copy_bytes(void* to, const void* from, std::int64_t bytes) {
     copy_vectors(hn::ScalableTag<std::uint8_t>(), target + head, source + head, bytes - head);
 }
 
-/// Each row of the source runs backwards from where it starts, and is at least a vector long.
-template <class Tag, class T>
-void reverse_rows(Tag d, T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
+/// Each row of the source runs backwards from where it starts, and has at least 8 elements.
+template <class T>
+void reverse_rows(T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
                   std::int64_t columns) {
-    constexpr std::int64_t lanes = hn::MaxLanes(Tag());
+    const hn::CappedTag<T, sizeof(T) == 1 ? 1 : 8> d;
+    constexpr std::int64_t lanes = hn::MaxLanes(d);
     for (std::int64_t row = 0; row < rows; ++row, to += to_step, from += from_step) {
+        if constexpr (lanes == 1) {  // Highway cannot reverse bytes, but compilers can
+#pragma omp simd
+            for (std::int64_t at = 0; at < columns; ++at) to[at] = from[-at];
+            continue;
+        }
         const auto reverse = [&](std::int64_t at) HWY_ATTR {
             hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - at - (lanes - 1))), d, to + at);
         };
@@ -164,7 +170,7 @@ void copy_block(void* target, Steps to_steps, const void* source, Steps from_ste
             for (std::int64_t column = 0; column < columns; ++column) to[row * to_steps.row + column] = value;
         }
     } else if (to_steps.column == 1 && from_steps.column == -1 && columns >= 8) {
-        reverse_rows(hn::CappedTag<T, sizeof(T) == 1 ? 1 : 8>(), to, to_steps.row, from, from_steps.row, rows, columns);
+        reverse_rows(to, to_steps.row, from, from_steps.row, rows, columns);
     } else if (to_steps.column == 1 && from_steps.row == 1) {
         transpose(to, to_steps.row, from, from_steps.column, rows, columns);
     } else {

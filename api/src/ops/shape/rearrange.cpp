@@ -2,8 +2,11 @@
 #include <tenon/ops.hpp>
 #include <tenon/pointwise.hpp>
 
+#include "array/axis_order.hpp"
 #include "array/recorder.hpp"
+#include "ops/along_axis.hpp"
 #include "ops/composite.hpp"
+#include "ops/core_ops.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/image_order.hpp"
 
@@ -74,6 +77,23 @@ Tensor copied_positions(const Tensor& input, const Shape& padding, std::int64_t 
     return (size - 1) - abs((size - 1) - abs(positions));
 }
 
+/// The place of each axis in `order`.
+Axes places_in(const Axes& order) {
+    Axes places = order;
+    for (std::int64_t at = 0; at < std::ssize(order); ++at) places[order[at]] = at;
+    return places;
+}
+
+/// `index_select`, but a channels-last image stays so, and is not transposed.
+Tensor select_in_order(const Tensor& input, std::int64_t axis, const Tensor& positions) {
+    const Layout& layout = input.array().layout();
+    if (layout.is_contiguous() || !layout.is_channels_last()) return index_select(input, axis, positions);
+    const Axes order = internal::memory_order(layout), places = places_in(order);
+    const Tensor view = index_select(input.permute(order), places[axis], positions).permute(places);
+    return record(Tensor(view.array()), {.name = "pad", .inputs = {view}},
+                  [](const Saved&, const Tensor& grad) { return Grads{grad}; });
+}
+
 Tensor pad_with_copies(const Tensor& input, const Shape& padding, PadMode mode) {
     Tensor result = input;
     std::int64_t axis = -1;
@@ -91,9 +111,33 @@ Tensor pad_with_copies(const Tensor& input, const Shape& padding, PadMode mode) 
         axis = -3;
     }
     for (; -2 * axis <= std::ssize(padding); --axis)
-        result = index_select(result, axis, copied_positions(input, padding, axis, mode));
+        result = select_in_order(result, axis, copied_positions(input, padding, axis, mode));
     return padding.empty() ? input.clone() : result;
 }
+
+Layouts flip_layouts(const Signature& signature) {
+    const Layout& x = signature.input(0);
+    const Axes& axes = signature.attributes.integers("axes");
+    if (axes.empty() || axes[0] < 0 || axes.back() >= x.rank() ||
+        std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end())
+        fail("axes ", axes, " do not ascend within shape ", x.shape());
+    return {Layout::ordered_like(x.dtype(), x.shape(), x)};
+}
+
+void decompose_flip(const Call& call) {
+    const Axes order = internal::memory_order(call.outputs[0]->layout()), places = places_in(order);
+    const Axes& axes = call.attributes.integers("axes");
+    const Tensor target = internal::output(call, 0).permute(order);
+    Tensor x = internal::input(call, 0).permute(order);
+    for (const std::int64_t axis : axes) {
+        const Tensor backwards = arange(x.size(places[axis]) - 1, -1, -1, {.device = x.device()});
+        x = Tensor(apply(base::gather_op, {x, internal::slice_index(backwards, x.shape(), places[axis])},
+                         {{"axis", places[axis]}, {"wrap", false}},
+                         {axis == axes.back() ? ArrayRef(target.array()) : ArrayRef()})[0]);
+    }
+}
+
+const Op& flip_op = define_op({.name = "flip", .shape_rule = flip_layouts, .decompose = decompose_flip});
 
 const Op& triangle_op = define_op({
     .name = "triangle",
@@ -200,11 +244,8 @@ Tensor pad(const Tensor& input, const Shape& padding, const PadOptions& options)
 Tensor flip(const Tensor& input, const Axes& dims) {
     if (dims.empty()) return input.clone();
     const Axes axes = internal::wrap_axes("flip", dims, input.shape());
-    Tensor result = input.detach();
-    for (const std::int64_t axis : axes) {
-        result = index_select(result, axis, arange(input.size(axis) - 1, -1, -1, {.device = input.device()}));
-    }
-    return record(axes.empty() ? result.clone() : result, {.name = "flip", .inputs = {input}},
+    if (axes.empty()) return input.clone();
+    return record(internal::run(flip_op, {input}, {{"axes", axes}}), {.name = "flip", .inputs = {input}},
                   [axes](const Saved&, const Tensor& grad) { return Grads{flip(grad, axes)}; });
 }
 
