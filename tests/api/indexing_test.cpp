@@ -63,6 +63,37 @@ TEST_P(Indexing, AssignsByPositionsThroughViewsAndFromItself) {
     EXPECT_ERROR(sum(y).backward(), "changed in place");
 }
 
+TEST_P(Indexing, ReachesAFewElementsAlongAxesThatDoNotLieAsOne) {
+    const Tensor all = arange(2 * 9 * 3 * 20.0).reshape({2, 9, 3, 20}), x = all.slice(3, 1, 20, 2);
+    const Tensor rows = tensor({-1, 2}), columns = tensor({0, -2});
+    EXPECT_CLOSE(x[{1, rows, Slice(), columns}], {{1021, 1041, 1061}, {677, 697, 717}});
+    EXPECT_CLOSE(x.select(2, 1)[{Slice(), rows, columns}], {{501, 157}, {1041, 697}});
+
+    const Tensor expected = all.clone();
+    EXPECT_ERROR((index_put_(x, {1, rows, Slice(), tensor({0, 10})}, -1), x.to_vector<float>()), "out of range");
+    EXPECT_CLOSE(all, expected);
+    index_put_(x, {1, rows, Slice(), columns}, tensor({{-1}, {-2}}));
+    index_put_(x, {0, tensor({4, 4}), Slice(), tensor({3, 3})}, all[{0, 4, Slice(), 7}], true);
+    expected[{1, 8, Slice(), 1}] = -1;
+    expected[{1, 2, Slice(), 17}] = -2;
+    expected[{0, 4, Slice(), 7}] *= 3;
+    EXPECT_CLOSE(all, expected);
+}
+
+TEST_P(Indexing, FlipsAndReflectsImagesWithoutTransposingThem) {
+    const Tensor plain = randn({2, 3, 4, 5}).requires_grad_(), image = plain.channels_last();
+    const auto reflect = [](const Tensor& x) { return pad(x, {1, 2, 2, 0}, {.mode = PadMode::reflect}); };
+    const auto mirror = [](const Tensor& x) { return flip(x, {1, 3}); };
+    for (const auto& function : std::initializer_list<std::function<Tensor(const Tensor&)>>{reflect, mirror}) {
+        const Tensor actual = function(image), expected = function(plain), weights = randn(expected.shape());
+        EXPECT_TRUE(actual.array().layout().is_channels_last());
+        EXPECT_CLOSE(actual, expected);
+        EXPECT_CLOSE(actual.view({2, -1}), expected.view({2, -1}));
+        EXPECT_CLOSE(grad({sum(actual * weights)}, {plain}, {.retain_graph = true})[0],
+                     grad({sum(expected * weights)}, {plain})[0]);
+    }
+}
+
 TEST_P(Indexing, AssignsByPositionsInACompiledFunction) {
     const Tensor counts = zeros(3);
     const auto function = compile([&](const Tensor& x, const Tensor& places) {

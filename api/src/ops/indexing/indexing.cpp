@@ -4,6 +4,7 @@
 
 #include "autograd/graph.hpp"
 #include "ops/along_axis.hpp"
+#include "ops/composite.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/image_order.hpp"
 #include "tensor/promotion.hpp"
@@ -38,6 +39,8 @@ public:
 
     Tensor read() const {
         if (tensors_.empty()) return view_;
+        if (goes_by_offsets() && !needs_recording({view_}))
+            return internal::take_along(memory(), offsets(), {0}).reshape(result_shape());
         const Tensor source = merged_view();
         return internal::take_along(source, positions_for(source, merged_), {first_, true}).reshape(result_shape());
     }
@@ -52,11 +55,15 @@ public:
             accumulate ? view_.add_(source) : view_.copy_(source);
             return;
         }
+        source = source.to(view_.device()).to(view_.dtype()).expand(shape);
+        const bool needs_wider_sums = accumulate && !internal::can_accumulate_in(view_.dtype());
+        const bool writes_in_place = !needs_wider_sums && !internal::write_needs_recording(view_, source);
+        if (writes_in_place && goes_by_offsets())
+            return internal::write_along(memory(), offsets(), source.reshape(shape.numel()), {0}, accumulate);
         const Tensor base = merged_view();
         const Tensor positions = positions_for(base, all_or_nothing());
-        source = source.to(base.device()).to(base.dtype()).expand(shape).reshape(positions.shape());
-        const bool needs_wider_sums = accumulate && !internal::can_accumulate_in(base.dtype());
-        if (needs_wider_sums || internal::write_needs_recording(view_, source)) {
+        source = source.reshape(positions.shape());
+        if (!writes_in_place) {
             const auto combine = accumulate ? internal::add_along : internal::put_along;
             view_.copy_(combine(base, positions, source, {first_, true}).reshape(view_.shape()));
             return;
@@ -95,9 +102,7 @@ private:
         const Shape covered = view_.shape().part(next_, next_ + mask.dim());
         if (covered != mask.shape()) fail("a mask of shape ", mask.shape(), " does not match axes of sizes ", covered);
         // Axes that lie as one need only one index.
-        bool are_merged = true;
-        for (std::int64_t axis = next_ + 1; axis < next_ + mask.dim(); ++axis)
-            are_merged &= view_.strides()[axis - 1] == view_.strides()[axis] * view_.size(axis);
+        const bool are_merged = lie_as_one(next_, next_ + mask.dim() - 1);
         if (are_merged) view_ = flattened(next_, next_ + mask.dim() - 1);
         for (const Tensor& column : unbind(nonzero(are_merged ? mask.flatten() : mask), 1)) add_positions(column);
     }
@@ -114,11 +119,44 @@ private:
         for (std::int64_t at = 0; at < count && count > 1; ++at) {
             // Looking each index up in 0, 1, 2... checks it against its own axis, and wraps it.
             const std::int64_t size = view_.size(first_ + at);
-            const Tensor checked =
+            checked_.push_back(
                 internal::take_along(arange(size, {.device = view_.device()}), tensors_[at].flatten(), {0, true})
-                    .reshape(tensors_[at].shape());
-            merged_ = at == 0 ? checked : merged_ * size + checked;
+                    .reshape(tensors_[at].shape()));
+            merged_ = at == 0 ? checked_.back() : merged_ * size + checked_.back();
         }
+    }
+
+    bool lie_as_one(std::int64_t first, std::int64_t last) const {
+        for (std::int64_t axis = first + 1; axis <= last; ++axis) {
+            if (view_.strides()[axis - 1] != view_.strides()[axis] * view_.size(axis)) return false;
+        }
+        return true;
+    }
+
+    /// Merging the indexed axes would copy the whole tensor, for the sake of a few elements. These are then found by
+    /// their places in memory, provided that a bad index has been reported by now, and no graph has to keep one form.
+    bool goes_by_offsets() const {
+        constexpr std::int64_t least_saving = 8;
+        return !lie_as_one(first_, last()) && internal::can_read_at_once(view_) &&
+               result_shape().numel() < view_.numel() / least_saving && !view_.array().layout().may_overlap();
+    }
+
+    /// All from the view's first element to its last.
+    Tensor memory() const {
+        return Tensor(view_.array().view(view_.array().layout().extent_bytes() / size_of(view_.dtype()), 1));
+    }
+
+    /// Of the selected elements in `memory()`.
+    Tensor offsets() const {
+        Tensor all = checked_[0] * view_.strides()[first_];
+        for (std::int64_t axis = first_ + 1; axis <= last(); ++axis)
+            all = all + checked_[axis - first_] * view_.strides()[axis];
+        const auto steps = [&](std::int64_t axis) {
+            return arange(view_.size(axis), {.device = view_.device()}) * view_.strides()[axis];
+        };
+        for (std::int64_t axis = first_; axis-- > 0;) all = steps(axis).unsqueeze(1) + all.flatten();
+        for (std::int64_t axis = last() + 1; axis < view_.dim(); ++axis) all = all.unsqueeze(-1) + steps(axis);
+        return internal::regrouped(all, all.numel());
     }
 
     std::int64_t last() const { return first_ + static_cast<std::int64_t>(axes_.size()) - 1; }
@@ -165,6 +203,8 @@ private:
     Tensor view_;
     std::int64_t next_ = 0;
     Tensors tensors_;
+    /// If there are several, the same within their axes and not negative.
+    Tensors checked_;
     Axes axes_;
     bool has_given_positions_ = false;
     std::int64_t first_ = 0;
