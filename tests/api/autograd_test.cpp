@@ -103,6 +103,18 @@ TEST_P(Autograd, SumsInPlaceReachTheViewsTakenBefore) {
     EXPECT_CLOSE(stack(grads), {{1, 21}, {-1, -21}});
 }
 
+TEST_P(Autograd, ScalingInPlaceReachesTheViewsTakenBefore) {
+    const Tensor a = leaf({1, 2});
+    const Tensor squares = a * a, last = squares[1];
+    squares *= 6;
+    squares /= 4;
+    const Tensor slope = grad(last * 10 + squares[0], a, {.create_graph = true});
+    EXPECT_CLOSE(squares, {1.5, 6});
+    EXPECT_CLOSE(slope, {3, 60});
+    EXPECT_CLOSE(grad(sum(slope), a), {3, 30});
+    EXPECT_ERROR(a *= 2, "leaf");
+}
+
 TEST_P(Autograd, GivesSecondDerivativesOrSaysItCannot) {
     const Tensor x = leaf(0.5);
     const Tensor first = grad(x * tanh(x), x, {.create_graph = true});

@@ -1,5 +1,5 @@
-// In-place writes. Without gradients each is one kernel; with them, all but a sum are the ordinary op and a recorded
-// assignment.
+// In-place writes. Without gradients each is one kernel; with them, all but a sum and a scaling are the ordinary op and
+// a recorded assignment.
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/math.hpp>
 #include <tenon/pointwise.hpp>
@@ -42,7 +42,7 @@ Tensor snapshot(const Tensor& operand, const Tensor& target) {
 }
 
 /// Whether it owns its memory, and may be written.
-bool can_record_sum_in(const Tensor& target) {
+bool can_record_in(const Tensor& target) {
     return !internal::impl_of(target).base.defined() && !(target.requires_grad() && target.is_leaf());
 }
 
@@ -55,8 +55,16 @@ void record_sum_in(const Tensor& target, const Tensor& other, bool is_difference
     ++internal::impl_of(target).generation;
 }
 
+/// The same for its product with a number, or its quotient.
+template <class Operation>
+void record_scaling_in(const char* name, const Tensor& target, const Tensor& number, Operation operation) {
+    internal::attach({&target, 1}, {.name = name, .inputs = {target}},
+                     [=](const Saved&, List<Tensor> grads) { return Grads{operation(grads[0], number)}; });
+    ++internal::impl_of(target).generation;
+}
+
 /// `target = operation(target, other)`, where `operation` is a generic lambda. For a sum, `sign` is that of `other` in
-/// it. Else it is 0, and the gradient's rule reads both.
+/// it. Else it is 0, and unless `other` is a number the gradient's rule reads both.
 template <class Operation>
 const Tensor& update(const char* name, const Tensor& target, const Tensor& other, DType dtype, int sign,
                      Operation operation) {
@@ -64,9 +72,11 @@ const Tensor& update(const char* name, const Tensor& target, const Tensor& other
         require_fit(target, dtype);
         const bool is_elsewhere = !other.array().is_immediate() && other.device() != target.device();
         const bool is_recorded = internal::write_needs_recording(target, other);
-        if (!is_elsewhere && (!is_recorded || (sign != 0 && can_record_sum_in(target)))) {
+        const bool saves_nothing = sign != 0 || other.array().is_immediate();
+        if (!is_elsewhere && (!is_recorded || (saves_nothing && can_record_in(target)))) {
             map_elements(dtype, {target, other}, operation, {target});
-            if (is_recorded) record_sum_in(target, other, sign < 0);
+            if (is_recorded && sign != 0) record_sum_in(target, other, sign < 0);
+            if (is_recorded && sign == 0) record_scaling_in(name, target, other, operation);
         } else {
             assign(name, target,
                    sign == 0 ? operation(snapshot(target, target), snapshot(other, target)) : operation(target, other));
