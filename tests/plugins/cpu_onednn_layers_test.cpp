@@ -349,9 +349,10 @@ TEST_F(CpuOnednnLayers, Pooling) {
         std::int64_t window, stride, padding;
         bool ceil_mode;
     };
-    const Sample samples[] = {{{5, 75, 14, 12}, 2, 2, 0, false}, {{4, 32, 21, 21}, 2, 2, 0, false},
-                              {{4, 64, 15, 13}, 2, 2, 1, true},  {{5, 43, 13, 12}, 3, 2, 1, true},
-                              {{2, 3, 9, 10}, 2, 3, 0, false},   {{2, 9, 5, 6, 4}, 3, 1, 1, false}};
+    const Sample samples[] = {
+        {{5, 75, 14, 12}, 2, 2, 0, false}, {{4, 32, 21, 21}, 2, 2, 0, false}, {{4, 64, 15, 13}, 2, 2, 1, true},
+        {{5, 43, 13, 12}, 3, 2, 1, true},  {{2, 3, 9, 10}, 2, 3, 0, false},   {{2, 9, 5, 6, 4}, 3, 1, 1, false},
+        {{2, 3, 4, 801}, 3, 2, 1, true},   {{1, 1, 5, 1100}, 5, 1, 2, false}, {{2, 7, 2, 3, 40}, 2, 4, 0, true}};
     for (const auto& [shape, window, stride, padding, ceil_mode] : samples) {
         const Tensor x = whole(shape);
         const AvgPoolOptions averaging{
@@ -374,6 +375,16 @@ TEST_F(CpuOnednnLayers, Pooling) {
         expect_all_close({values, indices}, {wanted_values, wanted_indices}, 0);
         expect_matches({special}, [&](const Tensors& in) { return maximum(in[0], windows, maximising); },
                        {"max_pool", "max_pool_backward"});
+    }
+}
+
+TEST_F(CpuOnednnLayers, SoftmaxAlongAShortAxisThatIsNotDense) {
+    for (const Shape& shape : {Shape{3, 5, 7, 9}, Shape{2, 32, 1030}}) {
+        for (const auto function : {softmax, log_softmax}) {
+            expect_matches(
+                {(whole(shape, 40) / 8).contiguous()}, [&](const Tensors& in) { return function(in[0], 1); },
+                {"softmax", "softmax_backward"}, 2e-6);
+        }
     }
 }
 

@@ -22,6 +22,11 @@ Loop index_loop(const TensorInfo& table, const TensorInfo& index, const TensorIn
     return loop;
 }
 
+/// Out of line, so that the loops stay short.
+[[gnu::noinline]] std::int64_t checked_apart(std::int64_t index, std::int64_t size, bool wraps) {
+    return checked_index(index, size, wraps);
+}
+
 /// What both directions know of the indexed axis.
 struct IndexedAxis {
     std::int64_t size;
@@ -33,7 +38,13 @@ struct IndexedAxis {
           stride(table.strides[problem.integer("axis")]),
           wraps(problem.integer("wrap") != 0) {}
 
-    std::int64_t offset(std::int64_t index) const { return checked_index(index, size, wraps) * stride; }
+    [[gnu::always_inline]] std::int64_t position(std::int64_t index) const {
+        if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size)) [[likely]]
+            return index;
+        return checked_apart(index, size, wraps);
+    }
+
+    [[gnu::always_inline]] std::int64_t offset(std::int64_t index) const { return position(index) * stride; }
 };
 
 /// A loop cut into runs along its innermost axis. If that is tiny, they go along the nearest axis that is not, and are
@@ -41,9 +52,11 @@ struct IndexedAxis {
 class Runs {
 public:
     Runs(const Loop& loop, std::int64_t longest) : grid_(loop.ordered_by(list_operand).coalesced()) {
-        constexpr std::int64_t tiny = 8, strided_run = 128, short_row = 128, rows_at_once = 32;
+        constexpr std::int64_t tiny = 16, strided_run = 128, short_row = 128, rows_at_once = 32;
         int axis = grid_.rank() - 1;
-        for (std::int64_t inside = 1; axis > 0 && grid_.shape[axis] < tiny && inside * grid_.shape[axis] <= 4 * tiny;)
+        const std::int64_t least_run = grid_.strides[index_operand][axis] == 0 ? tiny / 2 : tiny;
+        for (std::int64_t inside = 1;
+             axis > 0 && grid_.shape[axis] < least_run && inside * grid_.shape[axis] <= 2 * tiny;)
             inside *= grid_.shape[axis--];
         // Short rows that share their indices go column by column, so that each index is checked once for many.
         const Dims& index = grid_.strides[index_operand];
@@ -60,6 +73,12 @@ public:
     std::int64_t count() const { return grid_.count(); }
     std::int64_t step(int operand) const { return steps_[operand]; }
     bool selects_rows() const { return steps_[index_operand] == 0; }
+
+    /// Whether they go along the indexed axis, and all three operands are dense along it.
+    bool are_dense(const IndexedAxis& axis) const {
+        return axis.stride == 1 && steps_[table_operand] == 0 && steps_[index_operand] == 1 &&
+               steps_[list_operand] == 1;
+    }
 
     /// Calls `visit(cursor, length)` for each run of the range.
     template <class Visit>
@@ -113,10 +132,15 @@ private:
         const std::int64_t list_step = runs_.step(list_operand);
         if (runs_.selects_rows())
             return copy_(list, {0, list_step}, table + axis.offset(*index), {0, table_step}, 1, length);
+        const auto element_at = [table](std::int64_t place) { return table[place]; };
+        if (runs_.are_dense(axis)) {
+            return in_batches(
+                {0, length}, [=](std::int64_t at) { return axis.position(index[at]); }, element_at,
+                [=](std::int64_t at, std::int64_t, T element) { list[at] = element; });
+        }
         in_batches(
             {0, length}, [=](std::int64_t at) { return at * table_step + axis.offset(index[at * index_step]); },
-            [table](std::int64_t place) { return table[place]; },
-            [=](std::int64_t at, std::int64_t, T element) { list[at * list_step] = element; });
+            element_at, [=](std::int64_t at, std::int64_t, T element) { list[at * list_step] = element; });
     }
 
     IndexedAxis axis_;
@@ -205,9 +229,17 @@ private:
                     line[at * table_step] = combined<opcode>(line[at * table_step], list[at * list_step]);
                 return;
             }
+            const auto address_of = [table](std::int64_t place) { return table + place; };
+            if (slice.runs.are_dense(axis)) {
+                return in_batches(
+                    {0, length}, [=](std::int64_t at) { return axis.position(index[at]); }, address_of,
+                    [=](std::int64_t at, std::int64_t, T* element) {
+                        *element = combined<opcode>(*element, list[at]);
+                    });
+            }
             in_batches(
                 {0, length}, [=](std::int64_t at) { return at * table_step + axis.offset(index[at * index_step]); },
-                [table](std::int64_t place) { return table + place; },
+                address_of,
                 [=](std::int64_t at, std::int64_t, T* element) {
                     *element = combined<opcode>(*element, list[at * list_step]);
                 });

@@ -1,6 +1,6 @@
 // `scan`, `running_product` and `carry_back`, with floats carried in f64, and `running_extreme`. Along the innermost
-// axis they are bound by the latency of a step, which in `scan` four elements share. Along any other, neighbouring
-// lines advance together.
+// axis they are bound by the latency of a step, which in `scan` four elements share. Along any other, or a short one,
+// neighbouring lines advance together.
 #include <tenon/plugin/element.hpp>
 
 #include <array>
@@ -14,6 +14,8 @@ namespace tenon::onednn {
 namespace {
 
 constexpr std::int64_t most_neighbours = 512;
+constexpr std::int64_t short_line = 12;
+constexpr std::int64_t few_lines = 5;
 
 /// The lines along a problem's axis, in groups of neighbours that the threads share.
 template <int operands>
@@ -34,8 +36,9 @@ public:
         groups_ = all.without({axis}).ordered_by(operands - 1).coalesced();
         threads_ = threads_for(bytes, problem.thread_count());
         count_ = groups_.shape.back();
-        if (count_ > 1 && groups_.strides.back().back() < all.strides.back()[axis])
-            width_ = std::min(most_neighbours, round_up(divide_up(count_, threads_), 16));
+        const bool are_innermost = groups_.strides.back().back() > all.strides.back()[axis];
+        if (count_ > 1 && (!are_innermost || length_ < short_line))
+            width_ = std::min(are_innermost ? 64 : most_neighbours, round_up(divide_up(count_, threads_), 16));
         for (int operand = 0; operand < operands; ++operand) {
             along_[operand] = is_backwards ? -all.strides[operand][axis] : all.strides[operand][axis];
             origin_[operand] = is_backwards ? (length_ - 1) * all.strides[operand][axis] : 0;
@@ -67,14 +70,23 @@ public:
     void walk(Offsets start, std::int64_t count, State initial, Step step) const {
         const Offsets along = along_, across = across_;
         const std::int64_t length = length_;
-        if (count == 1) {
-            for (std::int64_t at = 0; at < length; ++at) initial = step(initial, at, moved(start, along, at));
+        Offsets dense;
+        dense.fill(1);
+        if (count == 1 && along == dense) {
+#pragma GCC unroll 4
+            for (std::int64_t at = 0; at < length; ++at) initial = step(initial, at, moved(start, dense, at));
+            return;
+        }
+        // A few lines are quicker one after another, with their state in a register.
+        if (count < few_lines) {
+            for (std::int64_t line = 0; line < count; ++line, start = moved(start, across, 1)) {
+                State state = initial;
+                for (std::int64_t at = 0; at < length; ++at) state = step(state, at, moved(start, along, at));
+            }
             return;
         }
         State states[most_neighbours];
         std::fill_n(states, count, initial);
-        Offsets dense;
-        dense.fill(1);
         const bool is_dense = across == dense;
         for (std::int64_t at = 0; at < length; ++at, start = moved(start, along, 1)) {
             if (is_dense) {

@@ -76,15 +76,17 @@ protected:
             std::copy_n(constants, channels_, constants + at);
     }
 
-    Sums sums_of(const Launch& launch, Team team, std::int64_t channel) const {
-        Sums sums;
+    /// Adds up the sums of a team's threads and of a row's pixels, which leaves one for each channel.
+    const double* channel_sums(const Launch& launch, Team team, int index) const {
+        auto* totals = array<double>(launch, team.first, index);
         for (int thread = team.first; thread < team.first + team.size; ++thread) {
-            for (std::int64_t at = channel; at < width_; at += channels_) {
-                sums.first += array<double>(launch, thread, first_sums)[at];
-                sums.second += array<double>(launch, thread, second_sums)[at];
+            for (std::int64_t at = thread == team.first ? channels_ : 0; at < width_; at += channels_) {
+                const double* terms = array<double>(launch, thread, index) + at;
+#pragma omp simd
+                for (std::int64_t channel = 0; channel < channels_; ++channel) totals[channel] += terms[channel];
             }
         }
-        return sums;
+        return totals;
     }
 
     Range channels_of(std::int64_t group) const { return share(channels_, group, groups_); }
@@ -132,7 +134,10 @@ private:
             passes_.sum_moments(rows, x + offset, center, zeroed(launch, thread, first_sums),
                                 zeroed(launch, thread, second_sums));
         });
-        for (std::int64_t group = 0; group < groups_; ++group) write_statistics(launch, sample, team, group);
+        const double *firsts = channel_sums(launch, team, first_sums),
+                     *seconds = channel_sums(launch, team, second_sums);
+        for (std::int64_t group = 0; group < groups_; ++group)
+            write_statistics(launch, sample, team, group, firsts, seconds);
         for (const int index : {means, scales, shifts}) repeat(constants(index));
         for_each_part(sample, team, [&](Rows rows, std::int64_t offset, int) {
             passes_.normalize(rows, x + offset, constants(means), constants(scales), constants(shifts),
@@ -140,25 +145,30 @@ private:
         });
     }
 
-    void write_statistics(const Launch& launch, std::int64_t sample, Team team, std::int64_t group) const {
+    void write_statistics(const Launch& launch, std::int64_t sample, Team team, std::int64_t group,
+                          const double* firsts, const double* seconds) const {
         const Range channels = channels_of(group);
-        Sums moments;
+        double first = 0, second = 0;
+#pragma omp simd reduction(+ : first, second)
         for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
-            const Sums sums = sums_of(launch, team, channel);
-            moments = {moments.first + sums.first / group_size(), moments.second + sums.second / group_size()};
+            first += firsts[channel];
+            second += seconds[channel];
         }
+        const Sums moments{first / group_size(), second / group_size()};
         const double mean = array<double>(launch, team.first, centers)[channels.begin] + moments.first;
         const double rstd = 1 / std::sqrt(std::max(moments.second - moments.first * moments.first, 0.0) + eps_);
         launch.output<float>(1)[sample * groups_ + group] = static_cast<float>(mean);
         launch.output<float>(2)[sample * groups_ + group] = static_cast<float>(rstd);
         // What rounding the mean to f32 loses is made up in the shift.
         const double lost = std::isfinite(rstd) ? (mean - static_cast<float>(mean)) * rstd : 0;
+        const float *gains = weight_.data(launch), *biases = bias_.data(launch);
+        float *mean_of = array<float>(launch, team.first, means), *scale_of = array<float>(launch, team.first, scales);
+        auto* shift_of = array<float>(launch, team.first, shifts);
+#pragma omp simd
         for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
-            const double gain = weight_.data(launch)[channel];
-            array<float>(launch, team.first, means)[channel] = static_cast<float>(mean);
-            array<float>(launch, team.first, scales)[channel] = static_cast<float>(rstd * gain);
-            array<float>(launch, team.first, shifts)[channel] =
-                static_cast<float>(bias_.data(launch)[channel] - lost * gain);
+            mean_of[channel] = static_cast<float>(mean);
+            scale_of[channel] = static_cast<float>(rstd * gains[channel]);
+            shift_of[channel] = static_cast<float>(biases[channel] - lost * gains[channel]);
         }
     }
 
@@ -205,9 +215,11 @@ private:
             passes_.sum_gradients(rows, grad + offset, x + offset, constants(means), zeroed(launch, thread, first_sums),
                                   zeroed(launch, thread, second_sums));
         });
+        const double *firsts = channel_sums(launch, team, first_sums),
+                     *seconds = channel_sums(launch, team, second_sums);
         for (std::int64_t group = 0; group < groups_; ++group) {
             const double rstd = launch.input<float>(4)[sample * groups_ + group];
-            const Sums weighted = merge_sums(launch, team, group, rstd);
+            const Sums weighted = merge_sums(launch, team, group, rstd, firsts, seconds);
             set_for_group(offsets, group, weighted.first / group_size());
             set_for_group(derivatives, group, weighted.second * rstd * rstd / group_size());
             set_for_group(rstds, group, rstd);
@@ -220,17 +232,21 @@ private:
     }
 
     /// Adds the sums of a group's channels to the parameters' totals, and returns their own total, by weight.
-    Sums merge_sums(const Launch& launch, Team team, std::int64_t group, double rstd) const {
+    Sums merge_sums(const Launch& launch, Team team, std::int64_t group, double rstd, const double* firsts,
+                    const double* seconds) const {
         const Range channels = channels_of(group);
-        Sums weighted;
+        const float* gains = weight_.data(launch);
+        auto *weight_total = array<double>(launch, team.first, weight_totals),
+             *bias_total = array<double>(launch, team.first, bias_totals);
+        double first = 0, second = 0;
+#pragma omp simd reduction(+ : first, second)
         for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
-            const Sums sums = sums_of(launch, team, channel);
-            const double gain = weight_.data(launch)[channel];
-            weighted = {weighted.first + sums.first * gain, weighted.second + sums.second * gain};
-            array<double>(launch, team.first, weight_totals)[channel] += sums.second * rstd;
-            array<double>(launch, team.first, bias_totals)[channel] += sums.first;
+            first += firsts[channel] * gains[channel];
+            second += seconds[channel] * gains[channel];
+            weight_total[channel] += seconds[channel] * rstd;
+            bias_total[channel] += firsts[channel];
         }
-        return weighted;
+        return {first, second};
     }
 
     const decltype(NormRows::group_gradient) group_gradient_ = norm_rows().group_gradient;

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "simd/block_copy.hpp"
 #include "simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -124,14 +125,16 @@ struct Backward {
     };
 };
 
-/// Pools one pixel's channels from `channel` on, `count` vectors at a time, and returns the first that is left over.
+/// Pools the elements from `channel` up to `end` of one pixel, whose results start at `results`. It takes `count`
+/// vectors at a time, and returns the first element that is left over.
 template <template <class> class Window, class D, int count>
-HWY_INLINE std::int64_t pool_channels(const PoolLine& line, std::int64_t pixel, std::int64_t channel) {
+HWY_INLINE std::int64_t pool_channels(const PoolLine& line, std::int64_t pixel, std::int64_t results,
+                                      std::int64_t channel, std::int64_t end) {
     constexpr std::int64_t lanes = hn::MaxLanes(D());
     const Taps width = line.widths[pixel];
     const auto divisor = static_cast<float>(line.depth.divisor * line.height.divisor * width.divisor);
-    for (; channel + count * lanes <= line.channels; channel += count * lanes) {
-        const std::int64_t output = pixel * line.channels + channel;
+    for (; channel + count * lanes <= end; channel += count * lanes) {
+        const std::int64_t output = results + channel;
         const std::int64_t corner = line.depth.offset + line.height.offset + width.offset;
         Window<D> windows[count];
 #pragma GCC unroll 4
@@ -152,16 +155,42 @@ HWY_INLINE std::int64_t pool_channels(const PoolLine& line, std::int64_t pixel, 
     return channel;
 }
 
+template <template <class> class Window, class T>
+HWY_INLINE void pool_elements(const PoolLine& line, std::int64_t pixel, std::int64_t results, std::int64_t end) {
+    std::int64_t channel = pool_channels<Window, hn::ScalableTag<T>, 4>(line, pixel, results, 0, end);
+    if (channel == end) return;
+    channel = pool_channels<Window, hn::CappedTag<T, 8>, 1>(line, pixel, results, channel, end);
+    channel = pool_channels<Window, hn::CappedTag<T, 1>, 3>(line, pixel, results, channel, end);
+    pool_channels<Window, hn::CappedTag<T, 1>, 1>(line, pixel, results, channel, end);
+}
+
 template <template <class> class Window, class T = float>
 HWY_FLATTEN void pool_line(const PoolLine& shared) {
     const PoolLine line = shared;  // a copy that no store can alias
-    for (std::int64_t pixel = 0; pixel < static_cast<std::int64_t>(line.widths.size()); ++pixel) {
-        std::int64_t channel = pool_channels<Window, hn::ScalableTag<T>, 4>(line, pixel, 0);
-        if (channel == line.channels) continue;
-        channel = pool_channels<Window, hn::CappedTag<T, 8>, 1>(line, pixel, channel);
-        channel = pool_channels<Window, hn::CappedTag<T, 1>, 3>(line, pixel, channel);
-        pool_channels<Window, hn::CappedTag<T, 1>, 1>(line, pixel, channel);
+    for (std::int64_t pixel = 0; pixel < std::ssize(line.widths); ++pixel)
+        pool_elements<Window, T>(line, pixel, pixel * line.channels, line.channels);
+}
+
+/// Few channels would leave most of a vector idle. So the pixels between neighbouring windows are pooled too, as if
+/// they were further channels of the first, and the results that are wanted are picked from those.
+template <template <class> class Window>
+HWY_FLATTEN void pool_narrow_line(const PoolLine& shared) {
+    constexpr std::int64_t capacity = 1024;
+    alignas(64) float results[capacity];
+    const CopyBlock pick = block_copier(sizeof(float));
+    PoolLine line = shared;
+    line.y = results;
+    const std::int64_t step = line.stride * line.channels, most = capacity / step;
+    for (std::int64_t pixel = 0, count; pixel < std::ssize(line.widths); pixel += count) {
+        const bool is_whole = pixel >= line.whole.begin && pixel < line.whole.end;
+        count = is_whole ? std::min(most, line.whole.end - pixel) : 1;
+        pool_elements<Window, float>(line, pixel, 0, (count - 1) * step + line.channels);
+        pick(shared.y + pixel * line.channels, {line.channels, 1}, results, {step, 1}, count, line.channels);
     }
+}
+
+PoolFunction find_narrow_function(bool averages) {
+    return averages ? pool_narrow_line<AverageWindow> : pool_narrow_line<MaxWindow>;
 }
 
 PoolFunction find_pool_function(bool averages, bool is_backward, bool accumulates) {
@@ -183,7 +212,12 @@ HWY_AFTER_NAMESPACE();
 namespace tenon::onednn {
 
 HWY_EXPORT(find_pool_function);
+HWY_EXPORT(find_narrow_function);
 HWY_EXPORT(find_indexing_function);
+
+PoolFunction narrow_pool_function(bool averages) {
+    return HWY_DYNAMIC_DISPATCH(find_narrow_function)(averages);
+}
 
 PoolFunction indexing_pool_function(DType dtype) {
     return HWY_DYNAMIC_DISPATCH(find_indexing_function)(dtype);

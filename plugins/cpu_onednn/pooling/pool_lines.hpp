@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include "runtime/threads.hpp"
+
 namespace tenon::onednn {
 
 /// A window along one axis, cut down to the taps that are inside the image.
@@ -22,6 +24,9 @@ struct PoolLine {
     Taps depth;
     Taps height;
     std::span<const Taps> widths;
+    /// Those of them that lie inside the image, and the pixels from one to the next.
+    Range whole;
+    std::int64_t stride;
     /// From one tap to the next along depth, height and width, in pixels.
     std::int64_t steps[3];
     std::int64_t channels;
@@ -39,6 +44,9 @@ using PoolFunction = void (*)(const PoolLine& line);
 
 /// A backward function adds to `x_grad` if it `accumulates`, and else overwrites the windows' taps.
 PoolFunction pool_function(bool averages, bool is_backward, bool accumulates);
+
+/// The same forwards, for fewer than 8 channels and at most 32 elements from one window to the next.
+PoolFunction narrow_pool_function(bool averages);
 
 /// Max pooling that also gives `indices`, for images of fewer than 2^31 pixels. Its `x` and `y` are f32, i32 or i64.
 PoolFunction indexing_pool_function(DType dtype);

@@ -24,6 +24,11 @@ struct PoolAxis {
                 counts_padding ? std::min(window, size + padding - start) : count};
     }
 
+    /// The windows that no edge cuts.
+    Range whole() const {
+        return {divide_up(padding, stride), (size + padding + stride - (window - 1) * dilation - 1) / stride};
+    }
+
     bool is_tiled_by(std::int64_t outputs) const {
         return stride == window && dilation == 1 && outputs * window - padding >= size;
     }
@@ -74,6 +79,10 @@ PoolingPlan::PoolingPlan(const Problem& problem)
         for (std::int64_t output = 0; output < outputs; ++output) {
             taps_[slot].push_back(axis.taps(output, image_pixels_, counts_padding));
         }
+        if (slot == 2) {
+            whole_ = axis.whole();
+            stride_ = axis.stride;
+        }
         if (slot == (is_volume_ ? 0 : 1)) {
             for (const Range span : axis.spans(outputs)) {
                 bands_.push_back({span.begin * image_pixels_, span.end * image_pixels_});
@@ -84,8 +93,10 @@ PoolingPlan::PoolingPlan(const Problem& problem)
         accumulates_ = accumulates_ || (is_backward_ && !axis.is_tiled_by(outputs));
         taps *= static_cast<double>(axis.window);
     }
-    function_ =
-        has_indices_ ? indexing_pool_function(image.dtype) : pool_function(averages_, is_backward_, accumulates_);
+    const bool is_narrow = !is_backward_ && channels_ < 8 && stride_ <= 32 / channels_ && whole_.size() >= 8;
+    function_ = has_indices_ ? indexing_pool_function(image.dtype)
+                : is_narrow  ? narrow_pool_function(averages_)
+                             : pool_function(averages_, is_backward_, accumulates_);
     threads_ =
         threads_for(static_cast<double>(pooled.numel() * size_of(image.dtype)) * (taps + 1), problem.thread_count());
 }
@@ -120,6 +131,8 @@ void PoolingPlan::run_band(const Launch& launch, std::int64_t band) const {
         PoolLine line{.depth = taps_[0][is_volume_ ? within : 0],
                       .height = taps_[1][is_volume_ ? index : within],
                       .widths = taps_[2],
+                      .whole = whole_,
+                      .stride = stride_,
                       .steps = {steps_[0], steps_[1], steps_[2]},
                       .channels = channels_};
         const std::int64_t line_offset = (band * lines + index) * std::ssize(taps_[2]) * channels_;

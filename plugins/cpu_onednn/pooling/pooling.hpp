@@ -42,6 +42,9 @@ private:
     /// For each output position along depth, height and width.
     std::vector<Taps> taps_[3];
     std::int64_t steps_[3];
+    /// Along the width.
+    Range whole_;
+    std::int64_t stride_ = 1;
     bool is_volume_;
     /// The pixels of each band of the first image.
     std::vector<Range> bands_;

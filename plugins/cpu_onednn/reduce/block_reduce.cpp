@@ -138,7 +138,8 @@ HWY_INLINE std::int64_t merge_vectors(D d, T* totals, const T* from, std::int64_
 
 template <Reduction kind, int rows = 1, class T>
 HWY_NOINLINE void merge_rows(T* totals, const T* from, std::int64_t count, std::int64_t step = 0) {
-    const std::int64_t done = merge_vectors<kind, rows>(hn::ScalableTag<T>(), totals, from, step, 0, count);
+    std::int64_t done = merge_vectors<kind, rows>(hn::ScalableTag<T>(), totals, from, step, 0, count);
+    done = merge_vectors<kind, rows>(hn::CappedTag<T, 4>(), totals, from, step, done, count);
     merge_vectors<kind, rows>(hn::CappedTag<T, 1>(), totals, from, step, done, count);
 }
 
@@ -197,8 +198,9 @@ void reduce_columns(const Block& block, Totals totals) {
         const std::int64_t rows = std::min(band_rows, (block.rows - row) / abreast);
         reduce_band<kind>(static_cast<const T*>(block.data) + row * block.row_step, rows, abreast * columns,
                           abreast * block.row_step, partial);
-        for (std::int64_t each = 0; each < abreast; ++each)
-            add_to_totals<kind>(totals, partial + each * columns, columns);
+        for (std::int64_t left = abreast; left > 1; left -= left / 2)
+            merge_rows<kind>(partial, partial + (left - left / 2) * columns, left / 2 * columns);
+        add_to_totals<kind>(totals, partial, columns);
         row += rows * abreast;
     }
 }
@@ -229,7 +231,8 @@ HWY_INLINE std::int64_t challenge_vectors(D d, const Block& block, Row row, T* b
 
 template <Reduction kind, int rows, class T, class Row>
 void challenge(const Block& block, Row row, T* best, Row* best_row) {
-    const std::int64_t done = challenge_vectors<kind, rows>(hn::ScalableTag<T>(), block, row, best, best_row, 0);
+    std::int64_t done = challenge_vectors<kind, rows>(hn::ScalableTag<T>(), block, row, best, best_row, 0);
+    done = challenge_vectors<kind, rows>(hn::CappedTag<T, 4>(), block, row, best, best_row, done);
     challenge_vectors<kind, rows>(hn::CappedTag<T, 1>(), block, row, best, best_row, done);
 }
 

@@ -1,4 +1,4 @@
-// `reduce`, bound by memory. A block is a *group* of neighbouring outputs by a stretch of the innermost reduced axis,
+// `reduce`, bound by memory. A block is a *group* of neighbouring outputs by a stretch of one reduced axis,
 // with its rows along whichever of the two is denser in memory. It is read in place if it can be, and else staged in
 // L1. Threads share the groups or, when those are few, the stretches, whose totals are then merged in order.
 #include <tenon/plugin/element.hpp>
@@ -17,6 +17,9 @@ namespace {
 constexpr std::int64_t staging_capacity = most_totals;
 constexpr std::int64_t longest_row = 4096;
 constexpr std::int64_t direct_block = 1 << 16;
+/// Below these sizes, the work between blocks or rows costs more than staging a longer axis.
+constexpr std::int64_t tiny_block = 32;
+constexpr std::int64_t tiny_row = 12;
 
 /// Room for `most_totals` elements of any dtype.
 struct alignas(64) Buffer {
@@ -64,6 +67,16 @@ private:
     std::vector<TileFunction> steps_;
 };
 
+/// Ordered as the input lies, but with its broadcast axes outermost, where they do not cut its rows short.
+Loop in_input_order(Loop loop) {
+    Dims keys = loop.strides[0];
+    std::ranges::replace(keys, 0, INT64_MAX);
+    loop.strides.push_back(keys);
+    loop = loop.ordered_by(static_cast<int>(loop.strides.size()) - 1);
+    loop.strides.pop_back();
+    return loop.coalesced();
+}
+
 class ReducePlan : public Plan {
 public:
     explicit ReducePlan(const Problem& problem)
@@ -81,8 +94,8 @@ public:
           merge_(column_reducer(kind_, total_type_)) {
         const Loop loop = broadcast_loop(problem.input(0).shape, problem.operands());
         const Loop reduced = loop.over(problem.integers("axes"));
-        groups_ = loop.without(problem.integers("axes")).ordered_by(0).coalesced();
-        stretches_ = (locates() ? reduced : reduced.ordered_by(0)).coalesced();
+        groups_ = in_input_order(loop.without(problem.integers("axes")));
+        stretches_ = locates() ? reduced.coalesced() : in_input_order(reduced);
         stretches_.strides[1] = row_major_strides(stretches_.shape);
         choose_block();
         reduce_ = reduces_rows_ ? row_reducer(kind_, value_type_) : column_reducer(kind_, value_type_);
@@ -106,15 +119,29 @@ private:
     std::int64_t partial_step() const { return round_up(groups_.count() * group_size_, 8); }
 
     std::int64_t outputs_in(const Cursor<2>& group) const {
-        return std::min(group_size_, outputs_ - group.inner_coordinate(0) * group_size_);
+        return std::min(group_size_, outputs_ - group.inner_coordinate(group_level_) * group_size_);
+    }
+
+    /// The innermost axes, unless they make a tiny block. Positions have to come in order.
+    std::pair<int, int> block_axes() const {
+        const int across = groups_.rank() - 1, along = stretches_.rank() - 1;
+        if (groups_.shape[across] * stretches_.shape[along] >= tiny_block) return {across, along};
+        const int wide = longest_axis(groups_), deep = locates() ? along : longest_axis(stretches_);
+        return groups_.shape[wide] > stretches_.shape[deep] ? std::pair(wide, along) : std::pair(across, deep);
     }
 
     void choose_block() {
-        outputs_ = groups_.shape.back();
-        length_ = stretches_.shape.back();
-        output_step_ = groups_.strides[1].back();
-        const Steps across{stretches_.strides[0].back(), groups_.strides[0].back()};
-        reduces_rows_ = outputs_ == 1 || (length_ > 1 && across.row < across.column);
+        const auto [group_axis, stretch_axis] = block_axes();
+        group_level_ = groups_.rank() - 1 - group_axis;
+        stretch_level_ = stretches_.rank() - 1 - stretch_axis;
+        outputs_ = groups_.shape[group_axis];
+        length_ = stretches_.shape[stretch_axis];
+        output_step_ = groups_.strides[1][group_axis];
+        const Steps across{stretches_.strides[0][stretch_axis], groups_.strides[0][group_axis]};
+        const bool has_tiny_rows = length_ == 1 || (length_ < tiny_row && outputs_ >= tiny_block);
+        const bool rows_are_denser = across.column == 0 || (across.row != 0 && across.row < across.column);
+        const bool has_few_columns = outputs_ == 1 || (locates() && outputs_ < 4 && length_ >= tiny_block);
+        reduces_rows_ = has_few_columns || (!has_tiny_rows && rows_are_denser);
         steps_ = reduces_rows_ ? across.transposed() : across;
         const bool is_direct = steps_.column == 1 && !to_values_.is_needed();
         const std::int64_t capacity = is_direct ? direct_block : staging_capacity;
@@ -125,8 +152,8 @@ private:
             group_size_ = std::min(outputs_, is_direct ? most_totals : 128);
             stretch_size_ = std::min(length_, capacity / group_size_ * (is_direct && group_size_ > 256 ? 4 : 1));
         }
-        tile_axis(groups_, groups_.rank() - 1, group_size_);
-        tile_axis(stretches_, stretches_.rank() - 1, stretch_size_);
+        tile_axis(groups_, group_axis, group_size_);
+        tile_axis(stretches_, stretch_axis, stretch_size_);
     }
 
     void run_groups(const Launch& launch, int part) const {
@@ -176,7 +203,8 @@ private:
         reset(totals, outputs);
         Cursor<2> stretch(stretches_, range.begin);
         for (std::int64_t left = range.size(); left > 0; --left, stretch.advance()) {
-            const std::int64_t length = std::min(stretch_size_, length_ - stretch.inner_coordinate(0) * stretch_size_);
+            const std::int64_t length =
+                std::min(stretch_size_, length_ - stretch.inner_coordinate(stretch_level_) * stretch_size_);
             Block block{launch.input(0) + (group.offset(0) + stretch.offset(0)) * size_of(input_type_),
                         reduces_rows_ ? outputs : length, reduces_rows_ ? length : outputs, steps_.row,
                         stretch.offset(1)};
@@ -210,13 +238,16 @@ private:
     ReduceBlock merge_;
     ReduceBlock reduce_ = nullptr;
 
-    /// Over the input and the output. The innermost axis has `outputs_` elements, in groups of `group_size_`.
+    /// Over the input and the output. The axis at `group_level_` has `outputs_` elements, in groups of `group_size_`.
     Loop groups_;
+    int group_level_ = 0;
     std::int64_t outputs_ = 1;
     std::int64_t group_size_ = 1;
     std::int64_t output_step_ = 0;
-    /// Over the input and the position. The innermost axis has `length_` elements, in stretches of `stretch_size_`.
+    /// Over the input and the position. The axis at `stretch_level_` has `length_` elements, in stretches of
+    /// `stretch_size_`.
     Loop stretches_;
+    int stretch_level_ = 0;
     std::int64_t length_ = 1;
     std::int64_t stretch_size_ = 1;
     /// Of a block in the input.

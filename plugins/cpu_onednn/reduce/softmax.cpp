@@ -1,4 +1,5 @@
-// Softmax, cross-entropy and their gradients, for f32 rows with unit stride. Threads share the rows.
+// Softmax, cross-entropy and their gradients, for f32 rows with unit stride, or short ones with any. Threads share the
+// rows.
 #include <cmath>
 
 #include "runtime/cursor.hpp"
@@ -12,6 +13,16 @@ namespace {
 
 bool has_dense_rows(const TensorInfo& tensor, std::int64_t axis) {
     return axis < tensor.rank() && (tensor.shape[axis] == 1 || tensor.strides[axis] == 1);
+}
+
+bool suit_blocks(std::int64_t length, std::int64_t rows) {
+    return length <= ShortRows::longest && rows >= ShortRows::width / 2;
+}
+
+/// Over a softmax's operands, with one iteration for each row.
+Loop rows_of(const Problem& problem) {
+    const Loop all = broadcast_loop(problem.output(0).shape, problem.operands());
+    return all.without({problem.integer("axis")}).ordered_by(problem.input_count()).coalesced();
 }
 
 /// A plan that treats each row of `axis` by itself.
@@ -31,12 +42,12 @@ protected:
     }
 
     /// Whether `rows` that lie at equal distances are better taken a block at a time.
-    bool takes_blocks(std::int64_t rows) const { return length_ <= ShortRows::longest && rows >= ShortRows::width / 2; }
+    bool takes_blocks(std::int64_t rows) const { return suit_blocks(length_, rows); }
 
     /// Columns that no row fills are zeros, and so cost no slow arithmetic.
-    void fill_block(ShortRows& block, const float* first, std::int64_t step, std::int64_t rows) const {
+    void fill_block(ShortRows& block, const float* first, Steps steps, std::int64_t rows) const {
         if (rows < ShortRows::width) block = {};
-        copy_(block.elements, block_steps, first, {step, 1}, rows, length_);
+        copy_(block.elements, block_steps, first, steps, rows, length_);
     }
 
     static constexpr Steps block_steps{1, ShortRows::width};
@@ -55,11 +66,12 @@ class SoftmaxPlan : public RowPlan {
 public:
     explicit SoftmaxPlan(const Problem& problem)
         : RowPlan(problem, problem.output(0), problem.integer("axis")),
-          rows_(broadcast_loop(problem.output(0).shape, problem.operands())
-                    .without({problem.integer("axis")})
-                    .coalesced()),
+          rows_(rows_of(problem)),
           is_backward_(problem.op() == "softmax_backward"),
-          is_log_(problem.integer("log") != 0) {}
+          is_log_(problem.integer("log") != 0) {
+        for (const TensorInfo& operand : problem.operands())
+            steps_.push_back({rows_.strides[steps_.size()].back(), operand.strides[problem.integer("axis")]});
+    }
 
     void run(const Launch& launch) const override {
         if (takes_blocks(rows_.shape.back())) return share_rows([&](Range rows) { run_blocks(launch, rows); });
@@ -88,17 +100,17 @@ private:
             for (std::int64_t done = 0; done < stretch; done += ShortRows::width) {
                 const std::int64_t count = std::min(ShortRows::width, stretch - done);
                 for (int input = 0; input < output; ++input)
-                    fill_block(blocks[input], place(input, done), rows_.strides[input].back(), count);
+                    fill_block(blocks[input], place(input, done), steps_[input], count);
                 is_backward_ ? columns_.backward(blocks[0], blocks[1], length_, is_log_)
                              : columns_.forward(blocks[0], length_, is_log_);
-                copy_(place(output, done), {rows_.strides[output].back(), 1}, blocks[0].elements, block_steps, count,
-                      length_);
+                copy_(place(output, done), steps_[output], blocks[0].elements, block_steps, count, length_);
             }
             row += stretch;
         }
     }
 
     Loop rows_;
+    std::vector<Steps> steps_;
     bool is_backward_;
     bool is_log_;
 };
@@ -161,7 +173,7 @@ private:
         ShortRows block;
         for (std::int64_t row = rows.begin; row < rows.end; row += ShortRows::width) {
             const std::int64_t count = std::min(ShortRows::width, rows.end - row);
-            fill_block(block, sample(launch, logits, row), steps_[logits], count);
+            fill_block(block, sample(launch, logits, row), {steps_[logits], 1}, count);
             columns_.log_sum(block, length_);
             for (const int result : {row_max, log_sum})
                 copy_(sample(launch, result, row), {0, steps_[result]}, block.elements[result - row_max], {}, 1, count);
@@ -202,7 +214,9 @@ private:
 
 std::unique_ptr<Plan> prepare_softmax(const Problem& problem) {
     const auto is_dense = [&](const TensorInfo& operand) { return has_dense_rows(operand, problem.integer("axis")); };
-    return std::ranges::all_of(problem.operands(), is_dense) ? prepare_as<SoftmaxPlan>(problem) : nullptr;
+    const bool has_blocks =
+        suit_blocks(problem.output(0).shape.at(problem.integer("axis")), rows_of(problem).shape.back());
+    return has_blocks || std::ranges::all_of(problem.operands(), is_dense) ? prepare_as<SoftmaxPlan>(problem) : nullptr;
 }
 
 std::unique_ptr<Plan> prepare_cross_entropy(const Problem& problem) {

@@ -150,6 +150,12 @@ constexpr auto later_extreme = [](Value best, Value best_at, Value next, Value n
 void decompose_running_extreme(const Call& call) {
     const Tensor x = input(call, 0);
     const std::int64_t axis = call.attributes.integer("axis");
+    if (size_of(x.dtype()) < size_of(compute_type(x.dtype()))) {
+        const Arrays found =
+            apply(*find_op("running_extreme"), {x.to(compute_type(x.dtype()))}, call.attributes, {{}, call.outputs[1]});
+        output(call, 0).copy_(Tensor(found[0]));
+        return;
+    }
     const Tensor positions = slice_index(arange(x.size(axis), {.device = x.device()}), x.shape(), axis);
     const Tensors found = call.attributes.integer("largest") != 0 ? scan({x, positions}, axis, later_extreme<true>)
                                                                   : scan({x, positions}, axis, later_extreme<false>);
