@@ -131,6 +131,20 @@ TEST_F(CpuOnednnBaseOps, MultipliesBytesOfReducedRangeUpToItsLimit) {
     }
 }
 
+TEST_F(CpuOnednnBaseOps, MultipliesBytesOfFullRangeAboutTheMiddle) {
+    const Tensor a = where(rand({8, 518}) < 0.8, 255, randint(0, 256, {8, 518})).to(DType::u8);
+    const Tensor b = clamp(randint(-100, 356, {518, 200}), 0, 255), b_zero = full({1, 200}, 128);
+    for (const std::int64_t other_zero : {128, 127, 129}) {
+        b_zero.select(1, 130).fill_(other_zero);
+        for (const DType dtype : {DType::u8, DType::i8}) {
+            const auto stored = [&](const Tensor& x) { return (dtype == DType::i8 ? x - 128 : x).to(dtype).array(); };
+            expect_same_as_reference(*find_op("integer_matmul"),
+                                     {a.array(), stored(b), a.slice(1, 0, 1).array(), stored(b_zero)}, {},
+                                     {zeros({8, 200}, {DType::i32}).array()});
+        }
+    }
+}
+
 TEST_F(CpuOnednnBaseOps, GathersAndScattersRandomLayouts) {
     for (int sample = 0; sample < 120 && !HasFailure(); ++sample) {
         const Shape shape = random_shape(1 + below(3), one_of({3'000, 50'000}));

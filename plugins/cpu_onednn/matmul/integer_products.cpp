@@ -1,7 +1,8 @@
 // Bound by the instructions that multiply neighbours and add them, for which a 32-bit *word* holds several steps of
 // depth: two as i16, or four as bytes. Bytes are a quarter faster, but their sums saturate unless the right matrix is
-// within 64 of its zero points, as quantisers' reduced range makes it. Registers hold six rows of two vectors of sums,
-// and a *panel* of that width stays in L1 while all rows pass it.
+// within 64 of its zero points, as quantisers' reduced range makes it. With VNNI it is enough that the zero points are
+// in the middle of the range. Registers hold six rows of two vectors of sums, and a *panel* of that width stays in L1
+// while all rows pass it.
 #include "integer_products.hpp"
 
 #include <algorithm>
@@ -98,7 +99,8 @@ public:
                                       reinterpret_cast<std::uint8_t*>(panels + column * words + word * width));
             }
         }
-        return sum_columns(panels, words, totals);
+        const auto is_centred = [&](std::uint8_t zero) { return (zero ^ flip_of(b_)) == 0x80; };
+        return sum_columns(panels, words, totals) || (has_vnni() && std::all_of(zeros_, zeros_ + columns_, is_centred));
 #else
         return false;
 #endif
@@ -172,15 +174,16 @@ HWY_NOINLINE void store_sums(const TileOperands& shared, Sums* sums, int rows) {
     }
 }
 
-template <int steps, int rows>
+template <int steps, bool uses_vnni, int rows>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const TileOperands& tile) {
-    Tile<rows, 2, WordTerms<steps>> sums;
+    Tile<rows, 2, WordTerms<steps, uses_vnni>> sums;
     const std::byte* a = tile.a;
     const std::int32_t *panel = tile.panel, *const end = panel + tile.words * width;
     do {
         sums.add(
             [&](int row) {
-                if (steps == 4) asm volatile("" : "+r"(panel));  // no register is left to hold the panel's words
+                // AVX2 has no register left to hold the panel's words.
+                if (steps == 4 && HWY_TARGET == HWY_AVX2) asm volatile("" : "+r"(panel));
                 return *reinterpret_cast<const std::int32_t*>(a + row * row_bytes);
             },
             [&](int vector) { return panel + vector * lanes; });
@@ -193,12 +196,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const TileOperands& tile) {
 }
 
 /// The group from column `first` on, whose panels are ready.
-template <int steps>
+template <int steps, bool uses_vnni>
 void multiply_group(const IntegerBlock& block, std::int64_t first, const IntegerBlock::Scratch& scratch,
                     const Sums* totals) {
-    static constexpr void (*tiles[])(const TileOperands&) = {multiply_tile<steps, 1>, multiply_tile<steps, 2>,
-                                                             multiply_tile<steps, 3>, multiply_tile<steps, 4>,
-                                                             multiply_tile<steps, 5>, multiply_tile<steps, 6>};
+    static constexpr void (*tiles[])(const TileOperands&) = {
+        multiply_tile<steps, uses_vnni, 1>, multiply_tile<steps, uses_vnni, 2>, multiply_tile<steps, uses_vnni, 3>,
+        multiply_tile<steps, uses_vnni, 4>, multiply_tile<steps, uses_vnni, 5>, multiply_tile<steps, uses_vnni, 6>};
     const std::int64_t words = (block.depth + steps - 1) / steps, columns = std::min(group, block.columns - first);
     // The next group lies in too many rows for the processor to follow, so each tile asks for some of them.
     const std::int64_t calls = group / width * ((block.rows + tile_rows - 1) / tile_rows);
@@ -217,7 +220,8 @@ void multiply_group(const IntegerBlock& block, std::int64_t first, const Integer
 }
 
 /// In bytes, for as long as the groups allow it.
-void multiply_block(const IntegerBlock& block, IntegerBlock::Scratch& scratch) {
+template <bool uses_vnni>
+void multiply_groups(const IntegerBlock& block, IntegerBlock::Scratch& scratch) {
     const auto group_at = [&](std::int64_t first) {
         return Group(block.b.from(first, 0), std::min(group, block.columns - first), block.depth);
     };
@@ -225,13 +229,17 @@ void multiply_block(const IntegerBlock& block, IntegerBlock::Scratch& scratch) {
     std::int64_t first = 0;
     for (; first < block.columns && group_at(first).pack_bytes(scratch.b, totals); first += group) {
         if (first == 0) pack_rows<std::uint8_t>(block.a, block.rows, block.depth, scratch.a);
-        multiply_group<4>(block, first, scratch, totals);
+        multiply_group<4, uses_vnni>(block, first, scratch, totals);
     }
     if (first < block.columns) pack_rows<std::int16_t>(block.a, block.rows, block.depth, scratch.a);
     for (; first < block.columns; first += group) {
         group_at(first).pack_pairs(scratch.b);
-        multiply_group<2>(block, first, scratch, nullptr);
+        multiply_group<2, uses_vnni>(block, first, scratch, nullptr);
     }
+}
+
+void multiply_block(const IntegerBlock& block, IntegerBlock::Scratch& scratch) {
+    has_vnni() ? multiply_groups<may_have_vnni>(block, scratch) : multiply_groups<false>(block, scratch);
 }
 
 }  // namespace

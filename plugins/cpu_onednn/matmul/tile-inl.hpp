@@ -28,8 +28,20 @@ struct FloatTerms {
     static HWY_INLINE Sum add(Sum element, Sum column, Sum sum) { return hn::MulAdd(element, column, sum); }
 };
 
+/// VNNI multiplies words and adds them in one instruction, without saturating. Highway's own target for it would
+/// compile every kernel once more.
+inline constexpr bool may_have_vnni = HWY_TARGET == HWY_AVX3;
+
+inline bool has_vnni() {
+#if HWY_TARGET == HWY_AVX3
+    return __builtin_cpu_supports("avx512vnni");
+#else
+    return false;
+#endif
+}
+
 /// A 32-bit word holds `steps` steps of depth: two as i16, or on x86 four as bytes, of which the panel's have signs.
-template <int steps>
+template <int steps, bool uses_vnni = false>
 struct WordTerms {
     using Tag = hn::CappedTag<std::int32_t, 16>;
     using Words = hn::Vec<Tag>;
@@ -43,8 +55,14 @@ struct WordTerms {
         sum += Sum(steps == 2 ? _mm256_madd_epi16(a.raw, b.raw)
                               : _mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1)));
 #elif HWY_TARGET == HWY_AVX3
-        sum += Sum(steps == 2 ? _mm512_madd_epi16(a.raw, b.raw)
-                              : _mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1)));
+        if constexpr (uses_vnni && steps == 2) {
+            asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a.raw), "v"(b.raw));
+        } else if constexpr (uses_vnni) {
+            asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a.raw), "v"(b.raw));
+        } else {
+            sum += Sum(steps == 2 ? _mm512_madd_epi16(a.raw, b.raw)
+                                  : _mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1)));
+        }
 #else
         const auto low = [](Words pairs) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)); };
         sum += std::bit_cast<Sum>(low(a) * low(b) + hn::ShiftRight<16>(a) * hn::ShiftRight<16>(b));

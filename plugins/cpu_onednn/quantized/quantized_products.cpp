@@ -2,7 +2,8 @@
 //
 // Dots: a vector is one group of one weight row, and four rows go side by side. It is bound by memory.
 // Panels: two vectors of weight rows are unpacked and transposed, 24 groups at a time so that they stay in L1, and meet
-// x in tiles of 6 rows. It is bound by the vector units, at a multiplication and an addition for each vector of pairs.
+// x in tiles of 6 rows. It is bound by the vector units, at two instructions for each vector of pairs, or one with
+// VNNI.
 #include "quantized_products.hpp"
 
 #include "simd/targets.hpp"
@@ -276,20 +277,20 @@ HWY_INLINE void pack_panel(const QuantizedProduct& product, Range columns, Range
 }
 
 /// Adds to `sums`. `x` starts at the tile's first row and group.
-template <int rows>
+template <class Terms, int rows>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const PanelGroup* panel, std::int64_t groups, RoundedRows x,
                                             float (*sums)[panel_columns]) {
     const WideWords d;
     const WideFloats reals;
     for (std::int64_t group = 0; group < groups; ++group) {
         const auto* pairs = reinterpret_cast<const std::int32_t*>(x.levels + group * tile_rows * group_size);
-        Tile<rows, 2, WordTerms<2>> dots;
+        Tile<rows, 2, Terms> dots;
         HWY_UNROLL(16)
         for (int pair = 0; pair < 16; ++pair) {
             dots.add([&](int row) { return pairs[row * 16 + pair]; },
                      [&](int vector) { return panel[group].pairs[pair] + vector * lanes; });
         }
-        dots.for_each([&](int row, int vector, WordTerms<2>::Sum& dot) HWY_ATTR {
+        dots.for_each([&](int row, int vector, typename Terms::Sum& dot) HWY_ATTR {
             float* sum = sums[row] + vector * lanes;
             const auto factors = hn::Mul(hn::Load(reals, panel[group].scales + vector * lanes),
                                          hn::Set(reals, x.scales[group * tile_rows + row]));
@@ -299,9 +300,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const PanelGroup* panel, std::int64_
     }
 }
 
+template <class Terms>
 void multiply_panel(const QuantizedProduct& product, RoundedRows x, Range rows, Range columns) {
-    constexpr decltype(&multiply_tile<1>) tiles[] = {multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
-                                                     multiply_tile<4>, multiply_tile<5>, multiply_tile<tile_rows>};
+    constexpr decltype(&multiply_tile<Terms, 1>) tiles[] = {multiply_tile<Terms, 1>, multiply_tile<Terms, 2>,
+                                                            multiply_tile<Terms, 3>, multiply_tile<Terms, 4>,
+                                                            multiply_tile<Terms, 5>, multiply_tile<Terms, tile_rows>};
     PanelGroup panel[panel_groups];
     alignas(64) float sums[QuantizedKernels::panel_rows][panel_columns];
     std::fill_n(sums[0], rows.size() * panel_columns, 0.0F);
@@ -322,7 +325,8 @@ void multiply_panel(const QuantizedProduct& product, RoundedRows x, Range rows, 
 }
 
 std::optional<QuantizedKernels> find_quantized_kernels() {
-    return QuantizedKernels{panel_columns, round_rows, multiply_dots, multiply_panel};
+    return QuantizedKernels{panel_columns, round_rows, multiply_dots,
+                            has_vnni() ? multiply_panel<WordTerms<2, may_have_vnni>> : multiply_panel<WordTerms<2>>};
 }
 
 #else
