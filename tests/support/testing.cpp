@@ -4,6 +4,16 @@
 #include <fstream>
 
 namespace tenon::test {
+namespace {
+
+/// Each test draws the same numbers in every run, whichever tests come before it.
+struct Seeder : testing::EmptyTestEventListener {
+    void OnTestStart(const testing::TestInfo&) override { manual_seed(0); }
+};
+
+[[maybe_unused]] const bool is_seeded = (testing::UnitTest::GetInstance()->listeners().Append(new Seeder), true);
+
+}  // namespace
 
 void OnBackend::SetUp() {
     try {
@@ -15,7 +25,6 @@ void OnBackend::SetUp() {
         if (name.starts_with("cpu") && was_built) FAIL() << error.what();
         GTEST_SKIP() << error.what();
     }
-    manual_seed(0);
 }
 
 testing::AssertionResult close(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
