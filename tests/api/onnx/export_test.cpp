@@ -36,6 +36,14 @@ protected:
     std::string path_ = folder_.path() + "/model.onnx";
 };
 
+TEST_F(OnnxExport, PaddingByCopiesAtAnyBatchSize) {
+    for (const PadMode mode : {PadMode::reflect, PadMode::replicate, PadMode::circular}) {
+        const auto padded = [mode](const Tensor& x) { return Tensors{pad(x, {1, 2, 2, 1}, {mode})}; };
+        expect_round_trip(padded, {1, 3, 6, 8}, {9, 3, 6, 8});
+        expect_round_trip(padded, {2, 3, 6, 8}, {9, 3, 7, 5});
+    }
+}
+
 TEST_F(OnnxExport, Views) {
     expect_round_trip(
         [](const Tensor& x) {

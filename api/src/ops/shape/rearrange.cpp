@@ -97,10 +97,10 @@ Tensor select_in_order(const Tensor& input, std::int64_t axis, const Tensor& pos
 Tensor pad_with_copies(const Tensor& input, const Shape& padding, PadMode mode) {
     Tensor result = input;
     std::int64_t axis = -1;
-    // Many small planes take one pass, with an index for a whole plane.
+    // Many small planes take one pass, with an index for a whole plane. A graph keeps one form.
     constexpr std::int64_t least_planes = 16;
     if (padding.size() >= 4 && input.array().layout().is_contiguous() &&
-        input.shape().part(0, input.dim() - 2).numel() >= least_planes) {
+        (input.shape().part(0, input.dim() - 2).numel() >= least_planes || internal::Recorder::active() != nullptr)) {
         const Tensor rows = copied_positions(input, padding, -2, mode);
         const Tensor columns = copied_positions(input, padding, -1, mode);
         Shape shape = input.shape();
