@@ -24,6 +24,25 @@ TEST_P(Indexing, ReadsAsNumPyDoes) {
     EXPECT_CLOSE(arange(12).reshape({2, 3, 2})[{tensor({0, 1}), Slice(), tensor({1, 0})}], {{1, 3, 5}, {6, 8, 10}});
 }
 
+TEST_P(Indexing, ATensorWithoutAxesSelectsAsAPositionDoes) {
+    const Tensor x = arange(2 * 3 * 4 * 5 * 2.0).reshape({2, 3, 4, 5, 2}), pair = tensor({1, 0}), one = tensor(1);
+    // Every mixture of slices, vectors and positions.
+    for (int mixture = 0; mixture < 3 * 3 * 3 * 3 * 3; ++mixture) {
+        std::vector<Index> by_tensors, by_numbers;
+        for (int axis = 0, rest = mixture; axis < 5; ++axis, rest /= 3) {
+            by_tensors.push_back(rest % 3 == 0 ? Index(Slice()) : Index(rest % 3 == 1 ? pair : one));
+            by_numbers.push_back(rest % 3 == 2 ? Index(1) : by_tensors.back());
+        }
+        const Tensor expected = index(x, by_numbers), actual = x.clone(), wanted = x.clone();
+        ASSERT_TRUE(equal(index(x, by_tensors), expected)) << mixture;
+        index_put_(actual, by_tensors, -expected);
+        index_put_(wanted, by_numbers, -expected);
+        ASSERT_TRUE(equal(actual, wanted)) << mixture;
+    }
+    EXPECT_CLOSE(arange(16).view({1, 2, 2, 4})[{tensor(0), Slice(), tensor({0, 1}), tensor({1, 2})}],
+                 {{1, 6}, {9, 14}});
+}
+
 TEST_P(Indexing, AssignsThroughEveryKindOfIndex) {
     const Tensor x = grid();
     x[0] = x[2];

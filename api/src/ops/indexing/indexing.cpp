@@ -5,7 +5,6 @@
 #include "autograd/graph.hpp"
 #include "ops/along_axis.hpp"
 #include "ops/composite.hpp"
-#include "tensor/axes.hpp"
 #include "tensor/image_order.hpp"
 #include "tensor/promotion.hpp"
 
@@ -107,14 +106,28 @@ private:
         for (const Tensor& column : unbind(nonzero(are_merged ? mask.flatten() : mask), 1)) add_positions(column);
     }
 
-    /// Brings the indexed axes together, in front unless they already are, and makes one index for them all.
+    /// Where the selection's axes go: in front, unless the indexed ones are neighbours. A 0-d tensor counts as a
+    /// position does, whose axis is gone by now.
+    std::int64_t place_of_selection() const {
+        Axes places;
+        for (std::int64_t at = 0, gone = 0; at < std::ssize(axes_); ++at) {
+            if (tensors_[at].dim() > 0) places.push_back(axes_[at] - gone);
+            gone += tensors_[at].dim() == 0 ? 1 : 0;
+        }
+        if (places.empty()) return axes_[0];
+        return places.back() - places[0] + 1 == std::ssize(places) ? places[0] : 0;
+    }
+
+    /// Brings the indexed axes together, and makes one index for them all.
     void merge_tensors() {
         const auto count = static_cast<std::int64_t>(axes_.size());
-        first_ = axes_.back() - axes_[0] + 1 == count ? axes_[0] : 0;
-        for (std::int64_t at = 0; at < count; ++at) {
-            if (axes_[at] != first_ + at)
-                view_ = view_.permute(internal::moving_axis(view_.dim(), axes_[at], first_ + at));
+        first_ = place_of_selection();
+        Axes order;
+        for (std::int64_t axis = 0; axis < view_.dim(); ++axis) {
+            if (std::ranges::find(axes_, axis) == axes_.end()) order.push_back(axis);
         }
+        for (std::int64_t at = 0; at < count; ++at) order.insert(first_ + at, axes_[at]);
+        if (!std::ranges::is_sorted(order)) view_ = view_.permute(order);
         merged_ = tensors_[0];
         for (std::int64_t at = 0; at < count && count > 1; ++at) {
             // Looking each index up in 0, 1, 2... checks it against its own axis, and wraps it.
