@@ -239,7 +239,7 @@ TEST_F(CpuOnednnMap, LibraryFunctionsAreWithinFourEpsilonInAndBeyondTheirRanges)
         const BackendScope reference("cpu_reference");
         EXPECT_TRUE(equal(is_negative, 1 / function(zeros) < 0));
     }
-    for (const Tensor& exponent : {tensor(2.4), tensor(-7.0), flip(floats, 0)})
+    for (const Tensor& exponent : {tensor(2.4), tensor(-7.0), flip(floats, 0), 120 / log2(abs(floats)), tensor(0.0)})
         expect_near(floats, [&](const Tensor& x) { return pow(x, exponent); });
     EXPECT_CLOSE(pow(3, arange(15.0)), pow(3, arange(15)), {.relative = 0, .absolute = 0});
     EXPECT_CLOSE(exp2(arange(40.0)), pow(2, arange(40)), {.relative = 0, .absolute = 0});

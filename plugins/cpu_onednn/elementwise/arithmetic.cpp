@@ -164,7 +164,7 @@ TileFunction libm_function(int opcode) {
         case TENON_OP_TANH: return one_by_one<T, std::tanh>;
         case TENON_OP_ERF: return one_by_one<T, std::erf>;
         case TENON_OP_REM: return pair_by_pair<T, std::fmod>;
-        case TENON_OP_POW: return pair_by_pair<T, std::pow>;
+        case TENON_OP_POW: return pair_by_pair<T, real_power<T>>;
         default: return nullptr;
     }
 }

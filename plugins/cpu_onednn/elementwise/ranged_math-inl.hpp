@@ -83,6 +83,24 @@ HWY_INLINE Floats tangent(Floats x) {
     return hn::IfThenElse(is_odd, splat(-1) / near, near);
 }
 
+/// For a positive x in the range of f32, within 1e-9. So a result that f32 can hold rounds to exactly that.
+template <class Wide>
+HWY_INLINE hn::Vec<Wide> power_in_f64(Wide wide, hn::Vec<Wide> x, hn::Vec<Wide> y) {
+    const hn::RebindToUnsigned<Wide> words;
+    const auto number = [wide](double value) HWY_ATTR { return hn::Set(wide, value); };
+    const auto bits = [words](hn::Vec<Wide> value) HWY_ATTR { return hn::BitCast(words, value); };
+    // x = m 2^e, where m is within a factor of sqrt(2) of 1. The low bits of 2^52 + n are those of a whole n.
+    const auto biased = hn::ShiftRight<52>(bits(x) + bits(number(1)) - bits(number(std::numbers::sqrt2 / 2)));
+    const auto m = hn::BitCast(wide, bits(x) + bits(number(1)) - hn::ShiftLeft<52>(biased));
+    const auto e = hn::BitCast(wide, biased | bits(number(0x1p52))) - number(0x1p52 + 1023);
+    const auto z = (m - number(1)) / (m + number(1));
+    const auto log_m = z * polynomial(z * z, 2.0 / 13, 2.0 / 11, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2);
+    const auto t = hn::Min(hn::Max(y * hn::MulAdd(log_m, number(std::numbers::log2e), e), number(-200)), number(200));
+    const auto whole = t + number(0x1.8p52), r = (t - (whole - number(0x1.8p52))) * number(std::numbers::ln2);
+    const auto fraction = polynomial(r, 1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1);
+    return hn::BitCast(wide, bits(fraction) + hn::ShiftLeft<52>(bits(whole)));
+}
+
 /// NaN in the lanes that it leaves to libm.
 template <int opcode, class Tag>
 HWY_INLINE hn::Vec<Tag> ranged(Tag tag, hn::Vec<Tag> x, hn::Vec<Tag> y) {
@@ -125,11 +143,10 @@ HWY_INLINE hn::Vec<Tag> ranged(Tag tag, hn::Vec<Tag> x, hn::Vec<Tag> y) {
     } else if constexpr (opcode == exponential_of_two) {
         return two_to_the(x);
     } else {
-        // In f64 the logarithm has digits to spare, so a result that f32 can hold is exact.
         const hn::Rebind<double, Tag> wide;
-        const auto logarithm = ranged<TENON_OP_LOG>(wide, hn::PromoteTo(wide, x), hn::Zero(wide));
-        const auto power = ranged<TENON_OP_EXP>(wide, hn::PromoteTo(wide, y) * logarithm, hn::Zero(wide));
-        return hn::DemoteTo(tag, power);
+        const Vector power = hn::DemoteTo(tag, power_in_f64(wide, hn::PromoteTo(wide, x), hn::PromoteTo(wide, y)));
+        const auto is_ordinary = hn::And(x > hn::Zero(tag), hn::And(hn::IsFinite(x), hn::IsFinite(y)));
+        return hn::IfThenElse(is_ordinary, power, hn::NaN(tag));
     }
 }
 
@@ -161,7 +178,7 @@ T by_libm(T x, T y) {
         case TENON_OP_LOG1P: return std::log1p(x);
         case TENON_OP_EXP: return std::exp(x);
         case TENON_OP_LOG: return std::log(x);
-        default: return std::pow(x, y);
+        default: return real_power(x, y);
     }
 }
 

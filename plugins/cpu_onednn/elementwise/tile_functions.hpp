@@ -60,4 +60,10 @@ TileFunction index_function();
 /// RANDOM: `a` and `b` are one seed and one counter, and `c` is a TilePositions. It is fast for a column step of 1.
 TileFunction random_function(DType dtype);
 
+/// The C library makes an exception of a signalling NaN, which no other op tells from a quiet one.
+template <class T>
+T real_power(T x, T y) {
+    return y == 0 || x == 1 ? 1 : std::pow(x, y);
+}
+
 }  // namespace tenon::onednn

@@ -92,10 +92,11 @@ HWY_INLINE void transform(float* to, std::int64_t count, const Function& functio
 }
 
 /// The coefficient of the highest power comes first.
-template <class... Coefficients>
-HWY_INLINE Floats polynomial(Floats x, float highest, Coefficients... others) {
-    Floats result = splat(highest);
-    ((result = hn::MulAdd(result, x, splat(others))), ...);
+template <class Vector, class... Coefficients>
+HWY_INLINE Vector polynomial(Vector x, hn::TFromV<Vector> highest, Coefficients... others) {
+    const hn::DFromV<Vector> d;
+    Vector result = hn::Set(d, highest);
+    ((result = hn::MulAdd(result, x, hn::Set(d, others))), ...);
     return result;
 }
 
