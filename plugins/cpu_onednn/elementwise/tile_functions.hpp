@@ -3,7 +3,6 @@
 
 #include <tenon/plugin/dtype.hpp>
 
-#include <cmath>
 
 namespace tenon::onednn {
 
