@@ -3,6 +3,7 @@
 
 #include <tenon/plugin/dtype.hpp>
 
+#include <cmath>
 
 namespace tenon::onednn {
 
