@@ -239,7 +239,8 @@ void multiply_groups(const IntegerBlock& block, IntegerBlock::Scratch& scratch) 
 }
 
 void multiply_block(const IntegerBlock& block, IntegerBlock::Scratch& scratch) {
-    has_vnni() ? multiply_groups<may_have_vnni>(block, scratch) : multiply_groups<false>(block, scratch);
+    if (has_vnni()) return multiply_groups<may_have_vnni>(block, scratch);
+    multiply_groups<false>(block, scratch);
 }
 
 }  // namespace
