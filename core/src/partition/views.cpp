@@ -112,12 +112,6 @@ Array permuted(const Array& array, const Axes& axes) {
     return array.view(shape, strides);
 }
 
-Axes inverse_of(const Axes& axes) {
-    Axes inverse = axes;
-    for (std::size_t at = 0; at < axes.size(); ++at) inverse[axes[at]] = static_cast<std::int64_t>(at);
-    return inverse;
-}
-
 ValueId add_permute(PortableGraph& graph, ValueId value, const Axes& axes) {
     if (std::ranges::is_sorted(axes)) return value;
     return add_one(graph, permute_view, value, {{"axes", axes}}, permuted(graph.values[value].home, axes));

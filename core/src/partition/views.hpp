@@ -10,8 +10,6 @@ extern const Op reshape_view, permute_view, slice_view, broadcast_view, concat_v
 /// Axis i of the result is `axes[i]` of the array.
 Array permuted(const Array& array, const Axes& axes);
 
-Axes inverse_of(const Axes& axes);
-
 // These add no node where it would change nothing.
 
 ValueId add_permute(PortableGraph& graph, ValueId value, const Axes& axes);

@@ -77,18 +77,11 @@ Tensor copied_positions(const Tensor& input, const Shape& padding, std::int64_t 
     return (size - 1) - abs((size - 1) - abs(positions));
 }
 
-/// The place of each axis in `order`.
-Axes places_in(const Axes& order) {
-    Axes places = order;
-    for (std::int64_t at = 0; at < std::ssize(order); ++at) places[order[at]] = at;
-    return places;
-}
-
 /// `index_select`, but a channels-last image stays so, and is not transposed.
 Tensor select_in_order(const Tensor& input, std::int64_t axis, const Tensor& positions) {
     const Layout& layout = input.array().layout();
     if (layout.is_contiguous() || !layout.is_channels_last()) return index_select(input, axis, positions);
-    const Axes order = internal::memory_order(layout), places = places_in(order);
+    const Axes order = internal::memory_order(layout), places = internal::inverse_of(order);
     const Tensor view = index_select(input.permute(order), places[axis], positions).permute(places);
     return record(Tensor(view.array()), {.name = "pad", .inputs = {view}},
                   [](const Saved&, const Tensor& grad) { return Grads{grad}; });
@@ -125,7 +118,7 @@ Layouts flip_layouts(const Signature& signature) {
 }
 
 void decompose_flip(const Call& call) {
-    const Axes order = internal::memory_order(call.outputs[0]->layout()), places = places_in(order);
+    const Axes order = internal::memory_order(call.outputs[0]->layout()), places = internal::inverse_of(order);
     const Axes& axes = call.attributes.integers("axes");
     const Tensor target = internal::output(call, 0).permute(order);
     Tensor x = internal::input(call, 0).permute(order);
