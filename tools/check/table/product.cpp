@@ -50,10 +50,10 @@ Array matrices(Sampler& s, DType dtype, Shape shape) {
     return stored.view(shape, strides);
 }
 
-/// A few rows and long weights, as in decoding.
+/// A few rows and long weights, as in decoding. Even one row is work enough for a special kernel.
 void sample_decoding(Sampler& s) {
     s.keep_tidy();
-    const std::int64_t depth = 8 * s.between(32, 50), columns = s.between(64, 90);
+    const std::int64_t depth = 8 * s.between(32, 140), columns = (1 << 16) / depth + s.between(6, 30);
     s.input("input", s.floating(), {s.between(1, s.pick({4, 16})), depth});
     const Array stored = s.tensor(s.floating(), {columns, depth});
     s.input("other", stored.view({depth, columns}, {stored.strides()[1], stored.strides()[0]}));
