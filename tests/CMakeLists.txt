@@ -34,8 +34,10 @@ endif()
 tenon_add_tests(core)
 
 # The library exports neither the graph nor its passes, so their tests hold a copy of the core.
-add_executable(passes_tests passes/arena_test.cpp passes/parse.cpp passes/passes_test.cpp passes/patience_test.cpp)
-target_include_directories(passes_tests PRIVATE ../core/src)
+add_executable(passes_tests passes/arena_test.cpp passes/parse.cpp passes/passes_test.cpp passes/patience_test.cpp
+                            passes/recompute_saved_test.cpp ../api/src/compile/saved/derivation.cpp
+                            ../api/src/compile/saved/node_steps.cpp ../api/src/compile/saved/recompute_saved.cpp)
+target_include_directories(passes_tests PRIVATE ../core/src ../api/src/compile)
 target_link_libraries(passes_tests PRIVATE tenon_core GTest::gtest GTest::gtest_main ${CMAKE_DL_LIBS})
 add_test(NAME passes_tests COMMAND passes_tests)
 set_tests_properties(passes_tests PROPERTIES ENVIRONMENT TENON_PLUGIN_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -5,22 +5,11 @@
 #include <tenon/core/backend.hpp>
 #include <tenon/core/error.hpp>
 
-#include "parse.hpp"
+#include "expect_pass.hpp"
 #include "passes/constant_work.hpp"
 
 namespace tenon::internal {
 namespace {
-
-/// Numbers in either text only tell buffers apart.
-void expect_pass(const std::function<void(Graph&)>& pass, const std::string& before, const std::string& after) {
-    Graph graph = parse_graph(before);
-    pass(graph);
-    EXPECT_EQ(to_string(graph), to_string(parse_graph(after)));
-}
-
-void expect_no_change(const std::function<void(Graph&)>& pass, const std::string& text) {
-    expect_pass(pass, text, text);
-}
 
 class Passes : public testing::Test {
     BackendScope scope_{"cpu_reference"};
@@ -143,6 +132,34 @@ TEST_F(Passes, AReductionTakesInItsMapWhereTheBackendCan) {
         inputs %0
         outputs %2
         %2 f32[4, 1] = map_reduce(%0 f32[4, 8]) axes=[1] program="f32 input 0; exp 0; reduce_sum 1" reduced=[1] results=[2] shape=[4, 8])");
+}
+
+TEST_F(Passes, AReductionTakesTheShapeOfAMapThatSplitsItsAxes) {
+    const BackendScope tuned("cpu_onednn");
+    expect_pass(fuse_groups, R"(
+        inputs %0 %1
+        outputs %3
+        %2 f32[2, 3, 8] = map(%0 f32[2, 3, 8], %1 f32[2, 1, 8]) program="f32 input 0; input 1; mul 0 1" results=[2]
+        %3 f32[6, 1] = reduce(%2 f32[6, 8]) axes=[1] kind="sum")",
+                R"(
+        inputs %0 %1
+        outputs %3
+        %3 f32[2, 3, 1] = map_reduce(%0 f32[2, 3, 8], %1 f32[2, 1, 8]) axes=[2] program="f32 input 0; input 1; mul 0 1; reduce_sum 2" reduced=[1] results=[3] shape=[2, 3, 8])");
+}
+
+TEST_F(Passes, OnlyAMapOverAWholeTemporaryGetsANewOne) {
+    expect_pass(separate_overwrites, R"(
+        inputs %0
+        %1 f32[4] = map(%0 f32[4]) program="f32 input 0; exp 0" results=[1]
+        %1 f32[4] = map(%1 f32[4]) program="f32 input 0; neg 0" results=[1]
+        %1 f32[2] = map(%1 f32[2]) program="f32 input 0; neg 0" results=[1]
+        %0 f32[4] = map(%1 f32[4]) program="f32 input 0; exp 0" results=[1])",
+                R"(
+        inputs %0
+        %1 f32[4] = map(%0 f32[4]) program="f32 input 0; exp 0" results=[1]
+        %2 f32[4] = map(%1 f32[4]) program="f32 input 0; neg 0" results=[1]
+        %2 f32[2] = map(%2 f32[2]) program="f32 input 0; neg 0" results=[1]
+        %0 f32[4] = map(%2 f32[4]) program="f32 input 0; exp 0" results=[1])");
 }
 
 TEST_F(Passes, EightSmallMapsBecomeOne) {

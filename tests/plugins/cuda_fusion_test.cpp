@@ -63,6 +63,21 @@ TEST_P(CudaCustomFusion, ReducesResidentLongAndSplitLinesBothWays) {
     }
 }
 
+TEST_P(CudaCustomFusion, ASoftmaxJoinsItsMapsAndStoresNoWideProbabilities) {
+    const auto attend = [](const Tensors& in) {
+        const Tensor scores = in[0].detach().requires_grad_();
+        const Tensor weights =
+            softmax(masked_fill(scores.to(DType::f32) * 0.25, in[1] > 1, -INFINITY), -1).to(scores.dtype());
+        const Tensor mixed = matmul(weights, in[2]);
+        return Tensors{mixed.detach(), grad({mixed}, {scores}, {.grad_outputs = {mixed.detach()}})[0]};
+    };
+    const std::string plan = expect_compiled_matches(
+        {whole({3, 700, 197}, DType::bf16, 8), whole({700, 197}, DType::f32, 2), whole({3, 197, 8}, DType::bf16, 2)},
+        attend, 0.02);
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "softmax", plan);
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "f32[3, 700, 197]", plan);
+}
+
 using Layer = std::function<Tensor(const Tensor&)>;
 
 Tensor train_norm(const Tensor& x, const Tensor& weight) {

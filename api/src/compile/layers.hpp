@@ -16,13 +16,15 @@ void rewrite_traced_layers(Graph& graph, const ConstantInputs& inputs);
 /// pooled, lets the earlier one store the answer instead: a bit for each element, or a byte for each window.
 void narrow_saved(Graph& graph);
 
-/// On an accelerator, where a node stores a large value for one later node alone, lets that one compute it from what is
-/// kept anyway or is no larger: an activation from its input, a wide copy from a narrow one, or a norm's result.
-void recompute_saved(Graph& graph);
+/// Lets the few readers of a value of `least_bytes` or more compute it from what is kept anyway or is no larger: an
+/// activation from its input, a wide copy from a narrow one, or the result of a norm or a softmax.
+void recompute_saved(Graph& graph, std::int64_t least_bytes);
 
 inline void shrink_saved(Graph& graph) {
     narrow_saved(graph);
-    recompute_saved(graph);
+    // A processor takes longer to compute a value than to load it. Values under 1 MiB stay in a GPU's cache, and their
+    // kernels take little more than a launch.
+    if (!graph.nodes.empty() && !graph.nodes[0].device().is_cpu()) recompute_saved(graph, 1 << 20);
 }
 
 inline constexpr LayerPasses layer_passes{rewrite_layers, shrink_saved};

@@ -46,6 +46,7 @@ void fuse(Graph& graph, const LayerPasses& layer_passes) {
     remove_repeated_work(graph);
     remove_copies(graph);
     fuse_gathers(graph);
+    separate_overwrites(graph);
     fuse_maps(graph);
     split_maps(graph);
     fuse_groups(graph);

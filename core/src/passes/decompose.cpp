@@ -5,6 +5,7 @@
 #include "array/recorder.hpp"
 #include "dispatch/apply.hpp"
 #include "dispatch/execute.hpp"
+#include "dispatch/kernel_choice.hpp"
 #include "passes.hpp"
 
 namespace tenon::internal {
@@ -18,15 +19,17 @@ public:
     Decomposer(Graph& graph, Device device) : graph_(graph), how_(Dispatch::on(Backend::on(device))) {}
 
     void add_whole_or_parts(GraphNode node) {
-        const std::size_t count = graph_.nodes.size();
+        const std::size_t count = nodes_.size();
         try {
             const NodeCall operands(node);
             named(node.op->name, [&] { add(*node.op, operands.signature()); });
         } catch (const NeedsToRun&) {
-            graph_.nodes.resize(count);
-            graph_.nodes.push_back(std::move(node));
+            nodes_.resize(count);
+            nodes_.push_back(std::move(node));
         }
     }
+
+    std::vector<GraphNode> take_nodes() { return std::move(nodes_); }
 
     Arrays add_op(const Op& op, const Signature& signature) override {
         for (const List<ArrayRef>& operands : {signature.inputs, signature.destinations}) {
@@ -72,7 +75,7 @@ private:
         GraphNode node{&op, signature.attributes, {}, {outputs.begin(), outputs.end()}};
         for (const ArrayRef input : signature.inputs) node.inputs.push_back(input ? *input : Array());
         if (plan->action() == Plan::Action::kernel || plan->action() == Plan::Action::run_on_host) {
-            graph_.nodes.push_back(std::move(node));
+            nodes_.push_back(std::move(node));
         } else {
             execute(op, *plan, NodeCall(node).call(), Array());
         }
@@ -81,6 +84,7 @@ private:
 
     Graph& graph_;
     Dispatch how_;
+    std::vector<GraphNode> nodes_;
 };
 
 }  // namespace
@@ -89,7 +93,20 @@ void decompose(Graph& graph) {
     if (graph.nodes.empty()) return;
     Decomposer decomposer(graph, graph.nodes[0].device());
     const Recorder::Scope scope(&decomposer);
-    for (GraphNode& node : std::exchange(graph.nodes, {})) decomposer.add_whole_or_parts(std::move(node));
+    for (GraphNode& node : graph.nodes) decomposer.add_whole_or_parts(std::move(node));
+    graph.nodes = decomposer.take_nodes();
+}
+
+std::vector<GraphNode> parts_of(Graph& graph, const GraphNode& node) {
+    Decomposer decomposer(graph, node.device());
+    const Recorder::Scope scope(&decomposer);
+    try {
+        const DecompositionScope decomposing;
+        node.op->decompose(NodeCall(node).call());
+    } catch (const NeedsToRun&) {
+        return {node};
+    }
+    return decomposer.take_nodes();
 }
 
 }  // namespace tenon::internal

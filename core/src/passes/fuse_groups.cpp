@@ -18,8 +18,17 @@ constexpr std::size_t most_members = 12;
 /// How far ahead members are looked for. Joining distant nodes would keep memory alive for long.
 constexpr std::size_t reach = 48;
 
-bool is_map_or_reduce(const GraphNode& node) {
-    return node.op == &base::map_op || node.op == &base::reduce_op;
+/// On a processor, such an op's own kernel with the maps beside it is up to twice as fast as one program.
+bool fuses_as_parts(const GraphNode& node) {
+    return node.op->fusion == Fusion::as_parts && !node.device().is_cpu();
+}
+
+bool suits_map_reduce(const GraphNode& node) {
+    return is_map_or_reduce(node) || fuses_as_parts(node);
+}
+
+bool may_follow(const GraphNode& node) {
+    return node.op->fusion == Fusion::anywhere || fuses_as_parts(node);
 }
 
 /// Whether it is a matmul or the like that leaves much of a GPU idle, so that waiting for it costs more than its work.
@@ -70,7 +79,7 @@ public:
     /// Returns whether the node at `first` has become part of another.
     bool fuse_from(std::size_t first) {
         const Fusion fusion = graph_.nodes[first].op->fusion;
-        if (fusion == Fusion::never) return false;
+        if (fusion != Fusion::first && !may_follow(graph_.nodes[first])) return false;
         const std::vector<std::size_t> mixed = grow(first, Kinds::all);
         if (fuse_a_start_of(mixed)) return true;
         if (fusion == Fusion::first) return is_small_product(graph_.nodes[first]) && fuse_update(first);
@@ -80,14 +89,14 @@ public:
     }
 
 private:
-    /// Maps and reductions are one kind of node, and all other ops the other.
+    /// What suits a `map_reduce` is one kind of node, and all other ops the other.
     enum class Kinds { all, like_the_first };
 
     bool fuse_a_start_of(const std::vector<std::size_t>& all) {
         for (std::vector<std::size_t> members = all; members.size() > 1; members.pop_back()) {
             if (members.size() < all.size() && is_better_left(all[0], members.back(), all[members.size()])) continue;
             std::optional<GraphNode> fused = join(members);
-            if (!fused || !is_taken(*fused)) continue;
+            if (!fused || !is_taken(*fused, members)) continue;
             substitute(members, std::move(*fused));
             return true;
         }
@@ -141,24 +150,28 @@ private:
         std::vector<std::size_t> members{first};
         Footprint inside;
         Footprint downstream;
+        // Norms and the like that were passed over. A mere sibling is left to the one that feeds it.
+        Footprint rivals;
         std::int64_t waiting = held_by(nodes[first], members);
         inside.add(nodes[first]);
         for (std::size_t at = first + 1; at < std::min(nodes.size(), first + reach) && members.size() < most_members;
              ++at) {
             const GraphNode& node = nodes[at];
             const auto is_sibling = [&](std::size_t member) { return are_siblings(nodes[member], node); };
-            const bool is_related =
-                inside.feeds(node) || (is_map_or_reduce(nodes[first]) && std::ranges::any_of(members, is_sibling));
-            const bool is_wanted = node.op->fusion == Fusion::anywhere &&
-                                   (kinds == Kinds::all || is_map_or_reduce(node) == is_map_or_reduce(nodes[first]));
+            const bool is_related = inside.feeds(node) || (is_map_or_reduce(nodes[first]) && !rivals.feeds(node) &&
+                                                           std::ranges::any_of(members, is_sibling));
+            const bool is_wanted =
+                may_follow(node) && (kinds == Kinds::all || suits_map_reduce(node) == suits_map_reduce(nodes[first]));
             if (is_related && is_wanted && !downstream.conflicts_with(node)) {
                 members.push_back(at);
                 waiting += held_by(node, members);
                 inside.add(node);
-            } else if (waiting > most_waiting_inputs && node.op->fusion != Fusion::anywhere) {
+            } else if (waiting > most_waiting_inputs && !may_follow(node)) {
                 break;
             } else if (inside.conflicts_with(node) || downstream.conflicts_with(node)) {
                 downstream.add(node);
+            } else if (may_follow(node) && !suits_map_reduce(node)) {
+                rivals.add(node);
             }
         }
         return members;
@@ -167,17 +180,35 @@ private:
     std::optional<GraphNode> join(const std::vector<std::size_t>& members) {
         Group group{{}, [&](const Array& output) {
                         return graph_.buffer_of(output).kind != GraphBuffer::Kind::temporary ||
-                               reads_[number_of(output)] > 0;
+                               (number_of(output) < reads_.size() && reads_[number_of(output)] > 0);
                     }};
-        for (const std::size_t at : members) count_reads(group.nodes.emplace_back(graph_.nodes[at]).inputs, -1);
-        const bool is_one_program = std::ranges::all_of(group.nodes, is_map_or_reduce);
+        const auto suits = [&](std::size_t at) { return suits_map_reduce(graph_.nodes[at]); };
+        const bool is_one_program = std::ranges::all_of(members, suits);
+        for (const std::size_t at : members) {
+            const GraphNode& node = graph_.nodes[at];
+            if (!fuses_as_parts(node)) {
+                group.nodes.push_back(node);
+            } else if (is_one_program) {
+                std::ranges::move(parts_of(graph_, node), std::back_inserter(group.nodes));
+            } else {
+                return std::nullopt;
+            }
+        }
+        for (const std::size_t at : members) count_reads(graph_.nodes[at].inputs, -1);
         std::optional<GraphNode> fused = is_one_program ? as_map_reduce(std::move(group)) : as_region(std::move(group));
         for (const std::size_t at : members) count_reads(graph_.nodes[at].inputs, 1);
         return fused;
     }
 
-    static bool is_taken(const GraphNode& node) {
-        return !Backend::on(node.device()).candidates(node.op->name).empty() && kernel_for(node) != nullptr;
+    /// A member is not taken apart for another plugin than the one that would run it whole.
+    bool is_taken(const GraphNode& fused, const std::vector<std::size_t>& members) const {
+        const Kernel* kernel =
+            Backend::on(fused.device()).candidates(fused.op->name).empty() ? nullptr : kernel_for(fused);
+        return kernel != nullptr && std::ranges::all_of(members, [&](std::size_t at) {
+                   const GraphNode& member = graph_.nodes[at];
+                   const Kernel* own = fuses_as_parts(member) ? kernel_for(member) : nullptr;
+                   return own == nullptr || own->info.plugin == kernel->info.plugin;
+               });
     }
 
     /// The nodes between the members that no member has to follow.

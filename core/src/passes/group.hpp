@@ -39,7 +39,9 @@ std::optional<GraphNode> reshape_map(const GraphNode& map, const Array& link, co
 /// The same in place, and with no more broadcasting than it needs. Returns whether it could.
 bool reshape_step(GraphNode& map, const Array& link, const Array& target);
 
-/// A group of maps and reductions as one `map` or `map_reduce`.
+bool is_map_or_reduce(const GraphNode& node);
+
+/// A group of maps and reductions as one `map` or `map_reduce`. Nothing if it has other nodes.
 std::optional<GraphNode> as_map_reduce(Group group);
 
 std::optional<GraphNode> as_region(Group group);

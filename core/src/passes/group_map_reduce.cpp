@@ -1,5 +1,6 @@
-// Maps and reductions as one program. Each node is first rewritten as a map over the shape that the first reduction
-// reads, where whatever is reduced has strides of 0 along the reduced axes.
+// Maps and reductions as one program. Each node is first rewritten as a map over one shape, where whatever is reduced
+// has strides of 0 along the reduced axes. That shape is the first reduction's, or else that of a map which splits
+// axes.
 #include "ops/core_ops.hpp"
 
 #include "array/view_strides.hpp"
@@ -32,38 +33,43 @@ Axes repeating_axes(const Array& array) {
 
 class Placement {
 public:
-    /// The node at `first` gives the shape and the axes.
-    Placement(std::vector<GraphNode>& maps, std::size_t first)
-        : maps_(maps),
-          is_placed_(maps.size()),
-          shape_(maps[first].outputs[0].shape()),
-          groups_(shape_),
-          axes_(repeating_axes(maps[first].outputs[0])) {
-        for (const std::int64_t axis : axes_) groups_[axis] = 1;
-        adopt(first, maps[first]);
+    /// The map at `seed` gives the shape, and the one at `reduction`, if there is any, the axes.
+    Placement(std::vector<GraphNode> maps, std::size_t seed, std::optional<std::size_t> reduction)
+        : maps_(std::move(maps)),
+          is_placed_(maps_.size()),
+          reduction_(reduction),
+          shape_(maps_[seed].outputs[0].shape()) {
+        adopt(seed, maps_[seed]);
     }
 
+    const std::vector<GraphNode>& maps() const { return maps_; }
     const Shape& shape() const { return shape_; }
     const Axes& axes() const { return axes_; }
 
     /// Places each node by an operand that it shares with one that has been placed. Any pairing of elements is right
     /// for a node by itself; `wire` checks that the nodes agree on what passes between them.
     bool place_all() {
+        const bool knows_axes = !reduction_ || is_placed_[*reduction_];
+        place_neighbours();
+        if (!knows_axes) place_neighbours();
+        return std::ranges::find(is_placed_, false) == is_placed_.end();
+    }
+
+private:
+    void place_neighbours() {
         for (std::size_t known = 0; known < operands_.size(); ++known) {
             for (std::size_t at = 0; at < maps_.size(); ++at) {
                 if (!is_placed_[at]) place(at, Array(operands_[known]));
             }
         }
-        return std::ranges::find(is_placed_, false) == is_placed_.end();
     }
 
-private:
     void place(std::size_t at, Array target) {
         const GraphNode& map = maps_[at];
         const bool is_reduced = map.outputs[0].numel() != shape_.numel();
         if (is_reduced) {
             const Axes repeating = repeating_axes(target);
-            if (!std::ranges::includes(repeating, axes_) || is_positional(map)) return;
+            if (axes_.empty() || !std::ranges::includes(repeating, axes_) || is_positional(map)) return;
             target = target.view(groups_, target.strides());
         }
         for (const std::vector<Array>* operands : {&map.outputs, &map.inputs}) {
@@ -83,10 +89,15 @@ private:
         }
         maps_[at] = std::move(map);
         is_placed_[at] = true;
+        if (at != reduction_) return;
+        axes_ = repeating_axes(maps_[at].outputs[0]);
+        groups_ = shape_;
+        for (const std::int64_t axis : axes_) groups_[axis] = 1;
     }
 
-    std::vector<GraphNode>& maps_;
+    std::vector<GraphNode> maps_;
     std::vector<bool> is_placed_;
+    std::optional<std::size_t> reduction_;
     Shape shape_;
     Shape groups_;
     Axes axes_;
@@ -110,22 +121,11 @@ bool merge(const Group& group, const Wiring& wiring, GraphNode& node) {
     return merged.replace(node);
 }
 
-}  // namespace
-
-std::optional<GraphNode> as_map_reduce(Group group) {
-    std::vector<std::size_t> reductions;
-    for (std::size_t at = 0; at < group.nodes.size(); ++at) {
-        if (group.nodes[at].op != &base::reduce_op) continue;
-        std::optional<GraphNode> map = as_map(group.nodes[at]);
-        if (!map) return std::nullopt;
-        // One that reads another's result would be taken for a map over the groups.
-        if (!reductions.empty() && map->inputs[0].numel() != group.nodes[reductions[0]].inputs[0].numel())
-            return std::nullopt;
-        group.nodes[at] = std::move(*map);
-        reductions.push_back(at);
-    }
-    Placement placement(group.nodes, reductions.empty() ? 0 : reductions[0]);
+/// All of the group's nodes are maps by now. Those at `reductions` stand for reductions.
+std::optional<GraphNode> in_shape_of(std::size_t seed, Group group, const std::vector<std::size_t>& reductions) {
+    Placement placement(std::move(group.nodes), seed, reductions.empty() ? std::nullopt : std::optional(reductions[0]));
     if (!placement.place_all()) return std::nullopt;
+    group.nodes = placement.maps();
     for (const std::size_t at : reductions) {
         const GraphNode& reduction = group.nodes[at];
         if (placement.axes().empty() || repeating_axes(reduction.outputs[0]) != placement.axes()) return std::nullopt;
@@ -145,6 +145,36 @@ std::optional<GraphNode> as_map_reduce(Group group) {
                               .with({"axes", placement.axes()})
                               .with({"reduced", reduced});
     return node;
+}
+
+}  // namespace
+
+bool is_map_or_reduce(const GraphNode& node) {
+    return node.op == &base::map_op || node.op == &base::reduce_op;
+}
+
+std::optional<GraphNode> as_map_reduce(Group group) {
+    if (!std::ranges::all_of(group.nodes, is_map_or_reduce)) return std::nullopt;
+    std::vector<std::size_t> reductions;
+    for (std::size_t at = 0; at < group.nodes.size(); ++at) {
+        if (group.nodes[at].op != &base::reduce_op) continue;
+        std::optional<GraphNode> map = as_map(group.nodes[at]);
+        if (!map) return std::nullopt;
+        // One that reads another's result would be taken for a map over the groups.
+        if (!reductions.empty() && map->inputs[0].numel() != group.nodes[reductions[0]].inputs[0].numel())
+            return std::nullopt;
+        group.nodes[at] = std::move(*map);
+        reductions.push_back(at);
+    }
+    const std::size_t first = reductions.empty() ? 0 : reductions[0];
+    if (std::optional<GraphNode> node = in_shape_of(first, group, reductions)) return node;
+    const auto rank_of = [&](const GraphNode& map) {
+        const Array& output = map.outputs[0];
+        return output.numel() == group.nodes[first].outputs[0].numel() ? output.shape().size() : 0;
+    };
+    const auto finest = std::ranges::max_element(group.nodes, {}, rank_of);
+    if (rank_of(*finest) <= rank_of(group.nodes[first])) return std::nullopt;
+    return in_shape_of(finest - group.nodes.begin(), group, reductions);
 }
 
 }  // namespace tenon::internal

@@ -9,6 +9,9 @@ namespace tenon::internal {
 /// Replaces each op that no kernel takes by its decomposition, unless that needs values or another device.
 void decompose(Graph& graph);
 
+/// The nodes of one node's decomposition, whether or not a kernel takes it whole. `graph` gains only their temporaries.
+std::vector<GraphNode> parts_of(Graph& graph, const GraphNode& node);
+
 /// Drops the nodes whose results nothing reads.
 void remove_dead_work(Graph& graph);
 
@@ -20,6 +23,10 @@ void remove_copies(Graph& graph);
 
 /// Makes one `gather_add` of a gather, perhaps a product, and their `scatter_add`, where the backend takes that.
 void fuse_gathers(Graph& graph);
+
+/// Gives a map that overwrites a whole temporary a new one, since a `map_reduce` cannot work in place. `reuse_inputs`
+/// joins the two again where it can.
+void separate_overwrites(Graph& graph);
 
 /// Merges chains of `map` nodes, so that what passes between them never reaches memory.
 void fuse_maps(Graph& graph);

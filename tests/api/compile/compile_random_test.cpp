@@ -22,6 +22,9 @@ public:
             const Tensor other = any_value().clone();
             h = pick(2) == 0 ? tanh(h * other) + mean(h, pick(2), true) : matmul(h, square(other)).t() * 0.25;
             if (pick(3) == 0) h = h + layer_norm((h * other).reshape({2, 2, 4}), 4, {.eps = 0.1}).reshape({4, 4});
+            if (pick(3) == 0) h = softmax(h * 0.5 + other, pick(2)) * h;
+            if (pick(4) == 0)
+                h = (log_softmax(h, 1).reshape({2, 2, 4}) * sin(parameter.slice(0, 2)).unsqueeze(1)).flatten(0, 1);
             if (pick(3) == 0) (h = h + 0)[pick(4)] = sin(parameter[pick(4)]);
         }
         (pick(3) == 0 ? cross_entropy(h * 2, arange(4)) / 2 : sum(h * h)).backward();

@@ -1,4 +1,4 @@
-// On a device that is no processor, a node computes what an earlier one would have stored for it alone.
+// On a device that is no processor, nodes compute what an earlier one would have stored for them.
 #include "testing.hpp"
 
 namespace tenon::test {

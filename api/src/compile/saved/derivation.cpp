@@ -1,22 +1,17 @@
-// The pass that lets a node compute a value which another has stored for it alone. Nothing changes unless the backend
-// takes both of the new nodes.
+#include "derivation.hpp"
+
 #include <tenon/core/formula.hpp>
 
 #include <algorithm>
-#include <map>
 #include <string_view>
 
-#include "../layers.hpp"
-#include "node_steps.hpp"
 #include "ops/core_ops.hpp"
-#include "passes/group.hpp"
 #include "passes/merged_map.hpp"
 
 namespace tenon::internal {
 namespace {
 
-/// Smaller values stay in the cache, and their kernels take little more than a launch.
-constexpr std::size_t least_saved_bytes = 1 << 20;
+using plugin::Instruction;
 
 template <class Lambda, std::size_t Arity>
 GraphNode map_of(Lambda /*formula*/, const Array (&arguments)[Arity], std::vector<Array> outputs) {
@@ -26,48 +21,60 @@ GraphNode map_of(Lambda /*formula*/, const Array (&arguments)[Arity], std::vecto
     return map;
 }
 
-/// Takes a value out of the results of the map among `steps` that makes it, unless a later step reads it.
-void drop_result(Nodes& steps, const Array& value) {
-    if (std::ranges::any_of(steps, [&](const GraphNode& step) { return holds(step.inputs, value); })) return;
-    const auto map = std::ranges::find_if(steps, [&](const GraphNode& step) { return holds(step.outputs, value); });
-    if (map->op != &base::map_op) return;
-    const Shape all = map->attributes.integers("results");
-    Shape results;
-    for (std::size_t at = 0; at < all.size(); ++at) {
-        if (map->outputs[at].storage() != value.storage()) results.push_back(all[at]);
-    }
-    std::erase_if(map->outputs, [&](const Array& output) { return output.storage() == value.storage(); });
-    if (results.empty()) return void(steps.erase(map));
-    set_program(*map, decode_program(map->attributes.integers("program")), results);
+bool has_program(const GraphNode& step) {
+    return step.op == &base::map_op || step.op == &base::map_reduce_op;
 }
 
-/// One of a node's results, as a single map of its inputs and its other results.
-class Derivation {
-public:
-    Derivation(Graph& graph, const GraphNode& node, const Nodes& steps) : graph_(graph), node_(node), steps_(steps) {}
+/// Gives a map or `map_reduce` other results of its program.
+void set_results(GraphNode& step, const Shape& results, std::vector<Array> outputs) {
+    const Attributes old = step.attributes;
+    set_program(step, decode_program(old.integers("program")), results);
+    step.outputs = std::move(outputs);
+    if (step.op == &base::map_op) return;
+    Shape reduced;
+    for (const Array& output : step.outputs) reduced.push_back(output.shape() != old.integers("shape") ? 1 : 0);
+    step.attributes = step.attributes.with({"shape", old.integers("shape")})
+                          .with({"axes", old.integers("axes")})
+                          .with({"reduced", reduced});
+}
 
-    std::optional<GraphNode> of(const Array& result) {
+class Deriver {
+public:
+    Deriver(Graph& graph, const GraphNode& node, Route route)
+        : graph_(graph), node_(node), route_(route), found_{.map = {&base::map_op}, .steps = steps_of(graph, node)} {}
+
+    std::optional<Derivation> derive(const Array& result) && {
+        const auto makes_it = [&](const GraphNode& step) { return holds(step.outputs, result); };
+        if (std::ranges::count_if(found_.steps, makes_it) != 1) return std::nullopt;
+        result_ = result;
         if (!add(result) || is_positional_) return std::nullopt;
         merged_.store(result, positions_.back());
-        GraphNode map{&base::map_op};
-        return merged_.replace(map) ? std::optional(map) : std::nullopt;
+        if (!merged_.replace(found_.map)) return std::nullopt;
+        drop_result();
+        return std::move(found_);
     }
 
-    /// What has to run before that map.
-    Nodes preparations;
-
 private:
+    GraphNode& maker_of(const Array& value) {
+        return *std::ranges::find_if(found_.steps, [&](const GraphNode& step) { return holds(step.outputs, value); });
+    }
+
     bool add(const Array& value) {
-        const auto step = std::ranges::find_if(steps_, [&](const auto& each) { return holds(each.outputs, value); });
-        const std::size_t output = find_view(step->outputs, value);
-        if (output == step->outputs.size()) return false;
-        std::optional<GraphNode> map = step->op == &base::map_op ? *step : output == 0 ? as_map(*step) : std::nullopt;
+        GraphNode& step = maker_of(value);
+        const std::size_t output = find_view(step.outputs, value);
+        if (output == step.outputs.size()) return false;
+        const std::optional<GraphNode> map = has_program(step) ? one_result(step, output)
+                                             : output == 0     ? as_map(step)
+                                                               : std::nullopt;
         if (!map) return false;
-        set_program(*map, decode_program(map->attributes.integers("program")),
-                    map->attributes.integers("results")[output]);
         for (const Array& input : map->inputs) {
             if (!is_internal(input) || find_view(values_, input) < values_.size()) continue;
-            if (input.shape() != value.shape() || !add(input)) return false;
+            if (input.shape() != value.shape()) return false;
+            if (maker_of(input).op->fusion == Fusion::first) {
+                found_.kept.push_back(input);
+            } else if (!add(input)) {
+                return false;
+            }
         }
         is_positional_ |= is_positional(*map);
         positions_.push_back(merged_.append(*map, values_, positions_)[0]);
@@ -76,8 +83,84 @@ private:
     }
 
     bool is_internal(const Array& value) const {
-        return value.storage() && !holds(node_.outputs, value) &&
-               std::ranges::any_of(steps_, [&](const GraphNode& step) { return holds(step.outputs, value); });
+        return value.storage() && !holds(node_.outputs, value) && !holds(found_.kept, value) &&
+               std::ranges::any_of(found_.steps, [&](const GraphNode& step) { return holds(step.outputs, value); });
+    }
+
+    /// Whether an output has just the value of the instruction at `position`.
+    static bool stores(const Array& output, std::int64_t result, const Instruction& instruction,
+                       std::int64_t position) {
+        return instruction.dtype == output.dtype() &&
+               (position == result || (instruction.opcode == TENON_OP_CAST && instruction.a == result));
+    }
+
+    /// A plain map for one output of a step, which is made to store the reductions that this needs.
+    std::optional<GraphNode> one_result(GraphNode& step, std::size_t output) {
+        const Array wanted = step.outputs[output];
+        if (step.op == &base::map_reduce_op && wanted.shape() != step.attributes.integers("shape")) return std::nullopt;
+        std::vector<Instruction> program = decode_program(step.attributes.integers("program"));
+        Shape results = step.attributes.integers("results");
+        std::vector<Array> outputs = step.outputs;
+        GraphNode map{&base::map_op, {}, step.inputs, {wanted}};
+
+        std::vector<bool> is_needed(program.size());
+        is_needed[results[output]] = true;
+        for (std::int64_t at = results[output]; at >= 0; --at) {
+            if (!is_needed[at]) continue;
+            Instruction& instruction = program[at];
+            std::optional<Array> source;
+            for (std::size_t other = 0; other < step.outputs.size(); ++other) {
+                const Array& stored = outputs[other];
+                const bool is_usable = holds(node_.outputs, stored) && stored.storage() != result_.storage() &&
+                                       (route_ == Route::from_results || stored.shape() != wanted.shape());
+                if (is_usable && stores(stored, results[other], instruction, at)) source = stored;
+            }
+            if (!source && (source = worth_keeping(step, instruction, wanted))) {
+                found_.kept.push_back(*source);
+                outputs.push_back(*source);
+                results.push_back(at);
+            }
+            if (source) {
+                instruction = {TENON_OP_INPUT, instruction.type(), std::ssize(map.inputs)};
+                map.inputs.push_back(*source);
+            }
+            const std::int64_t operands[] = {instruction.a, instruction.b, instruction.c};
+            for (int which = 0; which < instruction.arity(); ++which) is_needed[operands[which]] = true;
+        }
+        set_program(map, program, results[output]);
+        set_results(step, results, std::move(outputs));
+        return map;
+    }
+
+    /// Memory for the value of an instruction on the way to `wanted`, if the derivation is to start there.
+    std::optional<Array> worth_keeping(const GraphNode& step, const Instruction& instruction, const Array& wanted) {
+        if (instruction.is_reduction()) {
+            Shape groups = wanted.shape();
+            for (const std::int64_t axis : step.attributes.integers("axes")) groups[axis] = 1;
+            return graph_.add_temporary(Layout::contiguous(instruction.dtype, groups), step.device());
+        }
+        const DType dtype =
+            instruction.opcode == TENON_OP_INPUT ? step.inputs[instruction.a].dtype() : instruction.dtype;
+        const bool is_half = is_floating(dtype) && size_of(dtype) == 2 && instruction.type() == DType::f32;
+        if (route_ != Route::from_halves || !is_half || wanted.dtype() != DType::f32) return std::nullopt;
+        return graph_.add_temporary(Layout::ordered_like(dtype, wanted.shape(), wanted.layout()), step.device());
+    }
+
+    /// Takes the result out of the program that makes it, unless a later step reads it.
+    void drop_result() {
+        Nodes& steps = found_.steps;
+        GraphNode& step = maker_of(result_);
+        const auto reads_it = [&](const GraphNode& each) { return holds(each.inputs, result_); };
+        if (!has_program(step) || std::ranges::any_of(steps, reads_it)) return;
+        Shape results;
+        std::vector<Array> outputs;
+        for (std::size_t at = 0; at < step.outputs.size(); ++at) {
+            if (step.outputs[at].storage() == result_.storage()) continue;
+            results.push_back(step.attributes.integers("results")[at]);
+            outputs.push_back(step.outputs[at]);
+        }
+        if (outputs.empty()) return void(steps.erase(steps.begin() + (&step - steps.data())));
+        set_results(step, results, std::move(outputs));
     }
 
     /// A norm's result, from the statistics that it leaves for its gradient.
@@ -110,13 +193,15 @@ private:
         const Array all = graph_.add_temporary(
             Layout::contiguous(statistic.dtype(), {samples, groups, channels / groups}), statistic.device());
         const Array source = statistic.view({samples, groups, 1}, {statistic.strides()[0], statistic.strides()[1], 0});
-        preparations.push_back(map_of([](Value each) { return each; }, {source}, {all}));
+        found_.preparations.push_back(map_of([](Value each) { return each; }, {source}, {all}));
         return all.view({samples, channels}, {channels, 1});
     }
 
     Graph& graph_;
     const GraphNode& node_;
-    const Nodes& steps_;
+    Route route_;
+    Derivation found_;
+    Array result_;
     MergedMap merged_;
     /// What `merged_` computes so far, and where.
     std::vector<Array> values_;
@@ -124,102 +209,10 @@ private:
     bool is_positional_ = false;
 };
 
-class Recomputer {
-public:
-    explicit Recomputer(Graph& graph) : graph_(graph), users_(users_of(graph)) {}
-
-    void visit(std::size_t reader) {
-        if (!has_steps(graph_.nodes[reader]) && graph_.nodes[reader].op->fusion != Fusion::anywhere) return;
-        // A copy, since recomputing replaces the list.
-        for (const Array& input : std::vector(graph_.nodes[reader].inputs)) {
-            if (!graph_.is_temporary(input) || input.layout().extent_bytes() < least_saved_bytes) continue;
-            const auto& [writers, readers] = users_[number_of(input)];
-            if (writers.size() == 1 && *writers.begin() < reader && readers == std::set{reader})
-                recompute(input, *writers.begin(), reader);
-        }
-    }
-
-    void finish() {
-        Nodes nodes;
-        for (std::size_t at = 0; at < graph_.nodes.size(); ++at) {
-            if (graph_.nodes[at].op != nullptr) nodes.push_back(std::move(graph_.nodes[at]));
-            if (preparations_.contains(at)) std::ranges::move(preparations_[at], std::back_inserter(nodes));
-        }
-        graph_.nodes = std::move(nodes);
-    }
-
-private:
-    static bool has_steps(const GraphNode& node) { return node.op == &base::map_op || node.op == &base::region_op; }
-
-    /// Whether the reader would find in the map's inputs what the writer did, and would keep little more than the
-    /// saved value alive.
-    bool suits(const GraphNode& map, std::size_t writer, std::size_t reader) const {
-        std::size_t bytes = 0;
-        for (const Array& input : map.inputs) {
-            if (!input.storage() || number_of(input) >= users_.size()) continue;
-            const std::set<std::size_t>& writers = users_[number_of(input)].writers;
-            const auto next = writers.upper_bound(writer);
-            const bool is_updated = writers.contains(writer) && holds(graph_.nodes[writer].inputs, input);
-            if (is_updated || (next != writers.end() && *next <= reader)) return false;
-            if (holds(graph_.nodes[reader].inputs, input)) continue;
-            bytes += graph_.is_temporary(input) ? input.storage()->bytes() : input.layout().extent_bytes();
-        }
-        return bytes <= map.outputs[0].layout().extent_bytes() / 8 * 9;
-    }
-
-    std::optional<GraphNode> with_step(const GraphNode& reader, GraphNode map, const Array& input) {
-        if (!reshape_step(map, Array(map.outputs[0]), input)) return std::nullopt;
-        Nodes steps = steps_of(graph_, reader);
-        const auto first =
-            std::ranges::find_if(steps, [&](const GraphNode& step) { return holds(step.inputs, input); });
-        if (first->op != &base::map_op && first->op->fusion != Fusion::anywhere) return std::nullopt;
-        steps.insert(first, std::move(map));
-        return joined(std::move(steps), [&](const Array& output) { return holds(reader.outputs, output); });
-    }
-
-    void recompute(const Array& input, std::size_t writer, std::size_t reader) {
-        const GraphNode old = graph_.nodes[writer];
-        const auto is_saved = [&](const Array& output) { return output.storage() == input.storage(); };
-        if (!has_steps(old) || std::ranges::count_if(old.outputs, is_saved) != 1) return;
-        const Array saved = *std::ranges::find_if(old.outputs, is_saved);
-        Nodes steps = steps_of(graph_, old);
-        const auto makes_it = [&](const GraphNode& step) { return holds(step.outputs, saved); };
-        if (std::ranges::count_if(steps, makes_it) != 1) return;
-        Derivation derivation(graph_, old, steps);
-        const std::optional<GraphNode> map = derivation.of(saved);
-        if (!map || !suits(*map, writer, reader)) return;
-        std::optional<GraphNode> new_reader = with_step(graph_.nodes[reader], *map, input);
-        if (!new_reader) return;
-
-        drop_result(steps, saved);
-        const auto is_needed = [&](const Array& output) { return !is_saved(output) && holds(old.outputs, output); };
-        std::optional<GraphNode> new_writer = steps.empty() ? GraphNode() : joined(std::move(steps), is_needed);
-        if (!new_writer) return;
-        graph_.nodes[writer] = std::move(*new_writer);
-        graph_.nodes[reader] = std::move(*new_reader);
-        users_.resize(graph_.buffers.size());
-        users_[number_of(saved)] = {};
-        for_each_buffer(map->inputs, [&](std::size_t number) { users_[number].readers.insert(reader); });
-        for (GraphNode& node : derivation.preparations) {
-            for_each_buffer(node.inputs, [&](std::size_t number) { users_[number].readers.insert(writer); });
-            preparations_[writer].push_back(std::move(node));
-        }
-    }
-
-    Graph& graph_;
-    std::vector<Users> users_;
-    /// By the position of the node that they follow.
-    std::map<std::size_t, Nodes> preparations_;
-};
-
 }  // namespace
 
-void recompute_saved(Graph& graph) {
-    // A processor takes longer to compute a value than to load it.
-    if (graph.nodes.empty() || graph.nodes[0].device().is_cpu()) return;
-    Recomputer recomputer(graph);
-    for (std::size_t at = 0; at < graph.nodes.size(); ++at) recomputer.visit(at);
-    recomputer.finish();
+std::optional<Derivation> derive(Graph& graph, const GraphNode& node, const Array& result, Route route) {
+    return Deriver(graph, node, route).derive(result);
 }
 
 }  // namespace tenon::internal

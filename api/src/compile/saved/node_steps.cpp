@@ -26,12 +26,11 @@ Nodes steps_of(Graph& graph, const GraphNode& node) {
 }
 
 std::optional<GraphNode> joined(Nodes steps, const std::function<bool(const Array&)>& is_needed) {
-    const bool are_maps = std::ranges::all_of(steps, [](const GraphNode& step) { return step.op == &base::map_op; });
+    const bool is_alone = steps.size() == 1 && steps[0].op != &base::map_op;
     const auto is_wasted = [&](const Array& output) { return output.defined() && !is_needed(output); };
-    if (steps.size() == 1 && !are_maps && std::ranges::any_of(steps[0].outputs, is_wasted)) return std::nullopt;
-    const std::optional<GraphNode> node = steps.size() == 1 && !are_maps ? steps[0]
-                                          : are_maps                     ? as_map_reduce({std::move(steps), is_needed})
-                                                                         : as_region({std::move(steps), is_needed});
+    if (is_alone && std::ranges::any_of(steps[0].outputs, is_wasted)) return std::nullopt;
+    const auto join = std::ranges::all_of(steps, is_map_or_reduce) ? as_map_reduce : as_region;
+    const std::optional<GraphNode> node = is_alone ? steps[0] : join({std::move(steps), is_needed});
     return node && kernel_for(*node) != nullptr ? node : std::nullopt;
 }
 

@@ -40,7 +40,8 @@ Tensor softmax_gradient(const Tensor& grad, const Tensor& y, std::int64_t axis, 
     return wide_y * (wide_grad - sum(wide_grad * wide_y, axis, true));
 }
 
-const Op& softmax_op = define_op({.name = "softmax", .shape_rule = softmax_layouts, .decompose = decompose_softmax});
+const Op& softmax_op = define_op(
+    {.name = "softmax", .shape_rule = softmax_layouts, .decompose = decompose_softmax, .fusion = Fusion::as_parts});
 
 const Op& softmax_backward_op = define_op({
     .name = "softmax_backward",
@@ -55,6 +56,7 @@ const Op& softmax_backward_op = define_op({
             output(call, 0).copy_(softmax_gradient(input(call, 0), input(call, 1), attributes.integer("axis"),
                                                    attributes.integer("log") != 0));
         },
+    .fusion = Fusion::as_parts,
 });
 
 Tensor normalise(const char* name, const Tensor& x, std::int64_t dim, bool is_log) {

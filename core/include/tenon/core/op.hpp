@@ -49,6 +49,8 @@ enum class Fusion {
     /// Only at the start, like a matmul with its epilogue.
     first,
     anywhere,
+    /// In no region, but on an accelerator in a `map_reduce`, as the maps and reductions of its decomposition.
+    as_parts,
 };
 
 /// The values that an input of indices may hold.

@@ -1,4 +1,4 @@
-// The pass that lets kernels work in place.
+// The passes that decide which kernels work in place.
 #include <tenon/core/base_ops.hpp>
 
 #include "passes/lifetimes.hpp"
@@ -8,8 +8,9 @@
 namespace tenon::internal {
 namespace {
 
-bool fills_its_buffer(const Array& array) {
-    return array.layout().is_dense() && array.layout().extent_bytes() == array.storage()->bytes();
+bool is_whole_temporary(const Graph& graph, const Array& array) {
+    return graph.is_temporary(array) && array.layout().is_dense() &&
+           array.layout().extent_bytes() == array.storage()->bytes();
 }
 
 /// Whether the node's op and its kernel allow an output in the very place of an input.
@@ -29,11 +30,23 @@ bool can_overwrite(const GraphNode& node, std::size_t output, std::size_t input)
 
 }  // namespace
 
+void separate_overwrites(Graph& graph) {
+    std::vector<bool> is_written(graph.buffers.size());
+    Replacements replacements;
+    for (GraphNode& node : graph.nodes) {
+        replace_storages(replacements, node.inputs);
+        for (const Array& output : node.outputs) {
+            if (!output.storage()) continue;
+            if (node.op == &base::map_op && is_written[number_of(output)] && is_whole_temporary(graph, output))
+                replacements[output.storage().get()] = graph.add_buffer(output.device(), output.storage()->bytes());
+            is_written[number_of(output)] = true;
+        }
+        replace_storages(replacements, node.outputs);
+    }
+}
+
 void reuse_inputs(Graph& graph) {
     const std::vector<Lifetime> lifetimes = lifetimes_of(graph);
-    const auto is_whole_temporary = [&](const Array& array) {
-        return graph.is_temporary(array) && fills_its_buffer(array);
-    };
     Replacements replacements;
     for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
         GraphNode& node = graph.nodes[at];
@@ -44,10 +57,10 @@ void reuse_inputs(Graph& graph) {
         if (node.op->may_alias == nullptr) continue;
         for (std::size_t output = 0; output < node.outputs.size(); ++output) {
             const Array& written = recorded.outputs[output];
-            if (!is_whole_temporary(written) || lifetimes[number_of(written)].first != at) continue;
+            if (!is_whole_temporary(graph, written) || lifetimes[number_of(written)].first != at) continue;
             for (std::size_t input = 0; input < node.inputs.size(); ++input) {
                 const Array& read = recorded.inputs[input];
-                if (!is_whole_temporary(read) || lifetimes[number_of(read)].last != at ||
+                if (!is_whole_temporary(graph, read) || lifetimes[number_of(read)].last != at ||
                     !can_overwrite(node, output, input)) {
                     continue;
                 }
