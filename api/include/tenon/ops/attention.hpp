@@ -8,7 +8,8 @@ namespace tenon {
 
 /// Options of `scaled_dot_product_attention`.
 struct AttentionOptions {
-    /// Broadcasts to the scores, `[..., L, S]`. If bool, true means "may attend"; if floating, it is added.
+    /// Broadcasts to the scores, `[..., L, S]`. If bool, true means "may attend"; if floating, it is added, and gets a
+    /// gradient.
     Tensor attn_mask = {};
     /// Applied whenever it is not 0, so pass 0 in evaluation.
     double dropout_p = 0;
