@@ -147,6 +147,15 @@ TEST_F(Passes, AReductionTakesTheShapeOfAMapThatSplitsItsAxes) {
         %3 f32[2, 3, 1] = map_reduce(%0 f32[2, 3, 8], %1 f32[2, 1, 8]) axes=[2] program="f32 input 0; input 1; mul 0 1; reduce_sum 2" reduced=[1] results=[3] shape=[2, 3, 8])");
 }
 
+TEST_F(Passes, AReductionStaysApartFromALargeTransposingCopy) {
+    const BackendScope tuned("cpu_onednn");
+    expect_no_change(fuse_groups, R"(
+        inputs %0
+        outputs %1 %2
+        %1 f32[8, 512, 196] = map(%0 f32[8, 512, 196]/[100352, 1, 512]) program="f32 input 0" results=[0]
+        %2 f32[1, 196] = reduce(%1 f32[4096, 196]) axes=[0] kind="sum")");
+}
+
 TEST_F(Passes, OnlyAMapOverAWholeTemporaryGetsANewOne) {
     expect_pass(separate_overwrites, R"(
         inputs %0

@@ -3,6 +3,9 @@
 // axes.
 #include "ops/core_ops.hpp"
 
+#include <set>
+
+#include "array/axis_order.hpp"
 #include "array/view_strides.hpp"
 #include "group.hpp"
 #include "merged_map.hpp"
@@ -121,6 +124,22 @@ bool merge(const Group& group, const Wiring& wiring, GraphNode& node) {
     return merged.replace(node);
 }
 
+/// Whether large operands that have all of `shape` run along different axes. A `map` passes those through tiles, and a
+/// reduction, whose order is given, would be several times slower than the two apart.
+bool transposes(const GraphNode& node, const Shape& shape) {
+    constexpr std::int64_t least_elements = 1 << 18;
+    std::set<std::int64_t> innermost;
+    for (const std::vector<Array>* operands : {&node.inputs, &node.outputs}) {
+        for (const Array& operand : *operands) {
+            if (!operand.storage() || operand.shape() != shape) continue;
+            Axes order = memory_order(operand.layout());
+            while (order.size() > 1 && shape[order.back()] == 1) order.pop_back();
+            innermost.insert(order.back());
+        }
+    }
+    return innermost.size() > 1 && shape.numel() >= least_elements;
+}
+
 /// All of the group's nodes are maps by now. Those at `reductions` stand for reductions.
 std::optional<GraphNode> in_shape_of(std::size_t seed, Group group, const std::vector<std::size_t>& reductions) {
     Placement placement(std::move(group.nodes), seed, reductions.empty() ? std::nullopt : std::optional(reductions[0]));
@@ -140,10 +159,10 @@ std::optional<GraphNode> in_shape_of(std::size_t seed, Group group, const std::v
         output = without_repeats(output);
         reduced.push_back(output.shape() != placement.shape() ? 1 : 0);
     }
-    if (!reductions.empty())
-        node.attributes = node.attributes.with({"shape", placement.shape()})
-                              .with({"axes", placement.axes()})
-                              .with({"reduced", reduced});
+    if (reductions.empty()) return node;
+    if (transposes(node, placement.shape())) return std::nullopt;
+    node.attributes =
+        node.attributes.with({"shape", placement.shape()}).with({"axes", placement.axes()}).with({"reduced", reduced});
     return node;
 }
 
