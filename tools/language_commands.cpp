@@ -144,8 +144,9 @@ void time_language_model(const std::string& folder, const LanguageModelOptions& 
         .max_new_tokens = 1 + decoded, .sampling = sampling, .stop_ids = TokenIds(), .on_token = [&](const NewToken&) {
             first = std::min(first, Clock::now());
         }};
-    // The first round compiles, and does not count. Each has other prompts, so that none is found in the cache.
-    for (std::int64_t round = 0; round < 2 || Clock::now() < end; ++round) {
+    // The first round compiles, and does not count. A later one may stop to time kernels, which the median of three
+    // leaves out. Each has other prompts, so that none is found in the cache.
+    for (std::int64_t round = 0; round <= 3 || Clock::now() < end; ++round) {
         std::vector<TokenIds> prompts(batch, TokenIds(length));
         for (std::int64_t at = 0; at < batch * length; ++at)
             prompts[at / length][at % length] = (round + 1009 * at) % model.config().vocab_size;
