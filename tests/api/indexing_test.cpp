@@ -113,6 +113,23 @@ TEST_P(Indexing, FlipsAndReflectsImagesWithoutTransposingThem) {
     }
 }
 
+TEST_P(Indexing, TheGradientOfTheWidestPaddingReachesEachSource) {
+    const Tensor x = randn({2, 3, 3, 4}).channels_last().detach().requires_grad_();
+    const std::pair<PadMode, Shape> cases[] = {
+        {PadMode::reflect, {3, 3, 2, 1}}, {PadMode::circular, {4, 4, 3, 1}}, {PadMode::replicate, {9, 0, 5, 7}}};
+    for (const auto& [mode, padding] : cases) {
+        const Tensor sources = pad(arange(12).view({1, 3, 4}), padding, {.mode = mode}).flatten();
+        const Tensor weights = randn(pad(x, padding, {.mode = mode}).shape());
+        const Tensor expected = index_add(zeros({2, 3, 12}), 2, sources, weights.flatten(2)).view(x.shape());
+        const auto gradient = [&](const Tensor& given) {
+            return grad({sum(pad(x, padding, {.mode = mode}) * given)}, {x})[0];
+        };
+        const auto compiled = compile(gradient);
+        EXPECT_CLOSE(gradient(weights), expected);
+        for (int call = 0; call < 3; ++call) EXPECT_CLOSE(compiled(weights), expected);
+    }
+}
+
 TEST_P(Indexing, AssignsByPositionsInACompiledFunction) {
     const Tensor counts = zeros(3);
     const auto function = compile([&](const Tensor& x, const Tensor& places) {
