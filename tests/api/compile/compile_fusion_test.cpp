@@ -50,6 +50,15 @@ TEST_P(Fusing, MapsAroundRowReductionsBecomeOneKernel) {
     expect_in_plan("map_reduce(", plan);
 }
 
+TEST_P(Fusing, ASoftmaxOfHugeScaledScoresStaysUniform) {
+    const Tensor hidden = full({4, 8}, -3e38), uniform = full({4, 8}, 0.125);
+    const auto compiled =
+        compile([](const Tensor& x) { return Tensors{softmax(x * 0.3, 1), exp(log_softmax(x * 0.7, 1))}; });
+    for (int call = 0; call < 3; ++call) {
+        for (const Tensor& result : compiled(hidden)) EXPECT_CLOSE(result, uniform);
+    }
+}
+
 TEST_P(Fusing, SumsOfOneTensorShareAPass) {
     const Tensor other = randn({130, 24});
     const auto sums = [&](const Tensor& x) { return Tensors{sum(x, 0), sum(x * other, 0), amax(x, 0)}; };

@@ -17,16 +17,23 @@ Layouts softmax_layouts(const Signature& signature) {
     return {Layout::ordered_like(x.dtype(), x.shape(), x)};
 }
 
+/// `value - top`, for a value that is no larger. The minimum keeps a fused product from being contracted with the
+/// difference, which would leave its rounding error. That overflows `exp` where scores are masked with a huge number.
+Value below(Value value, Value top) {
+    return minimum(value, top) - top;
+}
+
 void decompose_softmax(const Call& call) {
     const std::int64_t axis = call.attributes.integer("axis");
     const Tensor x = input(call, 0);
     const DType wide = compute_type(x.dtype());
     const Tensor largest = amax(x, axis, true);
-    const Tensor powers(map_elements(wide, {x, largest}, [](Value value, Value top) { return exp(value - top); })[0]);
+    const Tensor powers(
+        map_elements(wide, {x, largest}, [](Value value, Value top) { return exp(below(value, top)); })[0]);
     const Tensor total = sum(powers, axis, true);
     if (call.attributes.integer("log") != 0) {
         map_elements(
-            wide, {x, largest, log(total)}, [](Value value, Value top, Value rest) { return value - top - rest; },
+            wide, {x, largest, log(total)}, [](Value value, Value top, Value rest) { return below(value, top) - rest; },
             call.outputs);
     } else {
         map_elements(wide, {powers, total}, [](Value power, Value all) { return power / all; }, call.outputs);
