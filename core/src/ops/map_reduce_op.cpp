@@ -19,9 +19,7 @@ Shape shape_of_groups(const Attributes& attributes) {
         *std::min_element(shape.begin(), shape.end()) < 1) {
         fail("it cannot reduce axes ", axes, " of shape ", shape);
     }
-    Shape groups = shape;
-    for (const std::int64_t axis : axes) groups[axis] = 1;
-    return groups;
+    return internal::reduced_shape(shape, axes);
 }
 
 Layouts map_reduce_layouts(const Signature& signature) {

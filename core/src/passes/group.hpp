@@ -41,6 +41,9 @@ bool reshape_step(GraphNode& map, const Array& link, const Array& target);
 
 bool is_map_or_reduce(const GraphNode& node);
 
+/// Gives a `map_reduce` that has its program and outputs the rest of its attributes.
+void set_reduction(GraphNode& node, const Shape& shape, const Axes& axes);
+
 /// A group of maps and reductions as one `map` or `map_reduce`. Nothing if it has other nodes.
 std::optional<GraphNode> as_map_reduce(Group group);
 

@@ -37,15 +37,11 @@ Axes repeating_axes(const Array& array) {
 class Placement {
 public:
     /// The map at `seed` gives the shape, and the one at `reduction`, if there is any, the axes.
-    Placement(std::vector<GraphNode> maps, std::size_t seed, std::optional<std::size_t> reduction)
-        : maps_(std::move(maps)),
-          is_placed_(maps_.size()),
-          reduction_(reduction),
-          shape_(maps_[seed].outputs[0].shape()) {
+    Placement(std::vector<GraphNode>& maps, std::size_t seed, std::optional<std::size_t> reduction)
+        : maps_(maps), is_placed_(maps_.size()), reduction_(reduction), shape_(maps_[seed].outputs[0].shape()) {
         adopt(seed, maps_[seed]);
     }
 
-    const std::vector<GraphNode>& maps() const { return maps_; }
     const Shape& shape() const { return shape_; }
     const Axes& axes() const { return axes_; }
 
@@ -73,7 +69,7 @@ private:
         if (is_reduced) {
             const Axes repeating = repeating_axes(target);
             if (axes_.empty() || !std::ranges::includes(repeating, axes_) || is_positional(map)) return;
-            target = target.view(groups_, target.strides());
+            target = target.view(reduced_shape(shape_, axes_), target.strides());
         }
         for (const std::vector<Array>* operands : {&map.outputs, &map.inputs}) {
             for (const Array& link : *operands) {
@@ -92,17 +88,13 @@ private:
         }
         maps_[at] = std::move(map);
         is_placed_[at] = true;
-        if (at != reduction_) return;
-        axes_ = repeating_axes(maps_[at].outputs[0]);
-        groups_ = shape_;
-        for (const std::int64_t axis : axes_) groups_[axis] = 1;
+        if (at == reduction_) axes_ = repeating_axes(maps_[at].outputs[0]);
     }
 
-    std::vector<GraphNode> maps_;
+    std::vector<GraphNode>& maps_;
     std::vector<bool> is_placed_;
     std::optional<std::size_t> reduction_;
     Shape shape_;
-    Shape groups_;
     Axes axes_;
     /// Those of the nodes that have been placed.
     std::vector<Array> operands_;
@@ -142,9 +134,8 @@ bool transposes(const GraphNode& node, const Shape& shape) {
 
 /// All of the group's nodes are maps by now. Those at `reductions` stand for reductions.
 std::optional<GraphNode> in_shape_of(std::size_t seed, Group group, const std::vector<std::size_t>& reductions) {
-    Placement placement(std::move(group.nodes), seed, reductions.empty() ? std::nullopt : std::optional(reductions[0]));
+    Placement placement(group.nodes, seed, reductions.empty() ? std::nullopt : std::optional(reductions[0]));
     if (!placement.place_all()) return std::nullopt;
-    group.nodes = placement.maps();
     for (const std::size_t at : reductions) {
         const GraphNode& reduction = group.nodes[at];
         if (placement.axes().empty() || repeating_axes(reduction.outputs[0]) != placement.axes()) return std::nullopt;
@@ -153,16 +144,11 @@ std::optional<GraphNode> in_shape_of(std::size_t seed, Group group, const std::v
     const std::optional<Wiring> wiring = wire(group);
     GraphNode node{.op = reductions.empty() ? &base::map_op : &base::map_reduce_op};
     if (!wiring || !merge(group, *wiring, node)) return std::nullopt;
-    Shape reduced;
     for (Array& input : node.inputs) input = input.storage() ? without_repeats(input) : input;
-    for (Array& output : node.outputs) {
-        output = without_repeats(output);
-        reduced.push_back(output.shape() != placement.shape() ? 1 : 0);
-    }
+    for (Array& output : node.outputs) output = without_repeats(output);
     if (reductions.empty()) return node;
     if (transposes(node, placement.shape())) return std::nullopt;
-    node.attributes =
-        node.attributes.with({"shape", placement.shape()}).with({"axes", placement.axes()}).with({"reduced", reduced});
+    set_reduction(node, placement.shape(), placement.axes());
     return node;
 }
 
@@ -170,6 +156,12 @@ std::optional<GraphNode> in_shape_of(std::size_t seed, Group group, const std::v
 
 bool is_map_or_reduce(const GraphNode& node) {
     return node.op == &base::map_op || node.op == &base::reduce_op;
+}
+
+void set_reduction(GraphNode& node, const Shape& shape, const Axes& axes) {
+    Shape reduced;
+    for (const Array& output : node.outputs) reduced.push_back(output.shape() != shape ? 1 : 0);
+    node.attributes = node.attributes.with({"shape", shape}).with({"axes", axes}).with({"reduced", reduced});
 }
 
 std::optional<GraphNode> as_map_reduce(Group group) {

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include "array/view_strides.hpp"
 #include "ops/core_ops.hpp"
+#include "passes/group.hpp"
 #include "passes/merged_map.hpp"
 
 namespace tenon::internal {
@@ -30,12 +32,7 @@ void set_results(GraphNode& step, const Shape& results, std::vector<Array> outpu
     const Attributes old = step.attributes;
     set_program(step, decode_program(old.integers("program")), results);
     step.outputs = std::move(outputs);
-    if (step.op == &base::map_op) return;
-    Shape reduced;
-    for (const Array& output : step.outputs) reduced.push_back(output.shape() != old.integers("shape") ? 1 : 0);
-    step.attributes = step.attributes.with({"shape", old.integers("shape")})
-                          .with({"axes", old.integers("axes")})
-                          .with({"reduced", reduced});
+    if (step.op == &base::map_reduce_op) set_reduction(step, old.integers("shape"), old.integers("axes"));
 }
 
 class Deriver {
@@ -135,8 +132,7 @@ private:
     /// Memory for the value of an instruction on the way to `wanted`, if the derivation is to start there.
     std::optional<Array> worth_keeping(const GraphNode& step, const Instruction& instruction, const Array& wanted) {
         if (instruction.is_reduction()) {
-            Shape groups = wanted.shape();
-            for (const std::int64_t axis : step.attributes.integers("axes")) groups[axis] = 1;
+            const Shape groups = reduced_shape(wanted.shape(), step.attributes.integers("axes"));
             return graph_.add_temporary(Layout::contiguous(instruction.dtype, groups), step.device());
         }
         const DType dtype =

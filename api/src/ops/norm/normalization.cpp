@@ -6,6 +6,7 @@
 
 #include <limits>
 
+#include "array/view_strides.hpp"
 #include "autograd/recomputation.hpp"
 #include "ops/composite.hpp"
 #include "ops/reduce/pivots.hpp"
@@ -63,11 +64,7 @@ private:
 
     Axes all_axes() const { return moving_axis(static_cast<std::int64_t>(shape.size()), 0, 0); }
 
-    Shape without(const Axes& axes) const {
-        Shape sizes = shape;
-        for (const std::int64_t axis : axes) sizes[axis] = 1;
-        return sizes;
-    }
+    Shape without(const Axes& axes) const { return reduced_shape(shape, axes); }
 };
 
 using GroupingRule = Grouping (*)(const Shape& x, const Attributes&);

@@ -5,6 +5,7 @@
 #include <tenon/core/formula.hpp>
 #include <tenon/tensor.hpp>
 
+#include "array/view_strides.hpp"
 #include "ops/core_ops.hpp"
 
 namespace tenon::internal {
@@ -21,8 +22,7 @@ Tensor reduce_elements(DType dtype, const ArrayRef (&inputs)[Arity], const Axes&
     const expression::Program& program = expression::formula_of<Formula, Arity>.program(dtype);
     SmallVector<ArrayRef, Arity> used;
     for (const std::int64_t at : program.inputs) used.push_back(inputs[at]);
-    Shape groups = inputs[0]->shape();
-    for (const std::int64_t axis : axes) groups[axis] = 1;
+    const Shape groups = reduced_shape(inputs[0]->shape(), axes);
     const Array result = Array::empty(Layout::ordered_like(dtype, groups, inputs[0]->layout()), inputs[0]->device());
     apply(base::map_reduce_op, used,
           {{"program", program.attributes.integers("program")},
