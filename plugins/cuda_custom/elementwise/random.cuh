@@ -5,14 +5,23 @@ struct PhiloxBlock {
     u32 x, y, z, w;
 };
 
+/// Both halves from one instruction. Written in C++, each would get its own.
+inline Pack<u32, 2> wide_product(u32 a, u32 b) {
+    Pack<u32, 2> halves;
+    asm("{ .reg .u64 all; mul.wide.u32 all, %2, %3; mov.b64 {%0, %1}, all; }"
+        : "=r"(halves[0]), "=r"(halves[1])
+        : "r"(a), "r"(b));
+    return halves;
+}
+
 inline PhiloxBlock philox(u64 seed, u64 counter, u64 block) {
     PhiloxBlock words{u32(block), u32(block >> 32), u32(counter), u32(counter >> 32)};
     u32 key0 = u32(seed);
     u32 key1 = u32(seed >> 32);
 #pragma unroll
     for (int round = 0; round < 10; ++round) {
-        words = {__umulhi(0xCD9E8D57U, words.z) ^ words.y ^ key0, 0xCD9E8D57U * words.z,
-                 __umulhi(0xD2511F53U, words.x) ^ words.w ^ key1, 0xD2511F53U * words.x};
+        const Pack<u32, 2> first = wide_product(words.x, 0xD2511F53U), second = wide_product(words.z, 0xCD9E8D57U);
+        words = {second[1] ^ words.y ^ key0, second[0], first[1] ^ words.w ^ key1, first[0]};
         key0 += 0x9E3779B9U;
         key1 += 0xBB67AE85U;
     }
