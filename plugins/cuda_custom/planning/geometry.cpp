@@ -18,8 +18,13 @@ i64 power_of_two_above(i64 number) {
     return static_cast<i64>(std::bit_ceil(static_cast<u64>(number)));
 }
 
-i64 team_along(i64 teams, i64 loads, const Gpu& gpu) {
-    i64 size = std::min(power_of_two_above(ceil_divide(loads, fewest_loads)), warp_size);
+/// The elements that a thread holds from pass to pass. Only to stay within a warp does it take up to twice as many.
+constexpr i64 held_elements = 16;
+
+i64 team_along(const LineWork& work, i64 teams, i64 loads, const Gpu& gpu) {
+    const i64 own_loads = work.has_passes ? std::min(held_elements / work.along, fewest_loads) : fewest_loads;
+    i64 size = std::min(power_of_two_above(ceil_divide(loads, own_loads)), warp_size);
+    while (work.has_passes && size < block_size && work.length > size * 2 * held_elements) size *= 2;
     while (size < block_size && size < loads && (teams * size < gpu.threads() / 2 || loads > size * most_loads))
         size *= 2;
     return size;
@@ -120,7 +125,7 @@ bool AxisLayout::is_packed(std::span<const TensorInfo> operands, int width) cons
 Lines share_lines(const LineWork& work, const Gpu& gpu) {
     const i64 teams = ceil_divide(work.count, work.across);
     const i64 loads = ceil_divide(work.length, work.along);
-    const i64 size = work.runs_along ? team_along(teams, loads, gpu)
+    const i64 size = work.runs_along ? team_along(work, teams, loads, gpu)
                                      : team_across(teams, loads, i64{work.across} * work.element_size, gpu);
     const i64 groups = ceil_divide(teams, block_size / size);
 

@@ -91,6 +91,8 @@ struct LineWork {
     int across = 1;
     int element_size = 4;
     bool may_split = false;
+    /// Whether a line is gone through several times, from registers if they suffice.
+    bool has_passes = false;
 };
 
 /// Chooses teams that read whole sectors and fill the GPU, and splits lines only where that is worth a second launch.

@@ -36,6 +36,18 @@ T maximum(T a, T b) {
     return a > b || a != a ? a : b;
 }
 
+#if __CUDA_ARCH__ >= 800
+inline f32 minimum(f32 a, f32 b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+inline f32 maximum(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
 template <class T>
 T shift_left(T a, T count) {
     return Wrapping<T>(count) < 8 * sizeof(T) ? T(Wrapping<T>(a) << count) : 0;

@@ -57,7 +57,6 @@ T exchange(T value, u32 distance) {
 /// call this.
 template <class T, class Combine>
 T combine_team(T value, u32 team_size, u32 member_shift, Combine combine) {
-#pragma unroll 1
     for (u32 distance = 1; distance < team_size; distance *= 2) {
         value = combine(value, exchange(value, distance << member_shift));
     }

@@ -126,7 +126,8 @@ private:
 
     LineWork work_for(int lead) const {
         const TensorInfo& tensor = tensors_[lead];
-        LineWork work{.count = kept_.count(), .length = reduced_.count(), .may_split = true};
+        LineWork work{
+            .count = kept_.count(), .length = reduced_.count(), .may_split = true, .has_passes = last_pass_ > 0};
         work.element_size = static_cast<int>(size_of(tensor.dtype));
         work.runs_along = work.count == 1 || (work.length > 1 && reduced_.strides[lead].back() <=
                                                                      std::max<i64>(kept_.strides[lead].back(), 1));

@@ -8,6 +8,9 @@
 #include "plane.cuh"
 #include "teams.cuh"
 
+/// From one of a thread's items to the next.
+constexpr Index step = Lines LINES.team_size * along;
+
 /// One result of each reduction, for each of a team's lines.
 struct Totals {
 #define TOTAL(total, term, T, kind, pass) Pack<T, across> of##total;
@@ -104,31 +107,38 @@ inline void write_reduced(const MapBuffers& maps, Index line, const Totals& tota
     write_item(item, maps, place_of(line, 0), [](int operand) { return pass_of(operand) < 0; });
 }
 
-/// Makes the passes from `Pass` to `last_pass`.
+/// Takes the items from `first` on through one pass, and returns their terms. They are summed apart from the running
+/// shares, to keep the chain of roundings short.
+template <int Pass>
+Totals take_items(const MapBuffers& maps, const Seat& seat, Index first, Item (&items)[unroll], const Totals& totals) {
+    const Index end = seat.has_line ? seat.end : 0;
+#pragma unroll
+    for (int at = 0; at < unroll && (Pass == first_pass || !is_resident); ++at)
+        read_item(items[at], maps, place_of(seat.line, first + at * step < end ? first + at * step : seat.begin));
+    Totals batch = neutral_totals();
+#pragma unroll
+    for (int at = 0; at < unroll; ++at) {
+        evaluate_with(items[at], totals, maps.errors);
+        batch = combine_totals(batch, terms_of(items[at], first + at * step < end));
+    }
+#pragma unroll
+    for (int at = 0; at < unroll; ++at) {
+        write_item(items[at], maps, place_of(seat.line, first + at * step),
+                   [&](int operand) { return pass_of(operand) == Pass && first + at * step < end; });
+    }
+    return batch;
+}
+
+/// Makes the passes from `Pass` to `last_pass`. Those of a resident line have no branch between them, so that the
+/// compiler can keep what one has computed for the next.
 template <int Pass>
 void sweep(const MapBuffers& maps, const Seat& seat, Item (&items)[unroll], Totals& totals) {
     constexpr Lines lines = LINES;
-    constexpr Index step = lines.team_size * along;
-    const Index end = seat.has_line ? seat.end : 0;
-    Totals shares = neutral_totals();
+    const Index start = seat.begin + seat.member * along;
+    Totals shares = is_resident ? take_items<Pass>(maps, seat, start, items, totals) : neutral_totals();
 #pragma unroll 1
-    for (Index first = seat.begin + seat.member * along; first < end; first += unroll * step) {
-#pragma unroll
-        for (int at = 0; at < unroll && (Pass == first_pass || !is_resident); ++at) {
-            read_item(items[at], maps, place_of(seat.line, first + at * step < end ? first + at * step : first));
-        }
-        Totals batch = neutral_totals();  // apart from the running shares, to keep the chain of roundings short
-#pragma unroll
-        for (int at = 0; at < unroll; ++at) {
-            const bool is_inside = first + at * step < end;
-            evaluate_with(items[at], totals, maps.errors);
-            batch = combine_totals(batch, terms_of(items[at], is_inside));
-            write_item(items[at], maps, place_of(seat.line, first + at * step),
-                       [&](int operand) { return pass_of(operand) == Pass && is_inside; });
-        }
-        shares = combine_totals(shares, batch);
-        if (is_resident) break;
-    }
+    for (Index first = start; !is_resident && seat.has_line && first < seat.end; first += unroll * step)
+        shares = combine_totals(shares, take_items<Pass>(maps, seat, first, items, totals));
     settle<Pass>(totals, shares, lines);
     if constexpr (Pass < last_pass) sweep<Pass + 1>(maps, seat, items, totals);
 }

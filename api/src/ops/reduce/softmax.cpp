@@ -36,7 +36,7 @@ void decompose_softmax(const Call& call) {
             wide, {x, largest, log(total)}, [](Value value, Value top, Value rest) { return below(value, top) - rest; },
             call.outputs);
     } else {
-        map_elements(wide, {powers, total}, [](Value power, Value all) { return power / all; }, call.outputs);
+        map_elements(wide, {powers, 1 / total}, [](Value power, Value share) { return power * share; }, call.outputs);
     }
 }
 
