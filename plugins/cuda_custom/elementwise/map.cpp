@@ -62,6 +62,16 @@ std::vector<Piece> tiled(const Loop& loop, std::span<const TensorInfo> inputs, D
     return pieces;
 }
 
+/// The input whose very bits a result has when it is stored as `dtype`, if any.
+std::optional<i64> copied_input(const Program& program, i64 result, DType dtype,
+                                std::span<const ItemOperand> operands) {
+    const Instruction* step = &program.instructions[result];
+    while (step->opcode == TENON_OP_CAST && step->dtype == dtype) step = &program.instructions[step->a];
+    const bool is_copy =
+        step->opcode == TENON_OP_INPUT && step->dtype == compute_type(dtype) && operands[step->a].dtype == dtype;
+    return is_copy ? std::optional(step->a) : std::nullopt;
+}
+
 class MapPlanner {
 public:
     MapPlanner(const Program& program, std::vector<TensorInfo> tensors, std::vector<Binding> bindings)
@@ -152,8 +162,12 @@ void define_item(Source& source, const Program& program, std::span<const ItemOpe
     for (const std::string& statement : statements_of(program, names, output_dtypes))
         body.append("\\\n    ").append(statement);
     for (std::size_t number = input_count; number < operands.size(); ++number) {
-        body.append("\\\n    ").append(lane_of(number)).append(" = convert<").append(name_of(operands[number].dtype));
-        body.append(">(").append(value_name(program.results[number - input_count])).append(");");
+        const DType dtype = operands[number].dtype;
+        const i64 result = program.results[number - input_count];
+        // The compiler does not see that widening and rounding again changes nothing.
+        const std::optional<i64> copied = copied_input(program, result, dtype, operands);
+        body.append("\\\n    ").append(lane_of(number)).append(" = convert<").append(name_of(dtype));
+        body.append(">(").append(copied ? lane_of(*copied) : value_name(result)).append(");");
     }
     source.constant("width", width).constant("operand_count", static_cast<i64>(operands.size()));
     source.macro("INPUTS(X)", inputs).macro("OUTPUTS(X)", outputs).macro("PROGRAM", body);

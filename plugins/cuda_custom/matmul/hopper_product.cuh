@@ -141,9 +141,9 @@ private:
     f32 sums_[strips][sum_count];
 };
 
-/// Whether an input of the map is too large to stay in the cache, as a vector for the columns does.
-inline bool is_streamed(int number) {
-    return number < 64 && (streamed_inputs >> number & 1) != 0;
+/// Whether an input of the map comes in packs and is too large to stay in the cache, as a vector for the columns does.
+inline bool is_early(int number, Access access) {
+    return access == Access::packed && number < 64 && (streamed_inputs >> number & 1) != 0;
 }
 
 /// Brings what the map will read for this warp's rows into the L2 cache.
@@ -157,38 +157,66 @@ inline void prefetch_inputs(const Job& job, const Tile& tile, u32 first_row) {
         const Index row = tile.result_row(job.product, job.tiles, own_row);
         const Index column = tile.first_column + at % per_row * step;
 #define PREFETCH(number, T, access)                                                                                   \
-    if (Access::access == Access::packed && is_streamed(number) && is_inside(job.product, {row, column}))             \
+    if (is_early(number, Access::access) && is_inside(job.product, {row, column}))                                    \
         asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const T*>(job.buffers.maps.operands[number]) + \
                                                       OFFSET_##number));
         INPUTS(PREFETCH)
     }
 }
 
+/// The loads for an item that start well before it is needed.
+class EarlyLoads {
+public:
+    void start(const MapBuffers& buffers, Place place) {
+        const Index row = place.row, column = place.column;
+#define START(number, T, access)          \
+    if (is_early(number, Access::access)) \
+        operand##number =                 \
+            PackedWords<T, width>::at(reinterpret_cast<const T*>(buffers.operands[number]) + OFFSET_##number);
+        INPUTS(START)
+    }
+
+    /// Loads the other inputs now.
+    Item item(const MapBuffers& buffers, Place place) const {
+        Item item;
+#define TAKE(number, T, access)                                                   \
+    if (is_early(number, Access::access)) {                                       \
+        item.operand##number = operand##number.lanes();                           \
+    } else {                                                                      \
+        read_item(item, buffers, place, [](int each) { return each == number; }); \
+    }
+        INPUTS(TAKE)
+        return item;
+    }
+
+private:
+#define HELD(number, T, access) PackedWords<T, width> operand##number;
+    INPUTS(HELD)
+};
+
 /// Hands a warp's staged sums on, in batches of 16 rows by eight packs. Eight lanes keep to one row, and a lane to one
-/// column. As soon as an item is done, it starts to load for the next batch, since few other warps can hide the wait.
+/// column. Few other warps can hide a wait, so each batch first starts all loads for the next. Started one by one,
+/// they would each be awaited with the next item's, as a warp has too few counters to tell them apart.
 class Delivery {
 public:
     Delivery(const Job& job, const Tile& tile, u32 first_row) : job_(job), tile_(tile), first_row_(first_row) {}
 
     /// Call it for each part of each strip in turn, once that is staged.
     void take(const Staging& staging, int strip, int first_column) {
-        if (strip == 0 && first_column == 0) {
-#pragma unroll
-            for (int at = 0; at < count; ++at) start(at, 0, 0);
-        }
+        if (strip == 0 && first_column == 0) start(0, 0);
 #pragma unroll 1
         for (u32 first = 0; first < staged_columns; first += batch_columns) {
             const u32 next = first_column + first + batch_columns;
             const bool ends_strip = next == tile_columns;
-            const Place corner = places_[0];
+            const Batch batch = coming_;
+            if (!ends_strip || strip + 1 < strips) start(strip + ends_strip, ends_strip ? 0 : next);
             Sums total{};
 #pragma unroll
             for (int at = 0; at < count; ++at) {
                 const Pack<Staged, width> sums[] = {load<width>(&staging[row_of(at)][first + own_column()])};
-                finish(at, sums, total);
-                if (!ends_strip || strip + 1 < strips) start(at, strip + ends_strip, ends_strip ? 0 : next);
+                finish(batch.places[at], batch.loads[at], sums, total);
             }
-            store_column_sums(total, corner);
+            store_column_sums(total, batch.places[0]);
         }
     }
 
@@ -199,20 +227,29 @@ private:
     static u32 row_of(int at) { return at * 4 + threadIdx.x % 32 / 8; }
     static u32 own_column() { return threadIdx.x % 8 * width; }
 
-    void start(int at, u32 strip, u32 column) {
-        places_[at] = {tile_.result_row(job_.product, job_.tiles, first_row_ + strip * strip_rows + row_of(at)),
-                       tile_.first_column + column + own_column()};
-        if (!IS_SPLIT) read_item(items_[at], job_.buffers.maps, nearest_inside(job_.product, places_[at]), is_streamed);
+    struct Batch {
+        Place places[count];
+        EarlyLoads loads[count];
+    };
+
+    void start(u32 strip, u32 column) {
+#pragma unroll
+        for (int at = 0; at < count; ++at) {
+            Place& place = coming_.places[at];
+            place = {tile_.result_row(job_.product, job_.tiles, first_row_ + strip * strip_rows + row_of(at)),
+                     tile_.first_column + column + own_column()};
+            if (!IS_SPLIT) coming_.loads[at].start(job_.buffers.maps, nearest_inside(job_.product, place));
+        }
     }
 
-    void finish(int at, const Pack<Staged, width> (&sums)[1], Sums& total) {
+    void finish(Place place, const EarlyLoads& loads, const Pack<Staged, width> (&sums)[1], Sums& total) {
         if constexpr (IS_SPLIT) {
-            deliver(job_.buffers, job_.product, tile_.depths.split, sums, {places_[at]});
-        } else if (is_inside(job_.product, places_[at])) {
-            read_item(items_[at], job_.buffers.maps, places_[at], [](int number) { return !is_streamed(number); });
-            finish_item(items_[at], job_.buffers, sums[0], places_[at]);
+            deliver(job_.buffers, job_.product, tile_.depths.split, sums, {place});
+        } else if (is_inside(job_.product, place)) {
+            Item item = loads.item(job_.buffers.maps, place);
+            finish_item(item, job_.buffers, sums[0], place);
 #ifdef COLUMN_TERM
-            total = total + items_[at].COLUMN_TERM;
+            total = total + item.COLUMN_TERM;
 #endif
         }
     }
@@ -229,8 +266,7 @@ private:
     const Job& job_;
     const Tile& tile_;
     u32 first_row_;
-    Place places_[count];
-    Item items_[count];
+    Batch coming_;
 };
 
 inline void release(Shared& shared, u32 stage) {

@@ -158,9 +158,37 @@ struct alignas(Width == 1               ? alignof(T)
     const T& operator[](int lane) const { return lanes[lane]; }
 };
 
+/// A pack as whole words, if it fills them. The compiler would give each narrow lane a register of its own, and wait
+/// for a load in order to do so.
+template <class T, int Width>
+struct PackedWords {
+    static constexpr int lanes_in_word = 4 / sizeof(T);
+    static constexpr bool is_needed = sizeof(T) < 4 && sizeof(T) * Width % 4 == 0;
+    using Stored = Choose<is_needed, Pack<u32, sizeof(T) * Width / 4>, Pack<T, Width>>;
+
+    Stored stored;
+
+    static PackedWords at(const T* address) { return {*reinterpret_cast<const Stored*>(address)}; }
+
+    Pack<T, Width> lanes() const {
+        if constexpr (is_needed) {
+            Pack<T, Width> pack;
+#pragma unroll
+            for (int lane = 0; lane < Width; ++lane) {
+                const Choose<sizeof(T) == 2, u16, u8> bits =
+                    stored[lane / lanes_in_word] >> lane % lanes_in_word * 8 * sizeof(T);
+                memcpy(&pack[lane], &bits, sizeof bits);
+            }
+            return pack;
+        } else {
+            return stored;
+        }
+    }
+};
+
 template <int Width, class T>
 Pack<T, Width> load(const T* address) {
-    return *reinterpret_cast<const Pack<T, Width>*>(address);
+    return PackedWords<T, Width>::at(address).lanes();
 }
 
 template <int Width, class T>
