@@ -20,6 +20,8 @@ class WaitingLaunches {
 public:
     virtual ~WaitingLaunches() = default;
 
+    virtual bool is_empty() const = 0;
+
     /// Launches all that waits. Like a fault on the device, a failure is kept for the next synchronisation.
     virtual void flush() noexcept = 0;
 
@@ -50,6 +52,11 @@ public:
 
     /// Null until something has set it, which can be done once.
     std::atomic<WaitingLaunches*>& waiting() { return waiting_; }
+
+    bool has_waiting_launches() const {
+        const WaitingLaunches* waiting = waiting_.load(std::memory_order_acquire);
+        return waiting != nullptr && !waiting->is_empty();
+    }
 
     /// Null if the device cannot capture kernels into a graph.
     const tenon_capture_extension* capture_extension() const {

@@ -74,7 +74,8 @@ MemoryPool::Block MemoryPool::take_cached(std::size_t size_class) {
 MemoryPool::Block MemoryPool::take_from_device(std::size_t capacity, std::size_t bytes) {
     const std::size_t peak = std::max(stats_.peak_in_use, stats_.in_use + bytes);
     if ((stats_.reserved + capacity) / growth_limit > peak + growth_slack) release_cached();
-    release_outgrown(capacity, peak + peak / 4 + replacement_slack);
+    // Freeing would wait for the kernels that are being compiled, and keep the next from joining them.
+    if (!device_.has_waiting_launches()) release_outgrown(capacity, peak + peak / 4 + replacement_slack);
 
     Block block{nullptr, capacity};
     if (!device_.allocate(block.capacity, block.buffer)) {

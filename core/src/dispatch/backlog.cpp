@@ -97,7 +97,7 @@ void Backlog::submit(const Op& op, const Plan& plan, const Call& call, const Arr
     const Prepared& kernel = plan.prepared();
     if (kernel.is_blocking() || op.is_collective) return kernel.launch(call, workspace);
     if (!kernel.is_loaded() && background_loads_left_ <= 0) load(plan);
-    if (kernel.is_loaded() && is_empty_.load(std::memory_order_acquire)) return kernel.launch(call, workspace);
+    if (kernel.is_loaded() && is_empty()) return kernel.launch(call, workspace);
 
     const std::lock_guard lock(mutex_);
     launch_while([&] { return entries_.size() >= most_entries || running_loads >= most_running_loads(); });

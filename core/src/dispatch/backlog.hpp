@@ -29,8 +29,10 @@ public:
     /// Launches the plan's kernel on the device's own stream, now or later.
     void submit(const Op& op, const Plan& plan, const Call& call, const Array& workspace);
 
+    bool is_empty() const override { return is_empty_.load(std::memory_order_acquire); }
+
     void flush() noexcept override {
-        if (!is_empty_.load(std::memory_order_acquire)) launch_while([] { return true; });
+        if (!is_empty()) launch_while([] { return true; });
     }
 
     void rethrow_failure() override;
