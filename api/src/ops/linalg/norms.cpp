@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "array/view_strides.hpp"
 #include "tensor/axes.hpp"
 #include "tensor/promotion.hpp"
 
@@ -17,8 +18,7 @@ Tensor over_matrices(const Tensor& a, const Axes& dims, bool keepdim,
     constexpr const char* name = "linalg::matrix_norm";
     internal::require_floating(name, a);
     if (dims.size() != 2 || a.dim() < 2) fail(name, ": ", dims, " are not two axes of shape ", a.shape());
-    Shape kept = a.shape();
-    for (const std::int64_t axis : internal::wrap_axes(name, dims, a.shape())) kept[axis] = 1;
+    const Shape kept = internal::reduced_shape(a.shape(), internal::wrap_axes(name, dims, a.shape()));
     const Tensor result = named(name, [&] { return norm(movedim(a, dims, {-2, -1})); });
     return keepdim ? result.reshape(kept) : result;
 }

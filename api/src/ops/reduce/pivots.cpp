@@ -15,8 +15,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Layouts pivot_layouts(const Signature& signature) {
     const Layout& x = signature.input(0);
-    Shape shape = x.shape();
-    for (const std::int64_t axis : signature.attributes.integers("axes")) shape[axis] = 1;
+    const Shape shape = reduced_shape(x.shape(), signature.attributes.integers("axes"));
     return {Layout::ordered_like(compute_type(x.dtype()), shape, x)};
 }
 
