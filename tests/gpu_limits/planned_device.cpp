@@ -28,7 +28,13 @@ public:
 
 class IdlePlan final : public Plan {
 public:
+    explicit IdlePlan(std::size_t opaque_size) : opaque_size_(opaque_size) {}
+
+    std::size_t opaque_size() const override { return opaque_size_; }
     void run(const Launch& /*launch*/) const override {}
+
+private:
+    std::size_t opaque_size_;
 };
 
 /// Leaves a recipe with only the kernels around a library's routines.
@@ -64,7 +70,7 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
         Step& kept = launches[{card, step.entry, step.source, step.threads, step.shared_bytes, step.is_cooperative}];
         if (step.blocks >= kept.blocks) kept = step;
     }
-    return std::make_unique<IdlePlan>();
+    return std::make_unique<IdlePlan>(recipe->opaque_size);
 }
 
 }  // namespace

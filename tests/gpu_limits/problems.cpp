@@ -95,6 +95,8 @@ public:
         }
         const Tensor heads = leaf({16, 12, 1024, 64});
         differentiate(scaled_dot_product_attention(heads, heads, heads, {.is_causal = true}));
+        differentiate(
+            scaled_dot_product_attention(heads, heads, heads, {.attn_mask = leaf({12, 1024, 1024}), .dropout_p = 0.1}));
         for (const std::int64_t classes : {1000, 50'304, 256'000}) {
             const Tensor targets = empty(4096, {.dtype = DType::i64});
             differentiate(softmax(leaf({4096, classes}), 1));

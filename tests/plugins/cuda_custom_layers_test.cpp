@@ -29,8 +29,11 @@ protected:
         taken_.clear();
         const ObserverScope watching(this);
         expect_matches(inputs, with_gradients, tolerance);
-        for (const std::string& op : ops) EXPECT_TRUE(taken_.contains(op)) << op << " of " << inputs[0].shape();
+        for (const std::string& op : ops) EXPECT_TRUE(has_taken(op)) << op << " of " << inputs[0].shape();
     }
+
+    /// Whether the latest `expect_layer` ran `op` on the GPU.
+    bool has_taken(const std::string& op) const { return taken_.contains(op); }
 
     ~CudaCustomLayers() override { set_tf32_allowed(false); }
 
@@ -128,6 +131,46 @@ TEST_P(CudaCustomLayers, AttentionTakesMasksAndDropoutAtAnyLength) {
                 in[0], in[1], in[2], {.attn_mask = mask, .dropout_p = each.dropout, .is_causal = each.is_causal});
         };
         expect_layer({"attention", "attention_backward"}, inputs, attend, 4 * each.precision.tolerance);
+    }
+}
+
+TEST_P(CudaCustomLayers, AttentionTakesMasksWhoseTilesAreHiddenPlainOrMixed) {
+    constexpr std::int64_t sequences = 2, heads = 2, queries = 197, keys = 203;
+    const Tensor distances = abs(arange(keys) - arange(queries).unsqueeze(1));
+    const Tensor is_padding = arange(keys) >= 70 * arange(1, sequences + 1).view({-1, 1, 1, 1});
+    const Tensor biases = randn({heads, queries, keys}).to(DType::bf16);
+    const Tensor masks[] = {
+        distances < 65,
+        (distances < 65) & !is_padding,
+        (remainder(arange(queries), 100) < 70).unsqueeze(1),  // shared by the keys
+        biases,                                               // shared by the sequences, with no lower halves
+        where(distances < 65, 0.0, where(distances < 129, biases * 1.001 + randn({1}), -INFINITY)),
+        where(is_padding, -3.0e38, 0.0),  // shared by the queries
+    };
+    for (const std::int64_t size : {16, 136}) {
+        const Tensors inputs{randn({sequences, heads, queries, size}).to(DType::f16),
+                             randn({sequences, heads, keys, size}).to(DType::f16),
+                             randn({sequences, heads, keys, size}).to(DType::f16)};
+        for (const Tensor& mask : masks) {
+            const auto attend = [&](const Tensors& in) {
+                return scaled_dot_product_attention(in[0], in[1], in[2],
+                                                    {.attn_mask = mask.to(in[0].device()), .is_causal = size > 16});
+            };
+            expect_layer({"attention", "attention_backward"}, inputs, attend, 4 * halves.tolerance);
+        }
+    }
+}
+
+TEST_P(CudaCustomLayers, AttentionDrawsItsDropoutOnceWhereTheBitsAreFew) {
+    const auto attend = [](const Tensors& in) {
+        manual_seed(5);
+        return scaled_dot_product_attention(in[0], in[1], in[2], {.dropout_p = 0.3});
+    };
+    for (const std::int64_t keys : {250, 270}) {
+        const Tensors inputs{randn({2, 3, 70, 8}).to(DType::f16), randn({2, 3, keys, 8}).to(DType::f16),
+                             randn({2, 3, keys, 8}).to(DType::f16)};
+        expect_layer({"attention", "attention_backward"}, inputs, attend, 4 * halves.tolerance);
+        EXPECT_EQ(has_taken("attention_dropout"), keys == 250);
     }
 }
 

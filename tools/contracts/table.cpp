@@ -204,10 +204,12 @@ Rows sequences() {
     const LayoutPtr w_ih = f32(12, 4), w_hh = f32(12, 3), bias = f32(12);
     const Attributes attention{{"scale", 0.5}, {"dropout", 0.0}, {"causal", 1}}, lstm{{"cell", "lstm"}};
     return {
-        {"attention", "query, key, value, mask?, seed?", "y, logsumexp, correction?", {heads, heads, heads, none, none},
+        {"attention", "query, key, value, mask?, seed?, kept? (opaque)", "y, logsumexp, correction?", {heads, heads, heads, none, none, none},
          attention},
-        {"attention_backward", "query, key, value, mask?, seed?, y, logsumexp, grad",
-         "query_grad, key_grad, value_grad, mask_grad?", {heads, heads, heads, none, none, heads, f32(1, 2, 3), heads},
+        {"attention_dropout", "query, key, value, mask?, seed?", "kept? (opaque)", {heads, heads, heads, none, none},
+         attention},
+        {"attention_backward", "query, key, value, mask?, seed?, y, logsumexp, grad, kept? (opaque)",
+         "query_grad, key_grad, value_grad, mask_grad?", {heads, heads, heads, none, none, heads, f32(1, 2, 3), heads, none},
          attention, {{"mask_gradient", 0}}},
         {"recurrent", "x, h0, c0?, lengths?, w_ih, w_hh, b_ih?, b_hh?, w_ih2?, w_hh2?, b_ih2?, b_hh2?",
          "y, hn, cn?, kept? (opaque)", {x, states, states, none, w_ih, w_hh, bias, bias, none, none, none, none},

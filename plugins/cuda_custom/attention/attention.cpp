@@ -1,5 +1,4 @@
 // `attention` and its gradient in 16 bits. Lengths and strides are arguments, so a new one compiles nothing.
-#include <array>
 #include <cmath>
 #include <set>
 #include <utility>
@@ -7,6 +6,7 @@
 #include "attention_parameters.hpp"
 #include "head_tiling.hpp"
 #include "matmul/hopper_tiling.hpp"
+#include "packed_mask.hpp"
 #include "planning/geometry.hpp"
 #include "planning/planners.hpp"
 
@@ -19,21 +19,6 @@ constexpr i64 largest_head = 256;
 
 /// For so few queries, as in decoding, Hopper's tiles would be nearly empty.
 constexpr i64 few_queries = 16;
-
-/// Those of the widest step.
-constexpr i64 tile_keys = 128;
-
-/// An axis of size 1 counts as broadcast.
-HeadStrides strides_of(const TensorInfo& tensor) {
-    const auto stride = [&](int axis) { return static_cast<u64>(tensor.shape[axis] > 1 ? tensor.strides[axis] : 0); };
-    return {stride(0), stride(1), stride(2)};
-}
-
-/// Whether each even key of a mask starts an aligned pair.
-bool has_pairs(const TensorInfo& mask) {
-    const auto [sequence, head, row] = strides_of(mask);
-    return mask.strides[3] == 1 && mask.alignment >= 8 && (sequence | head | row | mask.shape[3]) % 2 == 0;
-}
 
 /// Boxes of `rows` of one head.
 TensorView view_of(const TensorInfo& tensor, Binding address, i64 rows) {
@@ -74,6 +59,7 @@ public:
         packed.insert(packed.end(), {query_, problem_.input(key_in), value_});
         const i64 mask_stride = problem_.has_input(mask_in) ? problem_.input(mask_in).strides[3] : 1;
         const bool is_countable = std::max({heads_, queries_, keys_ * std::max<i64>(mask_stride, 1)}) < i64{1} << 30;
+        if (reads_tiles() && PackedMask::tile_count(problem_.input(mask_in)) > most_blocks) return false;
         if (gpu_.architecture < 80 || !is_countable || !std::ranges::all_of(packed, has_packed_rows)) return false;
         const auto has_room = [&](HeadPass pass) {
             return std::cmp_less_equal(shared_bytes(pass, tiling_of(pass)), gpu_.shared_bytes);
@@ -96,7 +82,9 @@ public:
         shape.splits = make_divisor(splits);
 
         Recipe recipe;
-        std::vector<Binding> buffers = head_buffers(draw_bits(recipe, shape)[0]);
+        const std::optional<PackedMask> mask = reserve_mask(recipe);
+        if (mask) mask->fill(recipe, operand(mask_in), false, shape);
+        std::vector<Binding> buffers = head_buffers(mask, kept_bits(recipe));
         for (int at = 0; at < 3; ++at) buffers.push_back(output(at));
         for (const i64 columns : Dims{value_.shape[3], 2})
             buffers.push_back(splits > 1 ? recipe.reserve(heads_ * splits * queries_ * columns * 4) : Binding{});
@@ -110,15 +98,13 @@ public:
 
     Recipe backward() const {
         Recipe recipe;
-        const HeadTiling tiling = tiling_of(HeadPass::queries);
-        const std::array<Binding, 2> bits = draw_bits(recipe, parameters(queries_, tiling));
-        const Binding statistics = recipe.reserve(heads_ * statistics_count() * 2 * sizeof(float));
+        const std::optional<PackedMask> mask = reserve_mask(recipe);
+        std::vector<Binding> buffers = head_buffers(mask, kept_bits(recipe));
+        buffers.insert(buffers.end(), {operand(result_in), operand(logsumexp_in)});
+        for (int at = 0; at < 4; ++at) buffers.push_back(output(at));
+        buffers.push_back(recipe.reserve(heads_ * statistics_count() * 2 * sizeof(float)));
         const auto add = [&](HeadPass pass, bool adds_scored, bool adds_weighted) {
-            std::vector<Binding> buffers = head_buffers(bits[pass == HeadPass::queries ? 0 : 1]);
-            buffers.insert(buffers.end(), {operand(result_in), operand(logsumexp_in)});
-            for (int at = 0; at < 4; ++at) buffers.push_back(output(at));
-            buffers.push_back(statistics);
-            add_gradients(recipe, buffers, pass, adds_scored, adds_weighted);
+            add_gradients(recipe, buffers, mask, pass, adds_scored, adds_weighted);
         };
         add(HeadPass::queries, true, false);
         // The sums for both keys and values of a large head would not fit in registers.
@@ -127,20 +113,30 @@ public:
         return recipe;
     }
 
+    /// Declines bits that would outweigh the operands, which are kept for as long.
+    std::optional<Recipe> dropout() const {
+        if (dropout_ == 0 || 2 * keys_ / 8 > 4 * sizes_) return std::nullopt;
+        Recipe recipe;
+        recipe.opaque_size = 2 * kept_words() * sizeof(u32);
+        draw_bits(recipe, operand(problem_.input_count()), true);
+        return recipe;
+    }
+
 private:
     bool is_backward() const { return problem_.op() == "attention_backward"; }
 
     /// Whether there is a mask that is no mere padding of keys.
-    bool reads_each_score() const {
+    bool reads_tiles() const {
         if (!problem_.has_input(mask_in)) return false;
         return problem_.input(mask_in).dtype != DType::boolean || strides_of(problem_.input(mask_in)).row != 0;
     }
 
-    void add_gradients(Recipe& recipe, const std::vector<Binding>& buffers, HeadPass pass, bool adds_scored,
-                       bool adds_weighted) const {
+    void add_gradients(Recipe& recipe, const std::vector<Binding>& buffers, const std::optional<PackedMask>& mask,
+                       HeadPass pass, bool adds_scored, bool adds_weighted) const {
         const bool has_keys = pass == HeadPass::keys_and_values;
         const HeadTiling tiling = tiling_of(pass);
         Attention shape = parameters(has_keys ? keys_ : queries_, tiling);
+        if (mask) mask->fill(recipe, operand(mask_in), has_keys, shape);
         shape.statistics = static_cast<u32>(statistics_count());
         shape.result = strides_of(problem_.input(result_in));
         shape.operands[grad_rows] = strides_of(problem_.input(grad_in));
@@ -164,7 +160,7 @@ private:
         };
         const bool has_views = std::ranges::none_of(Dims{query_in, key_in, value_in, grad_in}, repeats_rows);
         if (is_hopper(gpu_) && has_views && (is_backward() || queries_ > few_queries))
-            return tiling_on_hopper(pass, query_.shape[3], value_.shape[3], reads_each_score());
+            return tiling_on_hopper(pass, query_.shape[3], value_.shape[3], reads_tiles());
         const i64 rows = pass == HeadPass::keys_and_values ? keys_ : queries_, tiles = ceil_divide(rows, 128);
         return tiling_for_warps(pass, sizes_, heads_ * tiles >= gpu_.multiprocessors && 4 * rows >= 3 * tiles * 128);
     }
@@ -192,34 +188,62 @@ private:
     Binding input(int at) const { return input_or_null(problem_, at); }
     Binding output(int at) const { return output_or_null(problem_, at); }
 
-    std::vector<Binding> head_buffers(Binding bits) const {
-        return {input(query_in), input(key_in), input(value_in), input(grad_in), input(mask_in), bits};
+    std::optional<PackedMask> reserve_mask(Recipe& recipe) const {
+        if (!reads_tiles()) return std::nullopt;
+        return PackedMask(recipe, problem_.input(mask_in));
     }
 
-    /// Adds the launch that draws dropout's bits, and returns their two arrays.
-    std::array<Binding, 2> draw_bits(Recipe& recipe, const Attention& shape) const {
-        if (dropout_ == 0) return {};
-        const i64 words = heads_ * (shape.kept.queries / 32) * shape.kept.keys;
-        const std::array bits{recipe.reserve(words * sizeof(u32)),
-                              is_backward() ? recipe.reserve(words * sizeof(u32)) : Binding{}};
+    std::vector<Binding> head_buffers(const std::optional<PackedMask>& mask, Binding bits) const {
+        std::vector<Binding> buffers{input(query_in), input(key_in), input(value_in),
+                                     is_backward() ? operand(grad_in) : Binding{}, input(mask_in)};
+        buffers.insert(buffers.end(), {mask ? mask->kinds : Binding{}, mask ? mask->tiles : Binding{}, bits});
+        return buffers;
+    }
+
+    KeptShape kept_shape() const {
+        return {static_cast<u32>(ceil_divide(queries_, 64) * 64),
+                static_cast<u32>(ceil_divide(keys_, kept_strip) * kept_strip)};
+    }
+
+    /// Of one of dropout's two arrays.
+    i64 kept_words() const { return heads_ * (kept_shape().queries / 32) * kept_shape().keys; }
+
+    /// Dropout's bits: those that `attention_dropout` has left, or else new ones.
+    Binding kept_bits(Recipe& recipe) const {
+        const int given = 1 + (is_backward() ? grad_in : seed_in);
+        if (dropout_ == 0 || problem_.has_input(given)) return input(given);
+        const Binding bits = recipe.reserve((is_backward() ? 2 : 1) * kept_words() * sizeof(u32));
+        draw_bits(recipe, bits, is_backward());
+        return bits;
+    }
+
+    void draw_bits(Recipe& recipe, Binding bits, bool has_both_arrays) const {
         // A draw is a word's upper 24 bits.
         const auto threshold = static_cast<u64>(std::max(std::ceil(static_cast<float>(dropout_) * 0x1p24), 1.0));
-        const KeptBits drawing{make_divisor(shape.kept.queries / 32), make_divisor(shape.kept.keys / 32),
-                               (threshold << 8) - 1};
-        recipe.launch(with_masks("kept_bits.cu"), "kept_bits", blocks_for(words),
-                      {operand(seed_in), input(mask_in), bits[0], bits[1]}, shape, drawing);
-        return bits;
+        const KeptBits drawing{make_divisor(kept_shape().queries / 32), make_divisor(kept_shape().keys / kept_strip),
+                               static_cast<u32>((threshold << 8) - 1), has_both_arrays};
+        recipe.launch(with_masks("kept_bits.cu"), "kept_bits", blocks_for(kept_words() * 32 / kept_strip),
+                      {operand(seed_in), input(mask_in), bits}, parameters(queries_, tiling_of(HeadPass::forward)),
+                      drawing);
+    }
+
+    /// The more there are, the shorter the last blocks to start. What they stream must stay in the cache, though.
+    i64 grouped_heads() const {
+        constexpr i64 cached_bytes = 8 << 20;
+        i64 count = std::clamp<i64>(cached_bytes / (2 * sizes_ * std::max(queries_, keys_)), 1, heads_);
+        while (heads_ % count != 0) --count;
+        return count;
     }
 
     Attention parameters(i64 rows, const HeadTiling& tiling) const {
         Attention shape{.heads = make_divisor(query_.shape[1]),
+                        .grouped_heads = make_divisor(grouped_heads()),
                         .tiles = make_divisor(ceil_divide(rows, tiling.rows())),
                         .splits = make_divisor(1),
                         .head_count = static_cast<u64>(heads_),
                         .queries = static_cast<u32>(queries_),
                         .keys = static_cast<u32>(keys_),
-                        .kept = {static_cast<u32>(ceil_divide(queries_, 64) * 64),
-                                 static_cast<u32>(ceil_divide(keys_, tile_keys) * tile_keys)},
+                        .kept = kept_shape(),
                         .scale = static_cast<float>(problem_.real("scale")),
                         .dropout_factor = dropout_ < 1 ? static_cast<float>(1 / (1 - dropout_)) : 0,
                         .operands = {strides_of(query_), strides_of(problem_.input(key_in)), strides_of(value_)}};
@@ -240,7 +264,6 @@ private:
     Source source(HeadPass pass, const HeadTiling& tiling) const {
         Source source = with_masks(pass == HeadPass::forward ? "attention.cu" : "attention_backward.cu");
         source.type("Element", query_.dtype).flag("has_dropout", dropout_ != 0);
-        source.flag("mask_has_pairs", reads_each_score() && has_pairs(problem_.input(mask_in)));
         source.constant("key_size", query_.shape[3]).constant("value_size", value_.shape[3]);
         source.constant("stack", tiling.stack).constant("step", tiling.step).constant("stages", tiling.stages);
         source.constant("block_warps", tiling.block_warps).constant("resident_blocks", tiling.resident_blocks);
@@ -276,9 +299,15 @@ std::optional<Recipe> plan_attention(const Problem& problem, const Gpu& gpu) {
     return planner.forward();
 }
 
+std::optional<Recipe> plan_attention_dropout(const Problem& problem, const Gpu& gpu) {
+    const AttentionPlanner planner(problem, gpu);
+    return planner.fits({}, {}) ? planner.dropout() : std::nullopt;
+}
+
 std::optional<Recipe> plan_attention_backward(const Problem& problem, const Gpu& gpu) {
     const AttentionPlanner planner(problem, gpu);
     std::vector<TensorInfo> dense{problem.input(logsumexp_in)};
+    if (problem.has_output(mask_in) && problem.output(mask_in).alignment < 8) return std::nullopt;
     if (problem.has_output(mask_in)) dense.push_back(problem.output(mask_in));
     const std::vector packed{problem.input(result_in), problem.input(grad_in), problem.output(query_in),
                              problem.output(key_in), problem.output(value_in)};

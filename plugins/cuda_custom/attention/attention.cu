@@ -1,7 +1,7 @@
 // `attention` with a running softmax, tiled as head_tiles.cuh says. With few queries the keys are cut into chunks,
 // whose results `join_chunks` combines. The limit is the tensor cores, and for small heads the instructions spent on
 // each score.
-#include "head_tiles.cuh"
+#include "score_masks.cuh"
 
 struct Buffers : HeadBuffers {
     Element* result;
@@ -62,13 +62,12 @@ struct RunningSoftmax {
 };
 
 inline void attend(RunningSoftmax& softmax, const Shared& shared, int stage, const Share& share,
-                   const Masks<false, step>& masks) {
+                   Masks<false, step>& masks) {
     Sums<step> scores;
     start_products(scores, shared.queries, share.team_offset(), shared.keys[stage], 0);
     const SumBits<step> kept = masks.kept();
-    Sums<step> biases = masks.biases();
     await_sums<0>(scores);
-    masks.apply(scores, biases, [](f32 score, int, int) { return score; });
+    masks.apply(scores, [](f32 score, int, int) { return score; });
     softmax.include(scores);
     if constexpr (has_dropout)
         scores.for_each([&](f32& weight, int row, int column) { weight = kept.at(row, column) ? weight : 0; });
@@ -92,6 +91,7 @@ attention(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTANT Maps ma
     stream.start([&] { stream.copy(shared.queries, query_rows, share.first_row); }, load);
 
     Masks<false, step> masks(buffers, problem, share);
+    masks.prepare(begin);
     RunningSoftmax softmax;
     stream.run(load, [&](u32 stage, u32 number) {
         if (!masks.hide_team() && masks.enter(begin + number * step)) attend(softmax, shared, stage, share, masks);

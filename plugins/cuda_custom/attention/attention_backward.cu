@@ -1,7 +1,7 @@
 // `attention_backward` in two launches, so that no sum needs atomics. In the first a block has queries and streams the
 // keys and values past them; in the second, `has_keys`, it has those and streams the queries and the result's gradient.
 // Each finds the scores again, `columns` at a time. The limit is the tensor cores, with seven products in all.
-#include "head_tiles.cuh"
+#include "score_masks.cuh"
 
 /// What to subtract from a query's scores, and from the derivatives of its probabilities.
 struct alignas(8) Statistics {
@@ -88,13 +88,11 @@ public:
         if constexpr (adds_scored)
             start_products(derivatives, shared.own.weighted, share_.team_offset(), streamed.weighted, place);
         const SumBits<columns> kept = masks.kept();
-        Sums<columns> biases = masks.biases();
         const auto statistics = [&](int row, int column) {
             return has_keys ? shared.statistics[stage][place + own_column(column)] : statistics_[row];
         };
         await_sums<adds_scored ? 1 : 0>(weights);
-        masks.apply(weights, biases,
-                    [&](f32 score, int row, int column) { return score - statistics(row, column).shift; });
+        masks.apply(weights, [&](f32 score, int row, int column) { return score - statistics(row, column).shift; });
         weights.for_each([&](f32& weight, int, int) { weight = power_of(weight); });
         if constexpr (adds_scored) await_sums<0>(derivatives);
         weights.for_each([&](f32& weight, int row, int column) {
@@ -130,8 +128,13 @@ private:
     void store_mask_grad(Sums<columns> derivatives, u32 first) const {
         derivatives.for_each([&](f32 derivative, int row, int column) {
             const u32 query = share_.row(row), key = first + own_column(column);
-            if (query < problem_.queries && key < problem_.keys)
-                buffers_.mask_grad[(u64(share_.number) * problem_.queries + query) * problem_.keys + key] = derivative;
+            if (query >= problem_.queries || key >= problem_.keys) return;
+            f32* place = buffers_.mask_grad + (u64(share_.number) * problem_.queries + query) * problem_.keys + key;
+            if (problem_.keys % 2 != 0) {
+                *place = derivative;
+            } else if (column % 2 == 0) {
+                ::store<2>(place, {derivative, derivatives.at(row, column + 1)});
+            }
         });
     }
 
@@ -164,6 +167,7 @@ attention_backward(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTAN
     };
     stream.start([&] { shared.own.load(stream, has_keys, share.first_row); }, load);
     if constexpr (!has_keys) gradients.prepare_statistics();
+    gradients.masks.prepare(begin);
     stream.run(load, [&](u32 stage, u32 number) {
         const u32 first = begin + number * step;
 #pragma unroll 1

@@ -1,12 +1,12 @@
 // What the attention kernels share. A block keeps its own rows of one head in shared memory, and streams the other
 // side's past them, `step` at a time through a ring of `stages`. Each of its `block_warps` has `stack` tiles of 16
 // rows. The warps of a team multiply together: four on Hopper, as hopper_heads.cuh says, and else one, as
-// warp_heads.cuh does. Needs `Element`, the sizes `key_size` and `value_size` of a head, and the flags `has_dropout`
-// and `mask_has_pairs`, for a mask of which two keys can be read at once.
+// warp_heads.cuh does. Needs `Element`, the sizes `key_size` and `value_size` of a head, and the flag `has_dropout`.
 #pragma once
 
 #include "arithmetic.cuh"
 #include "head_masks.cuh"
+#include "mask_tiles.cuh"
 
 constexpr int attention_threads = 32 * block_warps;
 constexpr int warp_rows = 16 * stack;
@@ -77,25 +77,56 @@ inline f32 sum_row(f32 value) {
     return combine_row(value, [](f32 a, f32 b) { return a + b; });
 }
 
+/// Stores a thread's share of a row in 16 bits. Neighbours swap words, so that they write whole sectors.
+template <int Size>
+void store_row(Element* row, const f32 (&sums)[Size / 8][4], int half, bool is_inside) {
+    const auto word = [&](int group) { return pair_of<Element>(sums[group][2 * half], sums[group][2 * half + 1]); };
+    u32* words = reinterpret_cast<u32*>(row);
+    const u32 is_odd = threadIdx.x % 2;
+#pragma unroll
+    for (int group = 0; group + 1 < Size / 8; group += 2) {
+        const u32 first = word(group), second = word(group + 1);
+        const u32 other = __shfl_xor_sync(~0U, is_odd ? first : second, 1);
+        if (is_inside)
+            store<2>(words + 4 * (group + is_odd) + (threadIdx.x & 2),
+                     {is_odd ? other : first, is_odd ? second : other});
+    }
+    if (Size % 16 != 0 && is_inside) words[Size / 2 - 4 + threadIdx.x % 4] = word(Size / 8 - 1);
+}
+
+template <int Size>
+void store_row(f32* row, const f32 (&sums)[Size / 8][4], int half, bool is_inside) {
+#pragma unroll
+    for (int group = 0; group < Size / 8 && is_inside; ++group)
+        store<2>(row + own_column(8 * group), {sums[group][2 * half], sums[group][2 * half + 1]});
+}
+
 /// Stores the warp's rows, of which the first is `first`, as far as `end`.
 template <class T, int Size>
 void store_rows(T* head, u64 stride, const Sums<Size>& sums, u32 first, u32 end) {
 #pragma unroll
     for (int place = 0; place < thread_rows; ++place) {
         const u32 row = first + row_in_warp(place);
-        if (row >= end) continue;
-#pragma unroll
-        for (int group = 0; group < Size / 8; ++group) {
-            const f32* pair = &sums.of[place / 2][group][place % 2 * 2];
-            T* address = head + row * stride + 8 * group + threadIdx.x % 4 * 2;
-            if constexpr (is_same<T, f32>) {
-                store<2>(address, {pair[0], pair[1]});
-            } else {
-                *reinterpret_cast<u32*>(address) = pair_of<T>(pair[0], pair[1]);
-            }
-        }
+        store_row<Size>(head + row * stride, sums.of[place / 2], place % 2, row < end);
     }
 }
+
+/// A block's place in the grid, taken apart.
+struct BlockPlace {
+    u32 split;
+    u32 tile;
+    /// As `Head` counts them.
+    u32 head;
+
+    explicit BlockPlace(const Attention& problem) : head(blockIdx.x) {
+        split = take_remainder(head, problem.splits);
+        const u32 member = is_causal ? take_remainder(head, problem.grouped_heads) : 0;
+        tile = take_remainder(head, problem.tiles);
+        if (is_causal) head = head * u32(problem.grouped_heads.value) + member;
+        const u32 sequence = reads_tiles ? take_remainder(head, problem.sharing_sequences) : 0;
+        head += sequence * u32(problem.heads.value);
+    }
+};
 
 /// A block's share of the work. A causal mask gives late queries and early keys the most, and those start first.
 struct Share : Head {
@@ -104,11 +135,11 @@ struct Share : Head {
     u32 team_row;
     u32 warp_row;
 
-    Share(const Attention& problem, bool has_keys) : Head(problem, blockIdx.x / problem.splits / problem.tiles) {
-        u32 rest = blockIdx.x;
-        split = take_remainder(rest, problem.splits);
-        const u32 tile = take_remainder(rest, problem.tiles);
-        first_row = (has_keys ? tile : u32(problem.tiles.value) - 1 - tile) * block_rows;
+    Share(const Attention& problem, bool has_keys) : Share(problem, has_keys, BlockPlace(problem)) {}
+
+    Share(const Attention& problem, bool has_keys, const BlockPlace& place)
+        : Head(problem, place.head), split(place.split) {
+        first_row = (has_keys ? place.tile : u32(problem.tiles.value) - 1 - place.tile) * block_rows;
         const u32 offset = __shfl_sync(~0U, threadIdx.x / 32, 0) * warp_rows;  // shows the compiler that it is uniform
         team_row = first_row + offset / team_rows * team_rows;
         warp_row = first_row + offset;
@@ -122,150 +153,10 @@ struct Share : Head {
 struct HeadBuffers {
     const Element* operands[head_operands];
     const Mask* mask;
-    /// Dropout's bits, by the block's own rows.
+    const u8* tile_kinds;
+    const MaskTile* tiles;
+    /// Dropout's bits.
     const u32* kept;
-};
-
-/// A bit for each of a thread's sums.
-template <int Columns>
-struct SumBits {
-    u32 of[thread_rows][Columns / 32];
-
-    void set(int row, int word, u32 all_columns) { of[row][word] = all_columns >> own_column(0); }
-    bool at(int row, int column) const { return (of[row][column / 32] & 1U << column % 32) != 0; }
-};
-
-/// The masks of a team's rows, which are keys if `HasKeys`, against `Columns` streamed rows at a time.
-template <bool HasKeys, int Columns>
-class Masks {
-public:
-    Masks(const HeadBuffers& buffers, const Attention& problem, const Share& share)
-        : problem_(problem),
-          share_(share),
-          mask_(share.of(buffers.mask, problem.mask)),
-          kept_(buffers.kept + share.number * words_of_head(problem.kept)),
-          visible_rows_(count_visible(share.team_row, team_rows)) {}
-
-    /// Whether the block has nothing to do. It is the same for all its threads.
-    bool hide_block() const { return count_visible(share_.first_row, block_rows) == 0; }
-
-    bool hide_team() const { return visible_rows_ == 0; }
-
-    /// Moves to the streamed rows from `first` on, and returns whether any of the team's scores with them count.
-    bool enter(u32 first) {
-        first_ = first;
-        if (is_causal && (HasKeys ? first + Columns <= share_.team_row : first >= share_.team_row + team_rows))
-            return false;
-        u32 any = 0;
-#pragma unroll
-        for (int word = 0; word < words; ++word) {
-            const u32 at = first + 32 * word;
-            any |= columns_[word] = HasKeys ? bits_below(at, problem_.queries) : visible_keys(mask_, problem_, at);
-        }
-        return any != 0;
-    }
-
-    /// Which of the scores dropout keeps.
-    SumBits<Columns> kept() const {
-        const u32 rows = HasKeys ? problem_.kept.keys : problem_.kept.queries;
-        SumBits<Columns> bits;
-#pragma unroll
-        for (int at = 0; at < thread_rows * words; ++at) {
-            const int row = at % thread_rows, word = at / thread_rows;
-            bits.set(row, word,
-                     has_dropout ? kept_[u64(first_ / 32 + word) * rows + min(share_.row(row), rows - 1)] : 0);
-        }
-        return bits;
-    }
-
-    /// What a mask that is no mere padding adds to the scores, with -inf for hidden ones.
-    Sums<Columns> biases() const {
-        Sums<Columns> biases;
-        if constexpr (!reads_each_score) return biases;
-        const SumBits<Columns> bits = allowed();
-        const u32 key_stride = mask_has_pairs ? 1 : u32(problem_.mask_key_stride);
-        const u64 query_stride = mask_has_rows ? problem_.mask.row : 0;
-        const u64 row_stride = HasKeys ? key_stride : query_stride, column_stride = HasKeys ? query_stride : key_stride;
-        const Mask* corner = mask_ + (first_ + own_column(0)) * column_stride;
-        constexpr int width = mask_has_pairs && !HasKeys ? 2 : 1;
-        Pack<Mask, width> values;
-        biases.for_each([&](f32& bias, int row, int column) {
-            if (column % width == 0) {
-                values = {};
-                if (bits.at(row, column))
-                    values = load<width>(corner + share_.row(row) * row_stride + column * column_stride);
-            }
-            const Mask value = values[column % width];
-            bias = !bits.at(row, column) ? -infinity() : adds_mask ? value : value ? 0 : -infinity();
-        });
-        return biases;
-    }
-
-    /// Turns each product into `finish(score, row, column)` of its score in `score_unit`, which is -inf if hidden.
-    template <class Finish>
-    void apply(Sums<Columns>& scores, Sums<Columns>& biases, Finish finish) const {
-        const f32 factor = problem_.scale * score_unit;
-        if constexpr (reads_each_score) {
-            scores.for_each([&](f32& score, int row, int column) {
-                const f32 bias = biases.at(row, column);
-                score = finish(bias == -infinity() ? bias : score * factor + bias, row, column);
-            });
-        } else if (is_all_visible()) {
-            scores.for_each([&](f32& score, int row, int column) { score = finish(score * factor, row, column); });
-        } else {
-            const SumBits<Columns> bits = allowed();
-            scores.for_each([&](f32& score, int row, int column) {
-                score = finish(bits.at(row, column) ? score * factor : -infinity(), row, column);
-            });
-        }
-    }
-
-private:
-    static constexpr int words = Columns / 32;
-    static constexpr bool reads_each_score = has_mask && !hides_keys;
-
-    u32 visible_rows(u32 first) const {
-        return HasKeys ? visible_keys(mask_, problem_, first) : bits_below(first, problem_.queries);
-    }
-
-    u32 count_visible(u32 first, int count) const {
-        u32 total = 0;
-#pragma unroll
-        for (int at = 0; at < count; at += 32) total += __popc(visible_rows(first + at) & bits_below(at, count));
-        return total;
-    }
-
-    /// Queries beyond the last need no hiding as rows, since their results are not stored.
-    bool is_all_visible() const {
-        u32 all = ~0U;
-#pragma unroll
-        for (const u32 word : columns_) all &= word;
-        const bool meets_diagonal =
-            HasKeys ? share_.team_row + team_rows > first_ + 1 : first_ + Columns > share_.team_row + 1;
-        return all == ~0U && (!HasKeys || visible_rows_ == team_rows) && !(is_causal && meets_diagonal);
-    }
-
-    SumBits<Columns> allowed() const {
-        const u32 own_rows = visible_rows(share_.warp_row);
-        SumBits<Columns> bits;
-#pragma unroll
-        for (int at = 0; at < thread_rows * words; ++at) {
-            const int row = at % thread_rows, word = at / thread_rows;
-            const u32 first = first_ + 32 * word, own = share_.row(row);
-            const u32 in_order = !is_causal ? ~0U : HasKeys ? ~bits_below(first, own) : bits_below(first, own + 1);
-            bits.set(row, word, own_rows >> row_in_warp(row) & 1 ? columns_[word] & in_order : 0);
-        }
-        return bits;
-    }
-
-    const Attention& problem_;
-    const Share& share_;
-    const Mask* mask_;
-    const u32* kept_;
-    u32 visible_rows_;
-    u32 first_;
-    /// The streamed rows that exist and are no padding.
-    u32 columns_[words];
 };
 
 #if ON_HOPPER

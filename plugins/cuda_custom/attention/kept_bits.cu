@@ -1,15 +1,13 @@
 // Attention's dropout as one bit for each score, so that no block of random numbers is drawn twice or wasted, however a
-// kernel deals the scores to its threads. A warp makes a square of 32 queries and keys, unless the masks hide all of
-// it. The limit is Philox's multiplications.
+// kernel deals the scores to its threads. A warp makes a strip of squares of 32 queries and keys, but for those that
+// the masks hide. The limit is Philox's multiplications.
 #include "head_masks.cuh"
 #include "random.cuh"
 
 struct Buffers {
     const u64* seed;
     const Mask* mask;
-    u32* by_query;
-    /// Null in the forward pass.
-    u32* by_key;
+    u32* kept;
 };
 
 /// Bit i of lane j's word becomes bit j of lane i's.
@@ -44,16 +42,21 @@ inline u32 draw_word(u64 seed, u64 first, u32 limit) {
 KERNEL kept_bits(CONSTANT Buffers buffers, CONSTANT Attention problem, CONSTANT KeptBits bits) {
     const u32 lane = threadIdx.x % 32;
     u64 number = u64(blockIdx.x) * (block_size / 32) + threadIdx.x / 32;
-    const u32 query_word = take_remainder(number, bits.query_words), key_word = take_remainder(number, bits.key_words);
+    const u32 query_word = take_remainder(number, bits.query_words), strip = take_remainder(number, bits.strips);
     if (number >= problem.head_count) return;
 
-    const u32 query = 32 * query_word + lane, key = 32 * key_word;
-    const bool is_seen = visible_keys(Head(problem, number).of(buffers.mask, problem.mask), problem, key) != 0 &&
-                         32 * query_word < problem.queries && (!is_causal || key_word <= query_word);
-    const u64 first = (number * problem.queries + query) * problem.keys + key;
-    const u32 word = is_seen ? draw_word(*buffers.seed, first, bits.limit) : 0;
-    const u64 origin = number * words_of_head(problem.kept);
-    buffers.by_query[origin + u64(key_word) * problem.kept.queries + query] = word;
-    if (buffers.by_key != nullptr)
-        buffers.by_key[origin + u64(query_word) * problem.kept.keys + key + lane] = transposed(word);
+    const Mask* mask = Head(problem, number).of(buffers.mask, problem.mask);
+    const u32 query = 32 * query_word + lane;
+    const u64 seed = *buffers.seed, row = (number * problem.queries + query) * problem.keys;
+    u32* by_query = buffers.kept + number * words_of_head(problem.kept) + query;
+    u32* by_key = buffers.kept + (problem.head_count + number) * words_of_head(problem.kept) +
+                  u64(query_word) * problem.kept.keys + lane;
+#pragma unroll 1
+    for (u32 key = strip * kept_strip; key < (strip + 1) * kept_strip; key += 32) {
+        const bool is_seen = visible_keys(mask, problem, key) != 0 && 32 * query_word < problem.queries &&
+                             (!is_causal || key / 32 <= query_word);
+        const u32 word = is_seen ? draw_word(seed, row + key, bits.limit) : 0;
+        by_query[u64(key / 32) * problem.kept.queries] = word;
+        if (bits.has_both_arrays) by_key[key] = transposed(word);
+    }
 }

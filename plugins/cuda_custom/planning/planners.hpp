@@ -11,9 +11,9 @@ using PlanFunction = std::optional<Recipe>(const Problem& problem, const Gpu& gp
 PlanFunction plan_map, plan_map_each, plan_reduce, plan_matmul, plan_gather, plan_scatter, plan_scan, plan_sort,
     plan_softmax, plan_cross_entropy, plan_cross_entropy_backward, plan_batch_norm, plan_pool, plan_map_reduce,
     plan_region, plan_product, plan_few_rows, plan_convolution, plan_local_share, plan_layer_norm, plan_group_norm,
-    plan_interpolate, plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_backward,
-    plan_scatter_extreme, plan_search, plan_carry_back, plan_likelihood, plan_bags, plan_triangle, plan_grid_sample,
-    plan_roi_align, plan_fold;
+    plan_interpolate, plan_recurrence, plan_gather_add, plan_nonzero, plan_attention, plan_attention_dropout,
+    plan_attention_backward, plan_scatter_extreme, plan_search, plan_carry_back, plan_likelihood, plan_bags,
+    plan_triangle, plan_grid_sample, plan_roi_align, plan_fold;
 
 struct Planner {
     const char* op;
@@ -84,6 +84,7 @@ inline constexpr Planner planners[] = {
     {"recurrence", half_dtypes, plan_recurrence},
     {"recurrence_backward", half_dtypes, plan_recurrence},
     {"attention", half_dtypes, plan_attention},
+    {"attention_dropout", half_dtypes, plan_attention_dropout},
     {"attention_backward", half_dtypes, plan_attention_backward},
 };
 

@@ -173,6 +173,8 @@ struct Step {
 struct Recipe {
     std::vector<Step> steps;
     std::size_t workspace_size = 0;
+    /// Of the op's opaque output, if it has one.
+    std::size_t opaque_size = 0;
 
     /// The result, through which the step's other fields can be set, is valid until the next call.
     template <class... Parameters>

@@ -11,6 +11,7 @@ public:
     LoadedRecipe(Recipe recipe, CudaDevice& device);
 
     std::size_t workspace_size() const override { return recipe_.workspace_size; }
+    std::size_t opaque_size() const override { return recipe_.opaque_size; }
     void load() override;
     void run(const plugin::Launch& launch) const override;
 

@@ -7,13 +7,14 @@
 
 #include <cmath>
 
+#include "dispatch/kernel_choice.hpp"
 #include "ops/composite.hpp"
 #include "tensor/promotion.hpp"
 
 namespace tenon::internal {
 namespace {
 
-/// The inputs of both ops. The forward one ends after the seed.
+/// The inputs of the ops. The forward ones end after the seed. What `attention_dropout` has kept comes last.
 enum Input { query_in, key_in, value_in, mask_in, seed_in, result_in, logsumexp_in, grad_in };
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -178,6 +179,30 @@ const Op& forward_op =
 const Op& backward_op = define_op(
     {.name = "attention_backward", .shape_rule = backward_layouts, .decompose = decompose_backward, .is_timed = true});
 
+Layouts dropout_layouts(const Signature& signature) {
+    checked_scores(signature);
+    return {nullptr};
+}
+
+/// Lets a kernel draw the dropout once for both passes.
+const Op& dropout_op = define_op(
+    {.name = "attention_dropout", .shape_rule = dropout_layouts, .decompose = [](const Call&) {}, .opaque_output = 0});
+
+/// Undefined unless a kernel wants to keep it. Its partners are then asked first, which must
+/// not take either pass away from a plugin that the user has named earlier.
+Tensor kept_dropout(List<ArrayRef> inputs, const Attributes& attributes) {
+    const Device device = inputs[query_in]->device();
+    if (is_outranked(dropout_op, forward_op, device) || is_outranked(dropout_op, backward_op, device)) return {};
+    return Tensor(apply(dropout_op, inputs, attributes)[0]);
+}
+
+/// Only kernels that may have a use for `kept` see an operand there.
+Arrays apply_with(const Op& op, SmallVector<ArrayRef, grad_in + 2> inputs, const Tensor& kept,
+                  const Attributes& attributes) {
+    if (kept.defined()) inputs.push_back(kept);
+    return apply(op, inputs, attributes);
+}
+
 /// Where a huge mask has swallowed part of a query's `logsumexp`, the backward op finds all its probabilities too large
 /// by one factor. Every gradient is linear in them and in `grad`, so scaling that puts it right.
 Tensor corrected(const Tensor& grad, const Tensor& logsumexp, const Tensor& correction) {
@@ -213,18 +238,21 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
                                 {"causal", options.is_causal},
                                 {"dropout", options.dropout_p}};
     const Tensor seed = options.dropout_p > 0 ? randint(0, INT64_MAX, {}, {.device = query.device()}) : Tensor();
-    const Arrays results = apply(forward_op, {query, key, value, mask, seed}, attributes);
+    const bool is_drawn_twice =
+        seed.defined() && grad_enabled() && (query.requires_grad() || key.requires_grad() || value.requires_grad());
+    const Tensor kept = is_drawn_twice ? kept_dropout({query, key, value, mask, seed}, attributes) : Tensor();
+    const Arrays results = apply_with(forward_op, {query, key, value, mask, seed}, kept, attributes);
     const Tensor result(results[0]);
     return record(result,
                   {.name = "scaled_dot_product_attention",
                    .inputs = {query, key, value, mask},
-                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]), Tensor(results[2])}},
+                   .saved = {query, key, value, mask, seed, result, Tensor(results[1]), Tensor(results[2]), kept}},
                   [attributes](const Saved& saved, const Tensor& grad) {
                       if (grad_enabled()) return differentiable_gradients(saved, grad, attributes);
-                      const Arrays arrays = apply(backward_op,
-                                                  {saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6],
-                                                   with_dense_rows(corrected(grad, saved[6], saved[7]))},
-                                                  attributes.with({"mask_gradient", saved.needs(mask_in)}));
+                      const Tensor rows = with_dense_rows(corrected(grad, saved[6], saved[7]));
+                      const Arrays arrays = apply_with(
+                          backward_op, {saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6], rows},
+                          saved[8], attributes.with({"mask_gradient", saved.needs(mask_in)}));
                       Grads grads;
                       for (const Array& array : arrays) grads.push_back(Tensor(array));
                       return grads;

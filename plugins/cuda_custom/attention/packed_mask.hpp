@@ -1,0 +1,31 @@
+// The launch that packs an attention's mask, as mask_tiles.cuh says.
+#pragma once
+
+#include "attention_parameters.hpp"
+#include "planning/recipe.hpp"
+
+namespace tenon::cuda_custom {
+
+/// An axis of size 1 counts as broadcast.
+HeadStrides strides_of(const TensorInfo& tensor);
+
+/// A mask's place in the workspace.
+class PackedMask {
+public:
+    PackedMask(Recipe& recipe, const TensorInfo& mask);
+
+    /// The tiles of the part of `mask` that is not shared.
+    static i64 tile_count(const TensorInfo& mask);
+
+    /// Adds the launch that fills it from `source`, and tells `problem` how. `has_keys` is whether the blocks that will
+    /// read it have keys as their own rows.
+    void fill(Recipe& recipe, Binding source, bool has_keys, Attention& problem) const;
+
+    Binding kinds;
+    Binding tiles;
+
+private:
+    TensorInfo mask_;
+};
+
+}  // namespace tenon::cuda_custom
