@@ -114,6 +114,7 @@ TEST_P(CudaCustomLayers, AttentionTakesMasksAndDropoutAtAnyLength) {
         {halves, {1, 2, 197, 197, 64, 64}, true, 0.1},
         {halves, {2, 1, 70, 150, 40, 24}, true, 0, DType::f32},
         {bfloats, {2, 2, 4, 701, 128, 128}, false, 0, DType::boolean},  // split over the keys
+        {halves, {2, 3, 5, 701, 64, 64}, false, 0, DType::f32},         // too few queries to pack their biases
         {halves, {1, 1, 90, 33, 256, 256}, false, 0.5},
     };
     for (const AttentionCase& each : cases) {

@@ -59,7 +59,7 @@ public:
         packed.insert(packed.end(), {query_, problem_.input(key_in), value_});
         const i64 mask_stride = problem_.has_input(mask_in) ? problem_.input(mask_in).strides[3] : 1;
         const bool is_countable = std::max({heads_, queries_, keys_ * std::max<i64>(mask_stride, 1)}) < i64{1} << 30;
-        if (reads_tiles() && PackedMask::tile_count(problem_.input(mask_in)) > most_blocks) return false;
+        if (packs_mask() && PackedMask::tile_count(problem_.input(mask_in)) > most_blocks) return false;
         if (gpu_.architecture < 80 || !is_countable || !std::ranges::all_of(packed, has_packed_rows)) return false;
         const auto has_room = [&](HeadPass pass) {
             return std::cmp_less_equal(shared_bytes(pass, tiling_of(pass)), gpu_.shared_bytes);
@@ -71,7 +71,7 @@ public:
 
     Recipe forward() const {
         const HeadTiling tiling = tiling_of(HeadPass::forward);
-        Attention shape = parameters(queries_, tiling);
+        Attention shape = parameters(HeadPass::forward);
         shape.result = strides_of(problem_.output(0));
         const i64 blocks = heads_ * static_cast<i64>(shape.tiles.value);
         const i64 room = (tiling.is_on_hopper ? 1 : 2) * gpu_.multiprocessors;
@@ -83,7 +83,7 @@ public:
 
         Recipe recipe;
         const std::optional<PackedMask> mask = reserve_mask(recipe);
-        if (mask) mask->fill(recipe, operand(mask_in), false, shape);
+        if (mask) mask->fill(recipe, operand(mask_in), false);
         std::vector<Binding> buffers = head_buffers(mask, kept_bits(recipe));
         for (int at = 0; at < 3; ++at) buffers.push_back(output(at));
         for (const i64 columns : Dims{value_.shape[3], 2})
@@ -103,21 +103,21 @@ public:
         buffers.insert(buffers.end(), {operand(result_in), operand(logsumexp_in)});
         for (int at = 0; at < 4; ++at) buffers.push_back(output(at));
         buffers.push_back(recipe.reserve(heads_ * statistics_count() * 2 * sizeof(float)));
-        const auto add = [&](HeadPass pass, bool adds_scored, bool adds_weighted) {
-            add_gradients(recipe, buffers, mask, pass, adds_scored, adds_weighted);
-        };
-        add(HeadPass::queries, true, false);
+        if (mask) mask->fill(recipe, operand(mask_in), false);
+        add_gradients(recipe, buffers, HeadPass::queries, true, false);
+        if (mask) mask->fill(recipe, operand(mask_in), true);
         // The sums for both keys and values of a large head would not fit in registers.
-        add(HeadPass::keys_and_values, true, sizes_ <= 256);
-        if (sizes_ > 256) add(HeadPass::keys_and_values, false, true);
+        add_gradients(recipe, buffers, HeadPass::keys_and_values, true, sizes_ <= 256);
+        if (sizes_ > 256) add_gradients(recipe, buffers, HeadPass::keys_and_values, false, true);
         return recipe;
     }
 
     /// Declines bits that would outweigh the operands, which are kept for as long.
     std::optional<Recipe> dropout() const {
-        if (dropout_ == 0 || 2 * keys_ / 8 > 4 * sizes_) return std::nullopt;
+        const i64 bytes = 2 * kept_words() * i64{sizeof(u32)};
+        if (dropout_ == 0 || bytes > heads_ * (queries_ + keys_) * sizes_ * 2) return std::nullopt;
         Recipe recipe;
-        recipe.opaque_size = 2 * kept_words() * sizeof(u32);
+        recipe.opaque_size = bytes;
         draw_bits(recipe, operand(problem_.input_count()), true);
         return recipe;
     }
@@ -126,17 +126,18 @@ private:
     bool is_backward() const { return problem_.op() == "attention_backward"; }
 
     /// Whether there is a mask that is no mere padding of keys.
-    bool reads_tiles() const {
+    bool reads_each_score() const {
         if (!problem_.has_input(mask_in)) return false;
         return problem_.input(mask_in).dtype != DType::boolean || strides_of(problem_.input(mask_in)).row != 0;
     }
 
-    void add_gradients(Recipe& recipe, const std::vector<Binding>& buffers, const std::optional<PackedMask>& mask,
-                       HeadPass pass, bool adds_scored, bool adds_weighted) const {
+    bool packs_mask() const { return reads_each_score() && PackedMask::suits(problem_.input(mask_in)); }
+
+    void add_gradients(Recipe& recipe, const std::vector<Binding>& buffers, HeadPass pass, bool adds_scored,
+                       bool adds_weighted) const {
         const bool has_keys = pass == HeadPass::keys_and_values;
         const HeadTiling tiling = tiling_of(pass);
-        Attention shape = parameters(has_keys ? keys_ : queries_, tiling);
-        if (mask) mask->fill(recipe, operand(mask_in), has_keys, shape);
+        Attention shape = parameters(pass);
         shape.statistics = static_cast<u32>(statistics_count());
         shape.result = strides_of(problem_.input(result_in));
         shape.operands[grad_rows] = strides_of(problem_.input(grad_in));
@@ -160,7 +161,7 @@ private:
         };
         const bool has_views = std::ranges::none_of(Dims{query_in, key_in, value_in, grad_in}, repeats_rows);
         if (is_hopper(gpu_) && has_views && (is_backward() || queries_ > few_queries))
-            return tiling_on_hopper(pass, query_.shape[3], value_.shape[3], reads_tiles());
+            return tiling_on_hopper(pass, query_.shape[3], value_.shape[3], reads_each_score());
         const i64 rows = pass == HeadPass::keys_and_values ? keys_ : queries_, tiles = ceil_divide(rows, 128);
         return tiling_for_warps(pass, sizes_, heads_ * tiles >= gpu_.multiprocessors && 4 * rows >= 3 * tiles * 128);
     }
@@ -189,7 +190,7 @@ private:
     Binding output(int at) const { return output_or_null(problem_, at); }
 
     std::optional<PackedMask> reserve_mask(Recipe& recipe) const {
-        if (!reads_tiles()) return std::nullopt;
+        if (!packs_mask()) return std::nullopt;
         return PackedMask(recipe, problem_.input(mask_in));
     }
 
@@ -223,8 +224,7 @@ private:
         const KeptBits drawing{make_divisor(kept_shape().queries / 32), make_divisor(kept_shape().keys / kept_strip),
                                static_cast<u32>((threshold << 8) - 1), has_both_arrays};
         recipe.launch(with_masks("kept_bits.cu"), "kept_bits", blocks_for(kept_words() * 32 / kept_strip),
-                      {operand(seed_in), input(mask_in), bits}, parameters(queries_, tiling_of(HeadPass::forward)),
-                      drawing);
+                      {operand(seed_in), input(mask_in), bits}, parameters(HeadPass::forward), drawing);
     }
 
     /// The more there are, the shorter the last blocks to start. What they stream must stay in the cache, though.
@@ -235,10 +235,11 @@ private:
         return count;
     }
 
-    Attention parameters(i64 rows, const HeadTiling& tiling) const {
+    Attention parameters(HeadPass pass) const {
+        const bool has_keys = pass == HeadPass::keys_and_values;
         Attention shape{.heads = make_divisor(query_.shape[1]),
                         .grouped_heads = make_divisor(grouped_heads()),
-                        .tiles = make_divisor(ceil_divide(rows, tiling.rows())),
+                        .tiles = make_divisor(ceil_divide(has_keys ? keys_ : queries_, tiling_of(pass).rows())),
                         .splits = make_divisor(1),
                         .head_count = static_cast<u64>(heads_),
                         .queries = static_cast<u32>(queries_),
@@ -251,6 +252,7 @@ private:
             shape.mask = strides_of(problem_.input(mask_in));
             shape.mask_key_stride = problem_.input(mask_in).strides[3];
         }
+        if (packs_mask()) PackedMask::describe(problem_.input(mask_in), has_keys, shape);
         return shape;
     }
 
@@ -263,7 +265,7 @@ private:
 
     Source source(HeadPass pass, const HeadTiling& tiling) const {
         Source source = with_masks(pass == HeadPass::forward ? "attention.cu" : "attention_backward.cu");
-        source.type("Element", query_.dtype).flag("has_dropout", dropout_ != 0);
+        source.type("Element", query_.dtype).flag("has_dropout", dropout_ != 0).flag("mask_is_packed", packs_mask());
         source.constant("key_size", query_.shape[3]).constant("value_size", value_.shape[3]);
         source.constant("stack", tiling.stack).constant("step", tiling.step).constant("stages", tiling.stages);
         source.constant("block_warps", tiling.block_warps).constant("resident_blocks", tiling.resident_blocks);

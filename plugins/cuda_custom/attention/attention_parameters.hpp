@@ -31,7 +31,7 @@ struct KeptShape {
     u32 keys;
 };
 
-/// A mask that is no mere padding is first packed, in square tiles with this side. mask_tiles.cuh has the format.
+/// A mask may first be packed, in square tiles with this side. mask_tiles.cuh has the format.
 constexpr int mask_tile_side = 64;
 
 /// The threads that share a tile.

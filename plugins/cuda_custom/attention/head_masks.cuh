@@ -7,8 +7,7 @@
 constexpr bool adds_mask = has_mask && is_same<Mask, f32>;
 /// A mask of padding, whose tiles are mostly all visible or all hidden.
 constexpr bool hides_keys = has_mask && !adds_mask && !mask_has_rows;
-/// Any other is packed first.
-constexpr bool reads_tiles = has_mask && !hides_keys;
+constexpr bool reads_each_score = has_mask && !hides_keys;
 
 struct Head {
     /// Counts the heads of all sequences.

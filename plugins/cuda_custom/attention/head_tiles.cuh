@@ -1,7 +1,8 @@
 // What the attention kernels share. A block keeps its own rows of one head in shared memory, and streams the other
 // side's past them, `step` at a time through a ring of `stages`. Each of its `block_warps` has `stack` tiles of 16
 // rows. The warps of a team multiply together: four on Hopper, as hopper_heads.cuh says, and else one, as
-// warp_heads.cuh does. Needs `Element`, the sizes `key_size` and `value_size` of a head, and the flag `has_dropout`.
+// warp_heads.cuh does. Needs `Element`, the sizes `key_size` and `value_size` of a head, and the flags `has_dropout`
+// and `mask_is_packed`.
 #pragma once
 
 #include "arithmetic.cuh"
@@ -123,7 +124,7 @@ struct BlockPlace {
         const u32 member = is_causal ? take_remainder(head, problem.grouped_heads) : 0;
         tile = take_remainder(head, problem.tiles);
         if (is_causal) head = head * u32(problem.grouped_heads.value) + member;
-        const u32 sequence = reads_tiles ? take_remainder(head, problem.sharing_sequences) : 0;
+        const u32 sequence = mask_is_packed ? take_remainder(head, problem.sharing_sequences) : 0;
         head += sequence * u32(problem.heads.value);
     }
 };

@@ -19,7 +19,7 @@ constexpr HeadTiling on_hopper[3][3] = {
     {{4, 3, 64, 64, 3}, {8, 1, 64, 64, 4}, {8, 1, 32, 32, 3}},
 };
 
-constexpr HeadTiling on_hopper_with_biases[3][3] = {
+constexpr HeadTiling on_hopper_with_mask[3][3] = {
     {{4, 4, 64, 64, 2}, {4, 2, 64, 64, 2}, {8, 1, 32, 32, 3}},
     {{4, 3, 64, 64, 3}, {4, 2, 64, 64, 2}, {8, 1, 32, 32, 3}},
     {{4, 3, 64, 64, 3}, {4, 2, 64, 32, 2}, {8, 1, 32, 32, 3}},
@@ -31,10 +31,10 @@ i64 HeadTiling::row_bytes(i64 size) const {
     return is_on_hopper ? lines_of(size) * line_bytes : 2 * (ceil_divide(size, 16) * 16 + head_padding);
 }
 
-HeadTiling tiling_on_hopper(HeadPass pass, i64 key_size, i64 value_size, bool has_biases) {
+HeadTiling tiling_on_hopper(HeadPass pass, i64 key_size, i64 value_size, bool reads_mask) {
     const i64 lines = lines_of(key_size) + lines_of(value_size);
     const int column = lines <= 2 ? 0 : lines <= 4 ? 1 : 2;
-    return (has_biases ? on_hopper_with_biases : on_hopper)[static_cast<int>(pass)][column];
+    return (reads_mask ? on_hopper_with_mask : on_hopper)[static_cast<int>(pass)][column];
 }
 
 HeadTiling tiling_for_warps(HeadPass pass, i64 sizes, bool is_tall) {

@@ -24,8 +24,9 @@ struct HeadTiling {
     i64 row_bytes(i64 size) const;
 };
 
-/// Lengths do not matter, so that a new one compiles nothing. Biases, from a mask, take as many registers as scores.
-HeadTiling tiling_on_hopper(HeadPass pass, i64 key_size, i64 value_size, bool has_biases);
+/// Lengths do not matter, so that a new one compiles nothing. A mask that is no mere padding needs registers, and steps
+/// within one of its tiles.
+HeadTiling tiling_on_hopper(HeadPass pass, i64 key_size, i64 value_size, bool reads_mask);
 
 /// `sizes` is that of a key and a value together, and `is_tall` is whether 128 of the block's own rows would fill the
 /// GPU.

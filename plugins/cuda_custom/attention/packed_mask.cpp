@@ -13,6 +13,15 @@ Dims tile_counts(const TensorInfo& mask) {
     return counts;
 }
 
+/// With the own rows of the blocks that read it as its rows.
+TensorInfo oriented(TensorInfo mask, bool has_keys) {
+    if (has_keys) {
+        std::swap(mask.shape[2], mask.shape[3]);
+        std::swap(mask.strides[2], mask.strides[3]);
+    }
+    return mask;
+}
+
 i64 tile_bytes(DType dtype) {
     return i64{mask_tile_side} * mask_tile_side * (dtype == DType::boolean ? 1 : 32) / 8;
 }
@@ -34,12 +43,24 @@ i64 PackedMask::tile_count(const TensorInfo& mask) {
     return counts[0] * counts[1] * counts[2] * counts[3];
 }
 
-void PackedMask::fill(Recipe& recipe, Binding source, bool has_keys, Attention& problem) const {
-    TensorInfo mask = mask_;
-    if (has_keys) {
-        std::swap(mask.shape[2], mask.shape[3]);
-        std::swap(mask.strides[2], mask.strides[3]);
-    }
+bool PackedMask::suits(const TensorInfo& mask) {
+    constexpr i64 most_growth = 4;
+    const Dims counts = tile_counts(mask);
+    const auto distinct = [&](int axis) { return mask.strides[axis] == 0 ? 1 : mask.shape[axis]; };
+    return mask.dtype == DType::boolean ||
+           counts[2] * counts[3] * mask_tile_side * mask_tile_side <= most_growth * distinct(2) * distinct(3);
+}
+
+void PackedMask::describe(const TensorInfo& mask, bool has_keys, Attention& problem) {
+    const Dims counts = tile_counts(oriented(mask, has_keys));
+    const auto stride = [&](int axis, i64 inner) { return static_cast<u32>(counts[axis] > 1 ? inner : 0); };
+    const i64 matrix = counts[2] * counts[3];
+    problem.mask_tiles = {stride(0, counts[1] * matrix), stride(1, matrix), stride(2, counts[3]), stride(3, 1)};
+    problem.sharing_sequences = make_divisor(counts[0] == 1 && counts[1] > 1 ? mask.shape[0] : 1);
+}
+
+void PackedMask::fill(Recipe& recipe, Binding source, bool has_keys) const {
+    const TensorInfo mask = oriented(mask_, has_keys);
     const Dims counts = tile_counts(mask);
     const MaskPacking packing{.column_tiles = make_divisor(counts[3]),
                               .row_tiles = make_divisor(counts[2]),
@@ -50,11 +71,6 @@ void PackedMask::fill(Recipe& recipe, Binding source, bool has_keys, Attention& 
                               .column_stride = static_cast<u64>(mask.strides[3])};
     const Source kernel = Addressing(false).source("pack_mask.cu").type("Mask", mask.dtype);
     recipe.launch(kernel, "pack_mask", tile_count(mask), {source, kinds, tiles}, packing).threads = mask_tile_threads;
-
-    const auto stride = [&](int axis, i64 inner) { return static_cast<u32>(counts[axis] > 1 ? inner : 0); };
-    const i64 matrix = counts[2] * counts[3];
-    problem.mask_tiles = {stride(0, counts[1] * matrix), stride(1, matrix), stride(2, counts[3]), stride(3, 1)};
-    problem.sharing_sequences = make_divisor(counts[0] == 1 && counts[1] > 1 ? mask.shape[0] : 1);
 }
 
 }  // namespace tenon::cuda_custom

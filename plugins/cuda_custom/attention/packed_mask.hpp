@@ -17,9 +17,15 @@ public:
     /// The tiles of the part of `mask` that is not shared.
     static i64 tile_count(const TensorInfo& mask);
 
-    /// Adds the launch that fills it from `source`, and tells `problem` how. `has_keys` is whether the blocks that will
-    /// read it have keys as their own rows.
-    void fill(Recipe& recipe, Binding source, bool has_keys, Attention& problem) const;
+    /// Not if it has biases whose tiles would be mostly padding, as with few queries. Bits take little room anyway.
+    static bool suits(const TensorInfo& mask);
+
+    /// Tells `problem` how to find the tiles. `has_keys` is whether the blocks that read them have keys as their own
+    /// rows.
+    static void describe(const TensorInfo& mask, bool has_keys, Attention& problem);
+
+    /// Adds the launch that fills it from `source`.
+    void fill(Recipe& recipe, Binding source, bool has_keys) const;
 
     Binding kinds;
     Binding tiles;

@@ -48,12 +48,11 @@ u64 streamed_inputs(const HopperWork& work) {
     return bits;
 }
 
-/// Whether a thread can hold its sums, and four items of each streamed input. Spilling them would cost more than any
-/// tiling gains.
+/// Whether a thread can hold its sums, and eight items of each streamed input. The sums that it has staged by then make
+/// room for the rest. Spilling would cost more than any tiling gains.
 bool has_registers(const HopperWork& work, const HopperTiling& tiling) {
-    constexpr i64 others = 16;
-    const i64 sums = tiling.strips * tiling.columns / 2, items = 16 * std::popcount(streamed_inputs(work));
-    return sums <= 32 || sums + items + others <= (tiling.consumers == 2 ? 232 : 160);
+    const i64 sums = tiling.strips * tiling.columns / 2, items = 32 * std::popcount(streamed_inputs(work));
+    return sums <= 32 || sums + items <= (tiling.consumers == 2 ? 232 : 160);
 }
 
 double cycles_of(const HopperWork& work, const HopperTiling& tiling, const Gpu& gpu) {
