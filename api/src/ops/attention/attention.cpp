@@ -188,8 +188,8 @@ Layouts dropout_layouts(const Signature& signature) {
 const Op& dropout_op = define_op(
     {.name = "attention_dropout", .shape_rule = dropout_layouts, .decompose = [](const Call&) {}, .opaque_output = 0});
 
-/// Undefined unless a kernel wants to keep it. Its partners are then asked first, which must
-/// not take either pass away from a plugin that the user has named earlier.
+/// Undefined unless a kernel wants to keep it. Its partners are then asked first, which must not take either pass
+/// away from a plugin that the user has named earlier.
 Tensor kept_dropout(List<ArrayRef> inputs, const Attributes& attributes) {
     const Device device = inputs[query_in]->device();
     if (is_outranked(dropout_op, forward_op, device) || is_outranked(dropout_op, backward_op, device)) return {};

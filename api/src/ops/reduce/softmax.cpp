@@ -36,6 +36,7 @@ void decompose_softmax(const Call& call) {
             wide, {x, largest, log(total)}, [](Value value, Value top, Value rest) { return below(value, top) - rest; },
             call.outputs);
     } else {
+        // A GPU divides slowly, above all the zeros that a mask leaves.
         map_elements(wide, {powers, 1 / total}, [](Value power, Value share) { return power * share; }, call.outputs);
     }
 }
