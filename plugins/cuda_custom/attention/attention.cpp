@@ -59,7 +59,6 @@ public:
         packed.insert(packed.end(), {query_, problem_.input(key_in), value_});
         const i64 mask_stride = problem_.has_input(mask_in) ? problem_.input(mask_in).strides[3] : 1;
         const bool is_countable = std::max({heads_, queries_, keys_ * std::max<i64>(mask_stride, 1)}) < i64{1} << 30;
-        if (packs_mask() && PackedMask::tile_count(problem_.input(mask_in)) > most_blocks) return false;
         if (gpu_.architecture < 80 || !is_countable || !std::ranges::all_of(packed, has_packed_rows)) return false;
         const auto has_room = [&](HeadPass pass) {
             return std::cmp_less_equal(shared_bytes(pass, tiling_of(pass)), gpu_.shared_bytes);

@@ -13,6 +13,11 @@ Dims tile_counts(const TensorInfo& mask) {
     return counts;
 }
 
+i64 tile_count(const TensorInfo& mask) {
+    const Dims counts = tile_counts(mask);
+    return counts[0] * counts[1] * counts[2] * counts[3];
+}
+
 /// With the own rows of the blocks that read it as its rows.
 TensorInfo oriented(TensorInfo mask, bool has_keys) {
     if (has_keys) {
@@ -37,11 +42,6 @@ PackedMask::PackedMask(Recipe& recipe, const TensorInfo& mask)
     : kinds(recipe.reserve(tile_count(mask))),
       tiles(recipe.reserve(tile_count(mask) * tile_bytes(mask.dtype))),
       mask_(mask) {}
-
-i64 PackedMask::tile_count(const TensorInfo& mask) {
-    const Dims counts = tile_counts(mask);
-    return counts[0] * counts[1] * counts[2] * counts[3];
-}
 
 bool PackedMask::suits(const TensorInfo& mask) {
     constexpr i64 most_growth = 4;

@@ -14,9 +14,6 @@ class PackedMask {
 public:
     PackedMask(Recipe& recipe, const TensorInfo& mask);
 
-    /// The tiles of the part of `mask` that is not shared.
-    static i64 tile_count(const TensorInfo& mask);
-
     /// Not if it has biases whose tiles would be mostly padding, as with few queries. Bits take little room anyway.
     static bool suits(const TensorInfo& mask);
 
